@@ -1,0 +1,115 @@
+"""Errors as plain dicts, which cross processes and reach storage without being pickled."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypedDict
+
+import anyio
+
+_MAX_TEXT = 20_000
+_MAX_RELATED = 32
+
+
+class ErrorDict(TypedDict):
+    type: str
+    module: str
+    message: str
+    traceback: str
+    boundary: str
+    """The part that failed, such as "policy" or "learner"."""
+    retryable: bool
+    """Whether the same request may succeed later."""
+    cause: ErrorDict | None
+    children: list[ErrorDict]
+    """The members of an exception group."""
+
+
+class Fault(Exception):
+    """A foreseen failure, whose message says all that its reader needs."""
+
+    def __init__(self, message: str, *, boundary: str = "", retryable: bool = True) -> None:
+        super().__init__(message)
+        self.boundary = boundary
+        self.retryable = retryable
+
+
+class RemoteError(Exception):
+    """Carries an error that was raised in another task or process."""
+
+    def __init__(self, error: ErrorDict) -> None:
+        super().__init__(headline(error))
+        self.error = error
+
+
+def describe(exception: BaseException, boundary: str = "") -> ErrorDict:
+    """Turn any exception into a dict. `boundary` applies where the exception names none."""
+    return _describe(exception, boundary, seen=set())
+
+
+def headline(error: ErrorDict) -> str:
+    return f"{error['type']}: {error['message']}" if error["message"] else error["type"]
+
+
+@contextmanager
+def boundary(name: str) -> Iterator[None]:
+    """Attribute whatever the block raises to the part called `name`."""
+    try:
+        yield
+    except Exception as exception:  # noqa: BLE001 - raised again as data
+        raise RemoteError(describe(exception, name)) from None
+
+
+@contextmanager
+def deadline(seconds: float, doing: str, *, boundary: str = "") -> Iterator[None]:
+    """Like `anyio.fail_after`, with an error that says what took too long."""
+    with anyio.move_on_after(seconds) as scope:
+        yield
+    if scope.cancelled_caught:
+        raise Fault(f"{doing} took more than {seconds:g} s", boundary=boundary)
+
+
+def _describe(exception: BaseException, boundary: str, seen: set[int]) -> ErrorDict:
+    # Task groups wrap even a lone error, and the wrapper says nothing.
+    while isinstance(exception, BaseExceptionGroup) and len(exception.exceptions) == 1:
+        exception = exception.exceptions[0]
+    if isinstance(exception, RemoteError):
+        return {**exception.error, "boundary": exception.error["boundary"] or boundary}
+    seen.add(id(exception))
+    retryable = isinstance(exception, OSError)
+    if isinstance(exception, Fault):
+        boundary = getattr(exception, "boundary", "") or boundary
+        retryable = getattr(exception, "retryable", True)
+
+    def related(other: BaseException | None) -> ErrorDict | None:
+        if other is None or id(other) in seen or len(seen) >= _MAX_RELATED:
+            return None
+        return _describe(other, boundary, seen)
+
+    members = exception.exceptions if isinstance(exception, BaseExceptionGroup) else ()
+    context = None if exception.__suppress_context__ else exception.__context__
+    return ErrorDict(
+        type=_storable(type(exception).__qualname__),
+        module=_storable(str(type(exception).__module__)),
+        message=_storable(_message(exception)),
+        traceback=_storable("".join(traceback.format_tb(exception.__traceback__))),
+        boundary=boundary,
+        retryable=retryable,
+        children=[child for member in members if (child := related(member))],
+        cause=related(context if exception.__cause__ is None else exception.__cause__),
+    )
+
+
+def _message(exception: BaseException) -> str:
+    try:
+        return "\n".join([str(exception), *getattr(exception, "__notes__", ())])
+    except Exception:  # noqa: BLE001 - a broken __str__ must not hide the error itself
+        return "<its message could not be formatted>"
+
+
+def _storable(text: str) -> str:
+    if len(text) > _MAX_TEXT:
+        text = f"{text[: _MAX_TEXT // 2]}\n[...]\n{text[-_MAX_TEXT // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,49 @@
+"""Bounded access to something scarce."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+
+from dart.actors._signal import Signal
+
+
+@dataclass(frozen=True)
+class LeaseStatistics:
+    capacity: int
+    in_use: int
+    waiting: int
+
+
+class LeasePool:
+    """At most `capacity` leases at once, granted in the order they were asked for."""
+
+    def __init__(self, capacity: int) -> None:
+        self._limiter = anyio.CapacityLimiter(capacity)
+        self._freed = Signal()
+
+    @asynccontextmanager
+    async def lease(self) -> AsyncIterator[None]:
+        """Hold one lease. Giving it back never waits, so cancellation cannot leak it."""
+        holder = object()
+        await self._limiter.acquire_on_behalf_of(holder)
+        try:
+            yield
+        finally:
+            self._limiter.release_on_behalf_of(holder)
+            self._freed.notify()
+
+    async def wait_until_free(self) -> None:
+        """Return once a lease can be had, without taking it."""
+        while self._limiter.available_tokens < 1:
+            await self._freed.subscribe().wait()
+
+    def resize(self, capacity: int) -> None:
+        """Change the bound. Leases already held above it run to their end."""
+        self._limiter.total_tokens = capacity
+        self._freed.notify()
+
+    def statistics(self) -> LeaseStatistics:
+        now = self._limiter.statistics()
+        return LeaseStatistics(int(now.total_tokens), now.borrowed_tokens, now.tasks_waiting)

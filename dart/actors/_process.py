@@ -1,0 +1,106 @@
+"""Child processes that keep a log and leave nothing behind."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+import anyio.abc
+
+from dart.actors._errors import Fault
+
+_KEEPER = Path(__file__).with_name("_keeper.py")
+_TAIL_BYTES = 8_000
+_TAIL_LINES = 25
+_KILL_TIMEOUT = 10
+
+
+class ProcessExited(Fault):
+    """A child process ended. The message says how, and quotes the end of its log."""
+
+
+class Process:
+    def __init__(self, name: str, keeper: anyio.abc.Process, log: Path, log_start: int) -> None:
+        self._name = name
+        self._keeper = keeper
+        self._log = log
+        self._log_start = log_start
+
+    async def wait(self) -> int:
+        """The exit code, negative for a signal, once the process and its descendants are gone."""
+        return await self._keeper.wait()
+
+    async def exit_fault(self) -> ProcessExited:
+        """Wait for the end, and give an error that describes it."""
+        code = await self.wait()
+        how = f"exited with code {code}" if code >= 0 else f"was killed by {_signal_name(-code)}"
+        if code == -signal.SIGKILL:
+            how += " (often a sign that memory ran out)"
+        tail = self._log_tail()
+        log = f"The end of {self._log}:\n{tail}" if tail else f"It wrote nothing to {self._log}."
+        return ProcessExited(f"the {self._name} process {how}. {log}")
+
+    def _log_tail(self) -> str:
+        try:
+            with self._log.open("rb") as log:
+                log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+                lines = log.read().decode(errors="replace").strip().splitlines()
+        except OSError:
+            return ""
+        return "\n".join(lines[-_TAIL_LINES:])
+
+
+@asynccontextmanager
+async def open_process(
+    name: str,
+    command: Sequence[str],
+    *,
+    log: Path,
+    env: Mapping[str, str] | None = None,
+    pass_fds: Sequence[int] = (),
+    grace: float = 5,
+) -> AsyncIterator[Process]:
+    """Run `command`, appending its output to `log`. `env` adds to the inherited environment.
+
+    Leaving the block sends SIGTERM, waits up to `grace` seconds, then kills the process and all
+    its descendants. They are also killed if this process dies, even by SIGKILL.
+    """
+    log.parent.mkdir(parents=True, exist_ok=True)
+    far_fd, near_fd = os.pipe()
+    with os.fdopen(near_fd, "wb") as lifeline:
+        with os.fdopen(far_fd, "rb"), log.open("ab") as output, anyio.CancelScope(shield=True):
+            log_start = output.tell()
+            keeper = await anyio.open_process(
+                [sys.executable, "-I", "-S", str(_KEEPER), str(far_fd), *command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **(env or {})},
+                pass_fds=[far_fd, *pass_fds],
+                start_new_session=True,  # Ctrl-C goes to the parent, which stops things in order
+            )
+        try:
+            yield Process(name, keeper, log, log_start)
+        finally:
+            with anyio.move_on_after(grace, shield=True), suppress(ProcessLookupError):
+                if keeper.returncode is None:
+                    keeper.terminate()
+                await keeper.wait()
+            lifeline.close()
+            with anyio.move_on_after(_KILL_TIMEOUT, shield=True):
+                await keeper.aclose()
+            if keeper.returncode == -signal.SIGKILL:
+                # If the keeper itself was the victim, its group is all that can still be found.
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(keeper.pid, signal.SIGKILL)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

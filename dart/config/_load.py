@@ -1,0 +1,205 @@
+"""From a TOML file and `--set` overrides to a checked `Config`."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
+from msgspec.structs import FieldInfo, fields
+
+from dart.config._checks import find_conflicts
+from dart.config._problems import ConfigError, read_text, suggest
+from dart.config._schema import SECTIONS, Config, Origin
+from dart.config._variables import UnsetVariable, expand, read_variables
+
+_FIELDS = {name: {key.name: key for key in fields(section)} for name, section in SECTIONS.items()}
+_PLAIN_WORDS = {
+    "`int`": "a whole number",
+    "`int | null`": "a whole number",
+    "`float`": "a number",
+    "`str`": "text in quotes",
+    "`bool`": "true or false",
+    "`array`": "a list",
+    "`object`": "a table",
+}
+
+
+def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
+    """Read a config file. Each override is `section.key=value`, as for `--set`.
+
+    Raises `ConfigError` with every problem found.
+    """
+    return _Loader(Path(path)).load(overrides)
+
+
+def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
+    text = read_text(path, max_mib=1)
+    try:
+        return text, tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: is not valid TOML: {error}. Correct that place.") from None
+
+
+class _Loader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._folder = path.absolute().parent
+        self._text, self._document = read_toml(path)
+        self._variables = read_variables(self._folder)
+        self._overridden: set[str] = set()
+        self._problems: dict[str, str] = {}
+
+    def load(self, overrides: Iterable[str]) -> Config:
+        for override in overrides:
+            self._override(override)
+        for name, table in self._document.items():
+            if name not in SECTIONS:
+                self._report(name, f"is not a section. {_suggest_key(name, SECTIONS)}")
+            elif not isinstance(table, dict):
+                self._report(name, f"is a section. Write [{name}] above its keys.")
+        sections = {
+            name: self._section(name)
+            for name in SECTIONS
+            if name != "train" or name in self._document
+        }
+        store_url = str(self._table("store").get("url", ""))
+        config = Config(**sections, origin=Origin(self._path.absolute(), store_url))
+        # A rejected value is replaced by its default, which must not cause a second complaint.
+        rejected = set(self._problems)
+        for keys, problem in find_conflicts(config):
+            if rejected.isdisjoint(keys):
+                self._report(keys[0], problem)
+        if self._problems:
+            raise ConfigError(*self._problems.values())
+        return config
+
+    def _override(self, override: str) -> None:
+        key, equals, text = (part.strip() for part in override.partition("="))
+        section, _, name = key.partition(".")
+        self._overridden |= {key} if section in self._document else {key, section}
+        if not (equals and name):
+            self._report(key, "is incomplete. Write --set section.key=value.")
+            return
+        field = _FIELDS.get(section, {}).get(name)
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):
+            value = text
+        if field is not None and not isinstance(value, str):
+            value = text if _accepts(field, "text") else value
+        elif field is not None and get_origin(field.type) is tuple:
+            value = [item.strip() for item in value.strip("[]").split(",") if item.strip()]
+        if isinstance(table := self._document.setdefault(section, {}), dict):
+            parent, dot, child = name.partition(".")
+            if dot and isinstance(table.get(parent, {}), dict):
+                table.setdefault(parent, {})[child] = value
+            else:
+                table[name] = value
+
+    def _table(self, section: str) -> dict[str, Any]:
+        table = self._document.get(section)
+        return table if isinstance(table, dict) else {}
+
+    def _section(self, section: str) -> Any:
+        known, table, values = _FIELDS[section], self._table(section), {}
+        for name, value in table.items():
+            key = f"{section}.{name}"
+            if name not in known:
+                self._report(key, f"is not a setting. {_suggest_key(name, known)}")
+                continue
+            try:
+                values[name] = _convert(expand(value, self._variables), known[name])
+            except UnsetVariable as unset:
+                where = self._folder / ".env"
+                self._report(key, f"uses ${{{unset}}}, which is not set. Export it or add it to {where}.")
+            except msgspec.ValidationError as error:
+                self._report(key, _explain(error, value, known[name]))
+        for name, field in known.items():
+            if field.required and name not in values:
+                self._report(f"{section}.{name}", f'is missing. Add {name} = "..." under [{section}].')
+            values[name] = self._anchor(name, values.get(name, _default(field)))
+        return SECTIONS[section](**values)
+
+    def _anchor(self, name: str, value: Any) -> Any:
+        """Make paths relative to the config file."""
+        if isinstance(value, Path):
+            return (self._folder / _expand_home(value)).resolve()
+        if name in ("model", "browser") and value and "\0" not in value:
+            path = self._folder / _expand_home(Path(value))
+            if value.startswith((".", "~")) or ((name == "model" or "/" in value) and _exists(path)):
+                return str(path.resolve()) if name == "model" else str(path)
+        return value
+
+    def _report(self, key: str, problem: str) -> None:
+        place = "--set" if key in self._overridden else f"{self._path}{self._line_of(key)}"
+        self._problems.setdefault(key, f"{place}: {key} {problem}")
+
+    def _line_of(self, key: str) -> str:
+        section = ""
+        for number, line in enumerate(self._text.split("\n"), 1):
+            if header := re.match(r"\s*\[\s*([\w.-]+)\s*]", line):
+                found = section = header[1]
+            elif assignment := re.match(r"\s*([\w.-]+)\s*=", line):
+                found = f"{section}.{assignment[1]}".lstrip(".")
+            else:
+                continue
+            if found == key:
+                return f":{number}"
+        return ""
+
+
+def _default(field: FieldInfo) -> Any:
+    if field.default_factory is not msgspec.NODEFAULT:
+        return field.default_factory()
+    return "" if field.required else field.default
+
+
+def _expand_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:  # no such user
+        return path
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # too long to be a file name
+        return False
+
+
+def _convert(value: Any, field: FieldInfo) -> Any:
+    def to_path(_: type, text: Any) -> Path:
+        if not isinstance(text, str) or not text or "\0" in text:
+            raise TypeError("Expected a path in quotes")
+        return Path(text)
+
+    # Lax, because ${NAME} always gives text, also where a number is wanted.
+    return msgspec.convert(value, field.type, strict=False, dec_hook=to_path)
+
+
+def _accepts(field: FieldInfo, value: Any) -> bool:
+    try:
+        _convert(value, field)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
+def _explain(error: msgspec.ValidationError, value: Any, field: FieldInfo) -> str:
+    if get_origin(field.type) is Literal:
+        return f"cannot be {value!r}. {suggest(str(value), get_args(field.type))}"
+    expected = re.sub(r", got `.*?`", "", str(error)).replace("Expected", "must be")
+    for jargon, words in _PLAIN_WORDS.items():
+        expected = expected.replace(jargon, words)
+    if " - at " in expected:
+        return f"has an item that {expected.partition(' - at ')[0]}."
+    return f"{expected}."
+
+
+def _suggest_key(name: str, known: Iterable[str]) -> str:
+    if homes := [f"[{section}]" for section, keys in _FIELDS.items() if name in keys]:
+        return f"It belongs under {' or '.join(homes)}."
+    return suggest(name, known)

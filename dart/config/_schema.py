@@ -1,0 +1,177 @@
+"""Every setting, with its default."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
+Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
+Name = Annotated[str, Meta(min_length=1)]
+
+
+class _Section(Struct, frozen=True, kw_only=True):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"  # sections hold secrets
+
+
+class RunConfig(_Section, frozen=True, kw_only=True):
+    dir: Path = Path("runs/default")
+    """The run's folder. Running again on it resumes."""
+    seed: Whole = 0
+    """Fixes the order of tasks, their training instances and the sampling seeds."""
+    backend: Literal["uvloop", "asyncio", "trio"] = "uvloop"
+    """The event loop."""
+    outage_timeout: Positive = 600
+    """Seconds that a needed service may stay down before the run stops."""
+
+
+class TasksConfig(_Section, frozen=True, kw_only=True):
+    names: tuple[Name, ...] = ()
+    """The tasks, by name."""
+    file: Path | None = None
+    """In place of `names`: a JSON list of names, or an object of such lists by domain."""
+    root: Path | None = None
+    """The folder of task definitions. For MiniWoB++, by default the installed pages."""
+
+
+class EnvConfig(_Section, frozen=True, kw_only=True):
+    kind: Name = "miniwob"
+    """`miniwob`, or `package.module:factory` for your own."""
+    urls: tuple[str, ...] = ()
+    """The environment's servers, if it has any."""
+    token: str = ""
+    """The secret for those servers."""
+    max_concurrent: Count = 8
+    """Episodes at once."""
+    max_starting: Count = 4
+    """Environments being started at once."""
+    settle_after_reset: NonNegative = 60
+    """The longest wait for a new screen to settle, in seconds; 0 for none."""
+    settle_after_action: NonNegative = 2
+    """The longest wait for the screen to settle after an action, in seconds; 0 for none."""
+    timeout: Positive = 900
+    """Seconds that starting, observing, acting or scoring may take before it is a fault."""
+    observe: Literal["text", "screenshot"] = "text"
+    """How MiniWoB++ pages are shown to the agent."""
+    browser: str = ""
+    """Chromium or Chrome, as a command or path. By default it is looked up on PATH."""
+    options: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies an empty default
+    """Free-form settings for your own environment."""
+
+
+class AgentConfig(_Section, frozen=True, kw_only=True):
+    kind: Literal["plain"] = "plain"
+    """`plain` replies with one short command, such as `click Submit`."""
+    max_images: Count = 5
+    """Screenshots in a prompt, counting the current one."""
+    page_text: bool = True
+    """Whether text observations show the page's text as well as its elements."""
+
+
+class PolicyConfig(_Section, frozen=True, kw_only=True):
+    model: Name
+    """A Hugging Face model name or a folder. With `urls`, the name that the servers know."""
+    urls: tuple[str, ...] = ()
+    """vLLM servers. With none, dart starts its embedded server."""
+    api_key: str = ""
+    """The secret for those servers."""
+    max_concurrent: Count = 32
+    """Model calls at once, over all servers."""
+    max_tokens: Count = 500
+    """The longest reply."""
+    temperature: NonNegative = 1
+    """For sampling. Training needs 1."""
+    timeout: Positive = 300
+    """Seconds that one model call may take."""
+    device: Name = "auto"
+    """The embedded server's torch device. `auto` takes CUDA, then MPS, then the CPU."""
+
+
+class RolloutConfig(_Section, frozen=True, kw_only=True):
+    group_size: Count = 8
+    """Episodes on each task instance."""
+    max_steps: Count = 30
+    """Replies in an episode."""
+    passes: Count = 1
+    """Times over the task list. Each pass draws new instances."""
+    max_attempts: Count = 4
+    """Faults of one episode, with every service up, before it is given up."""
+
+
+class StoreConfig(_Section, frozen=True, kw_only=True):
+    url: str = ""
+    """`mysql://user:password@host:port/database`. By default, SQLite in the run's folder."""
+
+
+class TrainConfig(_Section, frozen=True, kw_only=True):
+    learning_rate: Positive = 1e-5
+    """For AdamW."""
+    lora_rank: Count = 8
+    """Of the adapter, which covers every linear layer but the output."""
+    lora_alpha: Count = 16
+    """The adapter's output is scaled by `lora_alpha / lora_rank`."""
+    groups_per_update: Count = 4
+    """Groups with unequal rewards in one update."""
+    max_staleness: Whole = 1
+    """Versions that a trained step may lie behind the learner. 0 makes training synchronous."""
+    max_updates: Count | None = None
+    """Stop at this version, even if passes remain."""
+    clip_low: Annotated[float, Meta(gt=0, lt=1)] = 0.2
+    """How far below 1 a token's probability ratio still has a gradient."""
+    clip_high: Positive = 0.28
+    """How far above 1 a token's probability ratio still has a gradient."""
+    max_grad_norm: Positive = 2
+    """Gradients are scaled down to this norm."""
+    keep_checkpoints: Annotated[int, Meta(ge=2)] = 3
+    """The newest checkpoints to keep. Evaluated ones are kept as well."""
+    timeout: Positive = 7200
+    """Seconds that one update may take."""
+    device: Name = "auto"
+    """The learner's torch device. `auto` takes CUDA, then MPS, then the CPU."""
+
+
+class EvalConfig(_Section, frozen=True, kw_only=True):
+    episodes: Annotated[int, Meta(ge=0, le=100_000)] = 60
+    """Held-out episodes in each evaluation of a training run; 0 for none."""
+    every: Count = 10
+    """Updates between evaluations. The first and last versions are always evaluated."""
+    temperature: NonNegative = 1
+    """For sampling in evaluations; 0 is greedy."""
+
+
+class Origin(Struct, frozen=True):
+    """Where a config came from, so that `status` can find the store's password again."""
+
+    file: Path | None = None
+    store_url: str = ""
+    """As written, with `${NAME}` unexpanded."""
+
+
+class Config(_Section, frozen=True, kw_only=True):
+    policy: PolicyConfig
+    run: RunConfig = RunConfig()
+    tasks: TasksConfig = TasksConfig()
+    env: EnvConfig = EnvConfig()
+    agent: AgentConfig = AgentConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    store: StoreConfig = StoreConfig()
+    train: TrainConfig | None = None
+    """Without it, a run only collects."""
+    eval: EvalConfig = EvalConfig()
+    origin: Origin = Origin()
+
+
+SECTIONS: dict[str, type[_Section]] = {
+    "run": RunConfig,
+    "tasks": TasksConfig,
+    "env": EnvConfig,
+    "agent": AgentConfig,
+    "policy": PolicyConfig,
+    "rollout": RolloutConfig,
+    "store": StoreConfig,
+    "train": TrainConfig,
+    "eval": EvalConfig,
+}

@@ -1,0 +1,185 @@
+"""The nouns. Times are seconds since the Unix epoch."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from dart.actors import ErrorDict
+
+Split = Literal["train", "eval"]
+Outcome = Literal["running", "scored", "fault", "cancelled"]
+Ending = Literal["done", "finished", "gave_up", "max_steps", "context_full"]
+RunState = Literal["running", "finished", "interrupted", "failed", "crashed"]
+GroupState = Literal[
+    "open",  # some members have yet to be scored
+    "complete",
+    "ready",  # complete, and worth training on
+    "trained",
+    "stale",
+    "no_signal",  # every member has the same reward
+    "too_small",  # fewer than two members were scored
+    "non_finite",  # its update had a non-finite gradient and was skipped
+    "set_aside",  # its task kept faulting; tried again when the run resumes
+]
+
+SUCCESS = 1.0
+"""An episode succeeds when its reward is at least this."""
+
+
+class Task(Struct, frozen=True):
+    id: str
+    data: dict[str, Any] = {}
+    """Whatever the environment needs to set the task up."""
+
+
+class Action(Struct, frozen=True, omit_defaults=True):
+    """`kind` is a UI-TARS call name. Points are screen pixels."""
+
+    kind: str
+    x: float | None = None
+    y: float | None = None
+    to_x: float | None = None
+    to_y: float | None = None
+    text: str | None = None
+    keys: tuple[str, ...] = ()
+    direction: str | None = None
+
+
+class Element(Struct, frozen=True):
+    """Something on the screen that can be acted on by name."""
+
+    label: str
+    x: float
+    y: float
+    state: str = ""
+
+
+class Observation(Struct, frozen=True):
+    instruction: str
+    text: str = ""
+    elements: tuple[Element, ...] = ()
+    screenshot: bytes | None = None
+    """A PNG file."""
+
+
+class Image(Struct, frozen=True):
+    """Names a stored screenshot."""
+
+    sha256: str
+    width: int
+    height: int
+
+
+class Message(Struct, frozen=True):
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[str | Image, ...]
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    """One reply, exactly as it was sampled."""
+
+    reply: str
+    policy_version: int
+    token_ids: list[int]
+    logprobs: list[float]
+    prompt_token_ids: list[int]
+    finish_reason: str
+    started_at: float
+    """When the model server was asked."""
+    ended_at: float
+    prompt: list[Message]
+    screenshot: Image | None = None
+    actions: list[Action] = []
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    """Episodes on one instance of one task."""
+
+    id: str
+    split: Split
+    task_id: str
+    seed: int
+    size: int
+    eval_version: int | None = None
+    """The version that an evaluation is pinned to."""
+
+
+class Episode(Struct, kw_only=True):
+    """One attempt at one member of a group."""
+
+    id: str
+    task_id: str
+    split: Split
+    group_id: str
+    member: int
+    seed: int
+    started_at: float
+    ended_at: float | None = None
+    instruction: str = ""
+    outcome: Outcome = "running"
+    ending: Ending | None = None
+    reward: float | None = None
+    fault: ErrorDict | None = None
+    steps: list[Step] = []
+
+
+class Version(Struct, frozen=True, kw_only=True):
+    """The result of one update. Version 0, the base model, has no record."""
+
+    number: int
+    name: str
+    """The adapter's name on model servers. It includes a hash of the weights."""
+    started_at: float
+    ended_at: float
+    episodes: int
+    staleness: int
+    """How many versions the oldest trained step lay behind the weights that it updated."""
+    metrics: dict[str, float]
+
+
+class Counts(Struct):
+    scored: int = 0
+    fault: int = 0
+    cancelled: int = 0
+    running: int = 0
+
+
+class Evaluation(Struct, frozen=True):
+    version: int
+    n: int
+    """Scored episodes, out of `planned`."""
+    planned: int
+    success_rate: float
+    low: float
+    """With `high`, the 95% Wilson interval."""
+    high: float
+
+
+class Incident(Struct, frozen=True):
+    """The failure of a supervised part, whether or not it was restarted."""
+
+    time: float
+    source: str
+    error: ErrorDict
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """Where a run stands. `dart status --json` prints it and `dart.run` returns it."""
+
+    state: RunState
+    model: str
+    episodes: Counts
+    success_rate: float | None = None
+    """Of all scored episodes, for training and evaluation alike."""
+    policy_version: int = 0
+    evals: list[Evaluation] = []
+    adapter: str | None = None
+    """The folder of the newest LoRA adapter."""
+    groups: dict[str, int] = {}
+    """How many training groups are in each state."""
+    set_aside: list[str] = []
+    """Tasks that kept faulting."""
+    last_fault: ErrorDict | None = None
+    incidents: list[Incident] = []
+    error: ErrorDict | None = None
+    """What stopped a failed run."""
