@@ -64,7 +64,9 @@ class _Node(TaskStatus[None]):
                 with anyio.move_on_after(self.child.start_timeout) as self._startup:
                     await self.child.run(task_status=self)
                 if self._startup.cancelled_caught:
-                    raise Fault(f"{self.child.name} was not ready in {self.child.start_timeout:g} s")
+                    raise Fault(
+                        f"{self.child.name} was not ready in {self.child.start_timeout:g} s"
+                    )
         except (Exception, SystemExit) as exception:
             self.error = self.last_error = describe(exception, self.child.name)
         finally:

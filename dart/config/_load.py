@@ -113,12 +113,16 @@ class _Loader:
                 values[name] = _convert(expand(value, self._variables), known[name])
             except UnsetVariable as unset:
                 where = self._folder / ".env"
-                self._report(key, f"uses ${{{unset}}}, which is not set. Export it or add it to {where}.")
+                self._report(
+                    key, f"uses ${{{unset}}}, which is not set. Export it or add it to {where}."
+                )
             except msgspec.ValidationError as error:
                 self._report(key, _explain(error, value, known[name]))
         for name, field in known.items():
             if field.required and name not in values:
-                self._report(f"{section}.{name}", f'is missing. Add {name} = "..." under [{section}].')
+                self._report(
+                    f"{section}.{name}", f'is missing. Add {name} = "..." under [{section}].'
+                )
             values[name] = self._anchor(name, values.get(name, _default(field)))
         return SECTIONS[section](**values)
 
@@ -128,7 +132,9 @@ class _Loader:
             return (self._folder / _expand_home(value)).resolve()
         if name in ("model", "browser") and value and "\0" not in value:
             path = self._folder / _expand_home(Path(value))
-            if value.startswith((".", "~")) or ((name == "model" or "/" in value) and _exists(path)):
+            if value.startswith((".", "~")) or (
+                (name == "model" or "/" in value) and _exists(path)
+            ):
                 return str(path.resolve()) if name == "model" else str(path)
         return value
 

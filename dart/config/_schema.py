@@ -58,7 +58,7 @@ class EnvConfig(_Section, frozen=True, kw_only=True):
     """How MiniWoB++ pages are shown to the agent."""
     browser: str = ""
     """Chromium or Chrome, as a command or path. By default it is looked up on PATH."""
-    options: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies an empty default
+    options: dict[str, Any] = {}
     """Free-form settings for your own environment."""
 
 

@@ -1,0 +1,5 @@
+import sys
+
+from dart.cli import main
+
+sys.exit(main())

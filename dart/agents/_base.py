@@ -1,0 +1,16 @@
+"""What the runner asks of an agent. An agent keeps no state, so one serves every episode."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from dart.records import Action, Image, Message, Observation, Step
+
+
+class Agent(Protocol):
+    def prompt(
+        self, observation: Observation, screenshot: Image | None, history: Sequence[Step]
+    ) -> list[Message]:
+        """It may name this screenshot and those of the previous prompt."""
+
+    def parse(self, reply: str, observation: Observation) -> list[Action]:
+        """Empty if the reply holds no action. It never raises."""

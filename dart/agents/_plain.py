@@ -1,0 +1,89 @@
+"""An agent for small models: a short prompt, and one command on one line in reply."""
+
+import re
+from collections.abc import Sequence
+
+from dart.config import AgentConfig
+from dart.records import Action, Element, Image, Message, Observation, Step
+
+_COMMANDS = "click {0}, type TEXT, press KEY, scroll up, scroll down or drag {0} to {0}"
+_EXAMPLE = (
+    Message("user", ('Elements: Back | Save | Help\nTask: Press the "Save" button.',)),
+    Message("assistant", ("click Save",)),
+)
+_POINT = re.compile(r"\(?([0-9]{1,5})(?:, ?| )([0-9]{1,5})\)?")
+
+Point = tuple[float, float]
+
+
+class PlainAgent:
+    def __init__(self, settings: AgentConfig) -> None:
+        self._settings = settings
+
+    def prompt(
+        self, observation: Observation, screenshot: Image | None, history: Sequence[Step]
+    ) -> list[Message]:
+        lines = []
+        if observation.text and self._settings.page_text:
+            lines.append(f"Page: {observation.text}")
+        if observation.elements or not screenshot:
+            listed = [
+                f"{name} ({element.state})" if element.state else name
+                for name, element in _by_name(observation).items()
+            ]
+            lines.append(f"Elements: {' | '.join(listed)}")
+        lines.append(f"Task: {observation.instruction}")
+        if done := [_first_line(step.reply) for step in history if step.actions]:
+            lines.append(f"Done so far: {'; '.join(done)}")
+        shots = [*(step.screenshot for step in history), screenshot]
+        images = [shot for shot in shots[-self._settings.max_images :] if shot]
+        commands = _COMMANDS.format("X,Y" if screenshot else "ELEMENT")
+        return [
+            Message("system", (f"Reply with one command: {commands}.",)),
+            *(() if screenshot else _EXAMPLE),
+            Message("user", (*images, "\n".join(lines))),
+        ]
+
+    def parse(self, reply: str, observation: Observation) -> list[Action]:
+        verb, _, rest = _first_line(reply).partition(" ")
+        elements = _by_name(observation)
+        match verb.lower():
+            case "click" if point := _locate(rest, elements):
+                return [Action("click", *point)]
+            case "type" if rest:
+                return [Action("type", text=rest)]
+            case "press" if re.fullmatch(r"\w+(\+\w+){0,3}", rest):
+                return [Action("hotkey", keys=tuple(rest.split("+")))]
+            case "scroll" if rest.lower() in ("up", "down", "left", "right"):
+                return [Action("scroll", direction=rest.lower())]
+            case "drag":
+                for word in re.finditer(" to ", rest):
+                    start = _locate(rest[: word.start()], elements)
+                    if start and (end := _locate(rest[word.end() :], elements)):
+                        return [Action("drag", *start, *end)]
+        return []
+
+
+def _first_line(reply: str) -> str:
+    return reply.strip().partition("\n")[0].rstrip()
+
+
+def _by_name(observation: Observation) -> dict[str, Element]:
+    """Elements that share a label are numbered from the second on."""
+    named: dict[str, Element] = {}
+    for element in observation.elements:
+        name, number = element.label, 1
+        while name in named:
+            number += 1
+            name = f"{element.label} #{number}"
+        named[name] = element
+    return named
+
+
+def _locate(text: str, elements: dict[str, Element]) -> Point | None:
+    for name in (text, text.strip("\"' ")):
+        if element := elements.get(name):
+            return element.x, element.y
+    if point := _POINT.fullmatch(text):
+        return int(point[1]), int(point[2])
+    return None

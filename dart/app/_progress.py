@@ -1,0 +1,28 @@
+"""What a run shows of itself while it goes on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dart.actors import LeaseStatistics
+from dart.records import Counts
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: float
+    """From 0 to 1."""
+    episodes: Counts
+    recent_successes: tuple[bool, ...]
+    version: int
+    environments: LeaseStatistics
+    model_slots: LeaseStatistics
+
+
+class Observer:
+    """Hears nothing. The command line overrides it."""
+
+    def tell(self, message: str, *, warning: bool = False) -> None:
+        """Something happened that the user should read."""
+
+    def watch(self, progress: Callable[[], Progress]) -> None:
+        """Episodes begin, and `progress` may be called from now on."""

@@ -1,0 +1,88 @@
+"""One run, from its config to its summary."""
+
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from dart.actors import ErrorDict, Fault, RemoteError, describe
+from dart.app._log import open_log
+from dart.app._progress import Observer
+from dart.app._tree import Tree
+from dart.config import Config, ConfigError, require_extra
+from dart.envs import create_provider
+from dart.records import RunState, Summary
+from dart.store import Store, open_for_run
+
+_LAST_WRITE_TIMEOUT = 10
+
+
+def run(config: Config) -> Summary:
+    """`arun` on an event loop of its own, which `run.backend` chooses."""
+    return anyio.run(arun, config, **backend_options(config))
+
+
+async def arun(config: Config) -> Summary:
+    """Run, or resume the run in `run.dir`. Cancel it to stop cleanly.
+
+    Raises `ConfigError` for bad input, and `RemoteError` when a fault stops the run.
+    """
+    return await run_observed(config, Observer())
+
+
+def backend_options(config: Config) -> dict[str, Any]:
+    if config.run.backend == "trio":
+        return {"backend": "trio"}
+    return {"backend": "asyncio", "backend_options": {"use_uvloop": config.run.backend == "uvloop"}}
+
+
+async def run_observed(config: Config, observer: Observer) -> Summary:
+    try:
+        return await _run(config, observer)
+    except ConfigError:
+        raise
+    except Exception as exception:  # noqa: BLE001 - raised again as data
+        raise RemoteError(describe(exception)) from None
+
+
+async def _run(config: Config, observer: Observer) -> Summary:
+    needs = {
+        "train": config.train or not config.policy.urls,
+        "browser": config.env.kind == "miniwob",
+    }
+    require_extra(*(extra for extra, needed in needs.items() if needed))
+    provider = create_provider(config)
+    tasks = provider.tasks()
+
+    def report_outage(fault: Fault) -> None:
+        observer.tell(f"Waiting for the store. {fault}", warning=True)
+
+    async with open_for_run(config, report_outage) as (store, reader):
+        with open_log(store.folder.logs / "dart.jsonl", observer) as log:
+            before = await reader.summary()
+            verb = "Resuming" if before.episodes.scored else "Starting"
+            log.info("run", message=f"{verb} {config.policy.model} in {store.folder.path}")
+            tree = Tree(config, provider, tasks, store, before.episodes, log, observer)
+            state: RunState = "interrupted"
+            error = None
+            try:
+                await tree.root()
+                state = "finished"
+            except Exception as exception:
+                state, error = "failed", describe(exception)
+                raise
+            finally:
+                log.info("ended", state=state, error=error)
+                await _record_end(tree, store, state, error)
+        return await reader.summary()
+
+
+async def _record_end(tree: Tree, store: Store, state: RunState, error: ErrorDict | None) -> None:
+    """A run that is stopping does not wait out an outage of the store."""
+    if state == "finished":
+        await tree.incidents.save()
+        await store.end(state)
+        return
+    with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True), suppress(Fault):
+        await tree.incidents.save()
+        await store.end(state, error)

@@ -1,0 +1,6 @@
+"""Exit codes."""
+
+FINISHED = 0
+FAULT = 1
+BAD_INPUT = 2
+INTERRUPTED = 130

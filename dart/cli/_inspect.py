@@ -1,0 +1,35 @@
+"""`dart status` and `dart export`."""
+
+import json
+import sys
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from dart.cli._exit import FINISHED
+from dart.report import export_jsonl, format_summary, format_timeline, read_timeline
+from dart.store import open_for_reading
+
+
+def status(folder: Path, *, as_json: bool = False, timeline: bool = False) -> int:
+    async def describe_run() -> str:
+        async with open_for_reading(folder) as reader:
+            summary = await reader.summary()
+            times = await read_timeline(reader) if timeline else None
+        if as_json:
+            extra = {"timeline": msgspec.to_builtins(times)} if times else {}
+            return json.dumps(msgspec.to_builtins(summary) | extra, indent=2)
+        return format_summary(summary) + (f"\n\n{format_timeline(times)}" if times else "")
+
+    print(anyio.run(describe_run))
+    return FINISHED
+
+
+def export(folder: Path, format: str, out: Path) -> int:
+    async def write() -> int:
+        async with open_for_reading(folder) as reader:
+            return await {"jsonl": export_jsonl}[format](reader, out)
+
+    print(f"Wrote {anyio.run(write)} attempts to {out}", file=sys.stderr)
+    return FINISHED

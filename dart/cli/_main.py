@@ -1,0 +1,80 @@
+"""Arguments, and exit codes."""
+
+import argparse
+import importlib.metadata
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from dart.actors import describe
+from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED
+from dart.cli._init import init, presets
+from dart.cli._inspect import export, status
+from dart.cli._run import run
+from dart.report import format_error
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(_parser().parse_args(argv))
+    try:
+        code: int = arguments.pop("command")(**arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as exception:  # noqa: BLE001 - the one place that prints an error
+        error = describe(exception)
+        bad_input = error["boundary"] == "config"
+        place = f" in the {error['boundary']}" if error["boundary"] else ""
+        print(f"{'' if bad_input else f'Error{place}: '}{format_error(error)}", file=sys.stderr)
+        return BAD_INPUT if bad_input else FAULT
+    return code
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dart", description="Reinforcement learning for GUI and tool agents."
+    )
+    parser.add_argument("--version", action="version", version=_version())
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(command: object, summary: str) -> argparse.ArgumentParser:
+        name = getattr(command, "__name__", "")
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(command=command)
+        return added
+
+    starting = add(init, "write config.toml from a preset")
+    starting.add_argument("preset", metavar="PRESET", help=", ".join(presets()))
+
+    running = add(run, "run, or resume the run in run.dir")
+    running.add_argument("config_file", metavar="CONFIG", type=Path)
+    running.add_argument(
+        "--set",
+        dest="overrides",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting, such as run.seed=1",
+    )
+
+    showing = add(status, "show where a live or finished run stands")
+    showing.add_argument("folder", metavar="RUN_DIR", type=Path)
+    showing.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    showing.add_argument("--timeline", action="store_true", help="add when it sampled and trained")
+
+    exporting = add(export, "write every attempt to a file")
+    exporting.add_argument("folder", metavar="RUN_DIR", type=Path)
+    exporting.add_argument("--format", choices=["jsonl"], default="jsonl")
+    exporting.add_argument("--out", metavar="PATH", type=Path, required=True)
+    return parser
+
+
+def _version() -> str:
+    try:
+        return f"dart {importlib.metadata.version('dart-rl')}"
+    except importlib.metadata.PackageNotFoundError:
+        return "dart (not installed)"

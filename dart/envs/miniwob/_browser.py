@@ -1,0 +1,106 @@
+"""The browser process: one Chromium, with a page for each running episode."""
+
+import sys
+from pathlib import Path
+
+import anyio
+import msgspec
+from playwright.async_api import BrowserContext, Page, Playwright, async_playwright
+
+from dart.actors import Fault, serve_parent
+from dart.envs.miniwob._input import HEIGHT, WIDTH, perform
+from dart.envs.miniwob._requests import Act, Close, Launch, Observe, Open, Ping, Request, Score
+from dart.records import Observation
+
+_QUIET_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+
+
+class _Browser:
+    _context: BrowserContext
+
+    def __init__(self, playwright: Playwright) -> None:
+        self._playwright = playwright
+        self._pages: dict[int, Page | None] = {}
+        self._suspect: set[int] = set()
+        """Tabs with a request that has not returned normally."""
+        self._spare: list[Page] = []  # a new page costs a renderer process
+        self.disconnected = anyio.Event()
+
+    async def handle(self, request: Request) -> object:
+        if isinstance(request, Launch):
+            await self._launch(request.executable)
+        elif isinstance(request, Ping):
+            await self._context.cookies()
+        elif isinstance(request, Close):
+            await self._close(request.tab)
+        else:
+            self._suspect.add(request.tab)
+            result = await self._use_page(request)
+            self._suspect.discard(request.tab)
+            return result
+        return True
+
+    async def _launch(self, executable: str | None) -> None:
+        chromium = self._playwright.chromium
+        if executable is None and not await anyio.Path(chromium.executable_path).exists():
+            raise Fault(
+                "no browser was found. Install Chromium or Chrome, set env.browser, or run:\n"
+                f"  {sys.executable} -m playwright install chromium",
+                retryable=False,
+            )
+        browser = await chromium.launch(executable_path=executable, args=_QUIET_FLAGS)
+        browser.on("disconnected", lambda _: self.disconnected.set())
+        self._context = await browser.new_context(
+            viewport={"width": WIDTH, "height": HEIGHT}, locale="en-US", timezone_id="UTC"
+        )
+        self._context.set_default_timeout(0)  # the parent has the deadline, and sends Close
+        await self._context.add_init_script(path=Path(__file__).with_name("page.js"))
+
+    async def _use_page(self, request: Open | Observe | Act | Score) -> object:
+        if isinstance(request, Open):
+            return await self._open(request)
+        page = self._pages[request.tab]
+        assert page is not None
+        if isinstance(request, Score):
+            return await page.evaluate("dartPage.reward()")
+        if isinstance(request, Act):
+            await perform(page, request.action)
+            return await page.evaluate("cap => dartPage.settle(cap)", request.settle)
+        if request.screenshot:
+            instruction = await page.evaluate("dartPage.instruction()")
+            return Observation(instruction, screenshot=await page.screenshot())
+        return msgspec.json.decode(await page.evaluate("dartPage.observe()"), type=Observation)
+
+    async def _open(self, request: Open) -> bool:
+        self._pages[request.tab] = None
+        page = self._spare.pop() if self._spare else await self._context.new_page()
+        if request.tab not in self._pages:  # closed in the meantime
+            await page.close()
+            return False
+        self._pages[request.tab] = page
+        await page.goto(request.url)
+        await page.evaluate(
+            "([seed, cap]) => dartPage.start(seed, cap)", [str(request.seed), request.settle]
+        )
+        return True
+
+    async def _close(self, tab: int) -> None:
+        page, suspect = self._pages.pop(tab, None), tab in self._suspect
+        self._suspect.discard(tab)
+        if page and suspect:
+            await page.close()
+        elif page:
+            self._spare.append(page)
+
+
+async def _main() -> None:
+    async with async_playwright() as playwright, anyio.create_task_group() as tasks:
+        browser = _Browser(playwright)
+        tasks.start_soon(serve_parent, Request, browser.handle)
+        await browser.disconnected.wait()
+        tasks.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    anyio.run(_main)
+    sys.exit("Chromium crashed or was killed.")

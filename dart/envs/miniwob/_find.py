@@ -1,0 +1,52 @@
+"""Finding the browser and the task pages."""
+
+import importlib.util
+import shutil
+from pathlib import Path
+
+from dart.config import Config, ConfigError, suggest
+from dart.envs._task_list import read_task_names, task_source
+from dart.records import Task
+
+_BROWSERS = (
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "google-chrome-stable",
+    "chrome",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+    "/Applications/Chromium.app/Contents/MacOS/Chromium",
+)
+
+
+def find_browser(config: Config) -> str | None:
+    """None leaves the choice to Playwright, which may have a browser of its own."""
+    if not config.env.browser:
+        return next(filter(None, map(shutil.which, _BROWSERS)), None)
+    if found := shutil.which(config.env.browser):
+        return found
+    raise ConfigError(
+        f"{config.origin.file or 'config'}: env.browser names {config.env.browser}, "
+        "which is not a program. Correct it, or leave it out to search PATH."
+    )
+
+
+def find_tasks(config: Config) -> list[Task]:
+    root = config.tasks.root or _installed_pages()
+    pages = {page.relative_to(root).as_posix()[:-5]: page for page in root.rglob("*.html")}
+    if not pages:
+        raise ConfigError(f"{root}: holds no task page (*.html). Correct tasks.root.")
+    names = read_task_names(config)
+    if unknown := [name for name in names if name not in pages]:
+        source = task_source(config)
+        raise ConfigError(
+            *(f"{source}: {name!r} is not a task. {suggest(name, pages)}" for name in unknown[:20])
+        )
+    return [Task(name, {"url": pages[name].as_uri()}) for name in names]
+
+
+def _installed_pages() -> Path:
+    # Importing the package would load Gymnasium and Selenium, and only its pages are used.
+    spec = importlib.util.find_spec("miniwob")
+    assert spec and spec.origin
+    return Path(spec.origin).parent / "html" / "miniwob"

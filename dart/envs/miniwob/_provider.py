@@ -1,0 +1,81 @@
+"""The coordinator's side of the browser process."""
+
+import itertools
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import TaskStatus
+
+from dart.actors import Fault, LeasePool, RemoteError, Worker, open_worker
+from dart.config import Config, EnvConfig, require_extra
+from dart.envs._base import Environment, EnvProvider
+from dart.envs.miniwob._find import find_browser, find_tasks
+from dart.envs.miniwob._requests import Act, Close, Launch, Observe, Open, Ping, Request, Score
+from dart.records import Action, Ending, Observation, Task
+
+_LAUNCH_TIMEOUT = 120
+_SHORT_TIMEOUT = 10
+
+
+class MiniWob(EnvProvider):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        require_extra("browser")
+        self._executable = find_browser(config)
+        self._starting = LeasePool(config.env.max_starting)
+        self._tabs = itertools.count()
+        self._worker: Worker[Request] | None = None
+
+    def tasks(self) -> list[Task]:
+        return find_tasks(self.config)
+
+    async def serve(self, *, task_status: TaskStatus[None]) -> None:
+        log = self.config.run.dir / "logs" / "browser.log"
+        async with open_worker("browser", "dart.envs.miniwob._browser", log=log) as worker:
+            await worker.call(Launch(self._executable), bool, timeout=_LAUNCH_TIMEOUT)
+            self._worker = worker
+            try:
+                task_status.started()
+                await anyio.sleep_forever()
+            finally:
+                self._worker = None
+
+    async def check(self) -> None:
+        await self._running_worker().call(Ping(), bool, timeout=_SHORT_TIMEOUT)
+
+    @asynccontextmanager
+    async def open(self, task: Task, seed: int) -> AsyncIterator[Environment]:
+        worker, tab, settings = self._running_worker(), next(self._tabs), self.config.env
+        try:
+            async with self._starting.lease():
+                request = Open(tab, task.data["url"], seed, settings.settle_after_reset)
+                await worker.call(request, bool, timeout=settings.timeout)
+            yield _Tab(worker, tab, settings)
+        finally:
+            # A browser that cannot close a page is gone or hung, which `check` reports.
+            with anyio.CancelScope(shield=True), suppress(Fault, RemoteError):
+                await worker.call(Close(tab), bool, timeout=_SHORT_TIMEOUT)
+
+    def _running_worker(self) -> Worker[Request]:
+        if self._worker is None:
+            raise Fault("the browser is not running", boundary="environment")
+        return self._worker
+
+
+class _Tab:
+    def __init__(self, worker: Worker[Request], tab: int, settings: EnvConfig) -> None:
+        self._worker = worker
+        self._tab = tab
+        self._settings = settings
+
+    async def observe(self) -> Observation:
+        request = Observe(self._tab, screenshot=self._settings.observe == "screenshot")
+        return await self._worker.call(request, Observation, timeout=self._settings.timeout)
+
+    async def act(self, action: Action) -> bool:
+        request = Act(self._tab, action, self._settings.settle_after_action)
+        return await self._worker.call(request, bool, timeout=self._settings.timeout)
+
+    async def score(self, ending: Ending) -> float:
+        return await self._worker.call(Score(self._tab), float, timeout=self._settings.timeout)

@@ -1,0 +1,65 @@
+"""Carries each new version from the store to the model servers."""
+
+from functools import partial
+
+import anyio
+from anyio.abc import TaskStatus
+from structlog.typing import FilteringBoundLogger
+
+from dart.actors import Fault
+from dart.config import Config, ConfigError
+from dart.policy import Policy, Weights
+from dart.store import Store
+
+
+async def publish_versions(
+    config: Config,
+    store: Store,
+    policy: Policy,
+    log: FilteringBoundLogger,
+    *,
+    task_status: TaskStatus[None],
+) -> None:
+    """Ready once the servers have the newest version, so a resumed run samples from no older."""
+    assert config.train is not None
+    if weights := await _unpublished(store, policy):
+        await policy.publish(weights)
+    task_status.started()
+    while True:
+        changed = store.changes.subscribe()
+        if weights := await _unpublished(store, policy):
+            await _publish_patiently(policy, weights, config.run.outage_timeout, log)
+            log.info("published", version=weights.version, name=weights.name)
+            prune = partial(
+                store.folder.remove_checkpoints,
+                below=weights.version + 1 - config.train.keep_checkpoints,
+                keep=await store.evaluated_versions(),
+            )
+            await anyio.to_thread.run_sync(prune)
+        await changed.wait()
+
+
+async def _unpublished(store: Store, policy: Policy) -> Weights | None:
+    if (newest := (await store.backlog()).version) <= policy.current.version:
+        return None
+    checkpoint = store.folder.checkpoint(newest)
+    if not checkpoint.is_dir():
+        raise ConfigError(f"{checkpoint}: is missing. Restore it, or choose another run.dir.")
+    return Weights(newest, (await store.version(newest)).name, checkpoint)
+
+
+async def _publish_patiently(
+    policy: Policy, weights: Weights, patience: float, log: FilteringBoundLogger
+) -> None:
+    give_up, delay = anyio.current_time() + patience, 0.25
+    while True:
+        try:
+            return await policy.publish(weights)
+        except Fault as fault:
+            if not fault.retryable or anyio.current_time() >= give_up:
+                raise Fault(
+                    f"version {weights.version} could not be published", boundary="policy"
+                ) from fault
+            if delay == 1:
+                log.warning("publish_failed", message=f"Version {weights.version} waits: {fault}")
+        await anyio.sleep(delay := min(delay * 2, 4))

@@ -1,0 +1,131 @@
+"""The bodies of vLLM's chat route."""
+
+import base64
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from dart.actors import Fault
+from dart.records import Image, Message
+
+_MISSING_LOGPROB = -9999
+_CONTEXT_FULL = re.compile(r"maximum context length|longer than the maximum model length")
+# A server fills in what is left out from the model's generation_config.json.
+_WHOLE_DISTRIBUTION = {
+    "top_p": 1.0,
+    "top_k": -1,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "frequency_penalty": 0.0,
+    "presence_penalty": 0.0,
+}
+
+
+class ContextFull(Fault):
+    """The prompt does not fit the model."""
+
+
+class Sample(Struct, frozen=True):
+    text: str
+    token_ids: list[int]
+    logprobs: list[float]
+    prompt_token_ids: list[int]
+    """Empty from servers that cannot return them."""
+    finish_reason: str
+
+
+class _Token(Struct):
+    token: str
+    logprob: float
+
+
+class _Logprobs(Struct):
+    content: list[_Token]
+
+
+class _Reply(Struct):
+    content: str | None = None
+
+
+class _Choice(Struct):
+    message: _Reply
+    finish_reason: str
+    logprobs: _Logprobs
+    token_ids: list[int] | None = None
+
+
+class _Completion(Struct):
+    choices: tuple[_Choice]
+    prompt_token_ids: list[int] | None = None
+
+
+def encode_image(png: bytes) -> bytes:
+    """A message part, to be made once and sent with every prompt that shows the image."""
+    return b'{"type":"image_url","image_url":{"url":"data:image/png;base64,%b"}}' % (
+        base64.b64encode(png)
+    )
+
+
+def encode_chat(
+    messages: Sequence[Message], images: Mapping[str, bytes], **settings: object
+) -> list[bytes]:
+    """The request in pieces, so that no image is copied."""
+    head = {
+        **settings,
+        **_WHOLE_DISTRIBUTION,
+        "logprobs": True,
+        "return_token_ids": True,
+        "return_tokens_as_token_ids": True,
+    }
+    pieces, text = [], msgspec.json.encode(head)[:-1] + b',"messages":['
+    for message in messages:
+        text += b'{"role":"%b","content":[' % message.role.encode()
+        for part in message.parts:
+            if isinstance(part, Image):
+                pieces += [text, images[part.sha256]]
+                text = b","
+            else:
+                text += msgspec.json.encode({"type": "text", "text": part}) + b","
+        text = text.removesuffix(b",") + b"]},"
+    return [*pieces, text.removesuffix(b",") + b"]}"]
+
+
+def decode_chat(body: bytes) -> Sample:
+    """Raises `ValueError` for anything but a whole reply from the policy."""
+    try:
+        completion = msgspec.json.decode(body, type=_Completion)
+    except msgspec.DecodeError as error:
+        raise ValueError(f"its reply is not a chat completion with logprobs ({error})") from None
+    [choice] = completion.choices
+    if choice.finish_reason in ("abort", "error"):
+        raise ValueError(f"it cut the reply short (finish_reason {choice.finish_reason})")
+    tokens, ids = choice.logprobs.content, choice.token_ids
+    if ids is None:
+        if not all(re.fullmatch(r"token_id:[0-9]+", token.token) for token in tokens):
+            raise ValueError("its reply has no token ids")
+        ids = [int(token.token.removeprefix("token_id:")) for token in tokens]
+    logprobs = [token.logprob for token in tokens]
+    if not ids or len(ids) != len(logprobs):
+        raise ValueError(f"its reply has {len(ids)} token ids and {len(logprobs)} logprobs")
+    if not all(math.isfinite(value) and value > _MISSING_LOGPROB for value in logprobs):
+        raise ValueError("its reply lacks the logprob of a sampled token")
+    text, prompt_ids = choice.message.content or "", completion.prompt_token_ids or []
+    return Sample(text, ids, logprobs, prompt_ids, choice.finish_reason)
+
+
+def error_message(body: bytes) -> str:
+    """The gist of an error body, which may be nested, flat, empty or not JSON."""
+    try:
+        document = msgspec.json.decode(body)
+        error = document.get("error", document)
+        text = str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, AttributeError, KeyError, RecursionError):
+        text = body[:2000].decode(errors="replace")
+    return " ".join(text.split())[:500] or "(no message)"
+
+
+def is_context_full(status: int, message: str) -> bool:
+    return status == 400 and _CONTEXT_FULL.search(message) is not None

@@ -1,0 +1,16 @@
+"""A run's records, for people and for other programs."""
+
+from dart.report._export import export_jsonl
+from dart.report._text import format_duration, format_error, format_summary, printable
+from dart.report._timeline import Timeline, format_timeline, read_timeline
+
+__all__ = [
+    "Timeline",
+    "export_jsonl",
+    "format_duration",
+    "format_error",
+    "format_summary",
+    "format_timeline",
+    "printable",
+    "read_timeline",
+]

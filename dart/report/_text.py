@@ -1,0 +1,99 @@
+"""Summaries and errors as plain text."""
+
+import re
+import textwrap
+
+from dart.actors import ErrorDict, headline
+from dart.records import Evaluation, Summary
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STATES = {"crashed": "crashed (it ended without saying why; the same command resumes it)"}
+
+
+def printable(text: str) -> str:
+    """Text from a model, page or log must not be able to steer the terminal."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )
+
+
+def format_error(error: ErrorDict) -> str:
+    """dart's own errors explain themselves. Any other comes with its type and traceback."""
+    if error["module"].startswith("dart."):
+        text = error["message"]
+    else:
+        module = "" if error["module"] == "builtins" else f"{error['module']}."
+        text = f"{module}{headline(error)}"
+        if error["traceback"] and not error["children"]:
+            text += f"\nTraceback (most recent call last):\n{error['traceback'].rstrip()}"
+    # Concurrent episodes tend to fail alike.
+    for child in {headline(child): child for child in error["children"]}.values():
+        text += "\n" + textwrap.indent(format_error(child), "  ")
+    if error["cause"]:
+        text += f"\nCaused by: {format_error(error['cause'])}"
+    return printable(text)
+
+
+def format_summary(summary: Summary) -> str:
+    counts = summary.episodes
+    rows = [
+        ("State", _STATES.get(summary.state, summary.state)),
+        ("Model", f"{summary.model}, version {summary.policy_version}"),
+        (
+            "Episodes",
+            f"{counts.scored} scored, {counts.fault} faults, "
+            f"{counts.cancelled} cancelled, {counts.running} running",
+        ),
+        ("Success", _success(summary)),
+    ]
+    if summary.groups:
+        states = sorted(summary.groups.items(), key=lambda item: -item[1])
+        rows.append(("Groups", ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in states)))
+    if summary.evals:
+        rows.append(("Held out", "\n".join(map(_evaluation, summary.evals))))
+    if len(summary.evals) > 1:
+        rows.append(("Change", _change(summary.evals[0], summary.evals[-1])))
+    if summary.adapter:
+        rows.append(("Adapter", summary.adapter))
+    if summary.set_aside:
+        rows.append(("Set aside", ", ".join(summary.set_aside)))
+    if summary.last_fault:
+        rows.append(("Last fault", headline(summary.last_fault)))
+    if summary.incidents:
+        last = summary.incidents[-1]
+        rows.append(("Restarted", f"{last.source}, after {headline(last.error)}"))
+    if summary.error:
+        rows.append(("Error", format_error(summary.error)))
+    lines = (f"{name:<12}{textwrap.indent(text, ' ' * 12).lstrip()}" for name, text in rows)
+    return printable("\n".join(lines))
+
+
+def _success(summary: Summary) -> str:
+    if summary.success_rate is None:
+        return "unknown: no episode is scored"
+    over = ", over all versions" if summary.policy_version else ""
+    return f"{summary.success_rate:.1%} of scored episodes{over}"
+
+
+def _evaluation(result: Evaluation) -> str:
+    count = f"{result.n}" if result.n == result.planned else f"only {result.n} of {result.planned}"
+    return (
+        f"version {result.version:<4}{result.success_rate:>7.1%}  "
+        f"({count} episodes, 95% interval {result.low:.0%} to {result.high:.0%})"
+    )
+
+
+def _change(first: Evaluation, last: Evaluation) -> str:
+    points = (last.success_rate - first.success_rate) * 100
+    partly = (
+        "" if (first.n, last.n) == (first.planned, last.planned) else ", on partial evaluations"
+    )
+    return (
+        f"{first.success_rate:.1%} before, {last.success_rate:.1%} after "
+        f"({points:+.1f} points{partly})"
+    )

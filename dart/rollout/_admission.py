@@ -1,0 +1,122 @@
+"""When the next group may begin: evaluations as they fall due, training at the learner's pace."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from dart.config import Config
+from dart.policy import Policy
+from dart.records import Group, Task
+from dart.rollout._ledger import Job, Ledger
+from dart.rollout._plan import evaluation_groups, training_groups
+from dart.store import Backlog, GroupProgress, Store
+
+
+class Admission:
+    def __init__(
+        self, config: Config, tasks: Sequence[Task], store: Store, policy: Policy, ledger: Ledger
+    ) -> None:
+        self._config = config
+        self._tasks = tasks
+        self._store = store
+        self._policy = policy
+        self._ledger = ledger
+        self._planned: Iterator[Group] = iter(())
+        self._upcoming: Group | None = None
+        self._retries: deque[GroupProgress] = deque()
+        self._evaluated = -1
+        self.groups_begun = 0
+        self.finished = False
+
+    async def resume(self) -> None:
+        """Take up what an earlier start left unfinished."""
+        stored, listed = await self._store.all_groups(), {task.id for task in self._tasks}
+        for progress in stored:
+            group = progress.group
+            self.groups_begun += group.split == "train"
+            if group.eval_version is not None:
+                self._evaluated = max(self._evaluated, group.eval_version)
+            if progress.state == "open":
+                await self._ledger.add(progress, playable=group.task_id in listed)
+            elif progress.state == "set_aside" and group.task_id in listed:
+                self._retries.append(progress)
+        known = {progress.group.id for progress in stored}
+        plan = training_groups(self._config, self._tasks)
+        self._planned = (group for group in plan if group.id not in known)
+
+    async def next_job(self) -> Job | None:
+        """None when there is nothing to do until something changes, or `finished` is set."""
+        every, published = self._config.eval.every, self._policy.current.version
+        if published // every > self._evaluated // every:
+            await self._evaluate(published)
+        while (job := await self._ledger.next_job()) is None:
+            # Read before the store is, so that a group closing in between is not overlooked.
+            idle = self._ledger.is_empty()
+            backlog = await self._store.backlog() if self._config.train else None
+            if not self._has_more(backlog):
+                if not (idle and await self._wind_up(backlog)):
+                    return None
+            elif self._within_pace(backlog):
+                await self._begin_group()
+            else:
+                return None
+        return job
+
+    def _has_more(self, backlog: Backlog | None) -> bool:
+        if self._trained_enough(backlog):
+            return False
+        if len(self._ledger.set_aside) == len(self._tasks):
+            raise self._ledger.stop("every task keeps faulting")
+        while self._upcoming is None or self._upcoming.task_id in self._ledger.set_aside:
+            if (group := next(self._planned, None)) is None:
+                self._upcoming = None
+                return bool(self._retries)
+            self._upcoming = group
+        return True
+
+    def _trained_enough(self, backlog: Backlog | None) -> bool:
+        limit = self._config.train and self._config.train.max_updates
+        return bool(backlog and limit and backlog.version >= limit)
+
+    def _within_pace(self, backlog: Backlog | None) -> bool:
+        """Whether a group begun now should still be fresh when the learner gets to it."""
+        if not (backlog and (train := self._config.train)):
+            return True
+        consumer = backlog.version + backlog.pending // train.groups_per_update
+        if train.max_updates and consumer >= train.max_updates:
+            return False
+        return consumer - self._policy.current.version <= train.max_staleness
+
+    async def _begin_group(self) -> None:
+        if group := self._upcoming:
+            self._upcoming = None
+            self.groups_begun += 1
+            await self._add([group])
+        else:
+            retry = self._retries.popleft()
+            await self._store.mark_groups([retry.group.id], "open")
+            await self._ledger.add(retry)
+
+    async def _wind_up(self, backlog: Backlog | None) -> bool:
+        """Let the learner finish, then evaluate. Tell whether that gave more to play."""
+        if backlog:
+            if backlog.pending and not self._trained_enough(backlog):
+                if not backlog.draining:
+                    await self._store.start_draining()
+                return False
+            if self._policy.current.version < backlog.version:
+                return False
+            if self._evaluated < backlog.version:
+                await self._evaluate(backlog.version)
+                return True
+        self.finished = True
+        return False
+
+    async def _evaluate(self, version: int) -> None:
+        self._evaluated = version
+        if self._config.train:
+            await self._add(evaluation_groups(self._config, self._tasks, version))
+
+    async def _add(self, groups: Sequence[Group]) -> None:
+        await self._store.add_groups(groups)
+        for group in groups:
+            await self._ledger.add(GroupProgress(group, "open"))

@@ -1,0 +1,116 @@
+"""One attempt at one episode."""
+
+import math
+import numbers
+import time
+from contextlib import AsyncExitStack
+
+import anyio
+
+from dart.actors import Fault, boundary, deadline, describe
+from dart.agents import Agent
+from dart.config import Config
+from dart.envs import Environment, EnvProvider
+from dart.policy import ContextFull, Policy, Session, Weights, encode_image
+from dart.records import Action, Ending, Episode, Image, Step, Task
+from dart.rollout._plan import derive_seed
+from dart.store import RunFolder
+
+_AGENT_ENDINGS: dict[str, Ending] = {"finished": "finished", "call_user": "gave_up"}
+
+
+class Runner:
+    def __init__(self, config: Config, provider: EnvProvider, policy: Policy, agent: Agent) -> None:
+        self._config = config
+        self._provider = provider
+        self._policy = policy
+        self._agent = agent
+        self._folder = RunFolder(config.run.dir)
+
+    async def play(self, episode: Episode, task: Task, pinned: Weights | None) -> None:
+        """Fill in `episode`. It has exactly one outcome when this returns or is cancelled."""
+        try:
+            async with AsyncExitStack() as stack:
+                session = await stack.enter_async_context(self._policy.session(pinned))
+                # The environment may open cancel scopes, so this one has to enclose them.
+                starting = stack.enter_context(anyio.move_on_after(self._config.env.timeout))
+                environment = await stack.enter_async_context(
+                    self._provider.open(task, episode.seed)
+                )
+                starting.deadline = math.inf
+                ending = await self._take_steps(episode, environment, session)
+                with deadline(self._config.env.timeout, "scoring"):
+                    reward = _require_number(await environment.score(ending))
+                episode.outcome, episode.ending, episode.reward = "scored", ending, reward
+                starting.deadline = anyio.current_time() + self._config.env.timeout
+            if starting.cancelled_caught:
+                raise Fault(f"starting took more than {self._config.env.timeout:g} s")
+        except Exception as exception:  # noqa: BLE001 - whatever failed, it is not a reward
+            # Failing to close the environment does not undo a score.
+            if episode.outcome == "running":
+                episode.outcome, episode.fault = "fault", describe(exception, "environment")
+        finally:
+            episode.ended_at = time.time()
+            if episode.outcome == "running":
+                episode.outcome = "cancelled"
+
+    async def _take_steps(
+        self, episode: Episode, environment: Environment, session: Session
+    ) -> Ending:
+        config, images = self._config, dict[str, bytes]()
+        temperature = (config.eval if episode.split == "eval" else config.policy).temperature
+        for number in range(config.rollout.max_steps):
+            with deadline(self._config.env.timeout, "observing"):
+                observation = await environment.observe()
+            episode.instruction = observation.instruction.encode(errors="replace").decode()
+            screenshot = None
+            if png := observation.screenshot:
+                with boundary("store"):
+                    screenshot = await anyio.to_thread.run_sync(self._folder.save_image, png)
+                images[screenshot.sha256] = encode_image(png)
+            with boundary("agent"):
+                prompt = self._agent.prompt(observation, screenshot, episode.steps)
+                shown = [p.sha256 for m in prompt for p in m.parts if isinstance(p, Image)]
+                images = {sha256: images[sha256] for sha256 in shown}
+            seed = derive_seed("step", config.run.seed, episode.seed, episode.member, number)
+            try:
+                call = await session.sample(prompt, images, seed, temperature)
+            except ContextFull:
+                if not episode.steps:
+                    raise  # the policy has done nothing that could be scored
+                return "context_full"
+            with boundary("agent"):
+                actions = self._agent.parse(call.sample.text, observation)
+            episode.steps.append(
+                Step(
+                    reply=call.sample.text,
+                    policy_version=call.version,
+                    token_ids=call.sample.token_ids,
+                    logprobs=call.sample.logprobs,
+                    prompt_token_ids=call.sample.prompt_token_ids,
+                    finish_reason=call.sample.finish_reason,
+                    started_at=call.started_at,
+                    ended_at=call.ended_at,
+                    prompt=prompt,
+                    screenshot=screenshot,
+                    actions=actions,
+                )
+            )
+            if ending := await self._act(environment, actions):
+                return ending
+        return "max_steps"
+
+    async def _act(self, environment: Environment, actions: list[Action]) -> Ending | None:
+        for action in actions:
+            if action.kind in _AGENT_ENDINGS:
+                return _AGENT_ENDINGS[action.kind]
+            with deadline(self._config.env.timeout, "acting"):
+                if await environment.act(action):
+                    return "done"
+        return None
+
+
+def _require_number(reward: object) -> float:
+    if isinstance(reward, numbers.Real) and math.isfinite(reward):
+        return float(reward)
+    raise Fault(f"the reward is {reward!r}, which is not a finite number", retryable=False)

@@ -1,0 +1,76 @@
+"""Telling an outage from a broken task, and waiting it out."""
+
+import math
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import anyio
+from structlog.typing import FilteringBoundLogger
+
+from dart.actors import ErrorDict, Fault, RemoteError, Signal, deadline, describe, headline
+
+
+class Health:
+    def __init__(
+        self,
+        checks: Mapping[str, Callable[[], Awaitable[None]]],
+        outage_timeout: float,
+        log: FilteringBoundLogger,
+    ) -> None:
+        self._checks = checks
+        self._timeout = outage_timeout
+        self._log = log
+        self._checking = anyio.Lock()
+        self._recovered_at = -math.inf
+        self._doubts = 0
+        self._cleared = Signal()
+
+    async def wait_until_up(self) -> None:
+        while self._doubts:
+            await self._cleared.subscribe().wait()
+
+    @contextmanager
+    def in_doubt(self) -> Iterator[None]:
+        """Hold back new episodes, which an outage would doom, while a fault is looked into."""
+        self._doubts += 1
+        try:
+            yield
+        finally:
+            self._doubts -= 1
+            self._cleared.notify()
+
+    async def outage_since(self, moment: float) -> bool:
+        """Tell whether a service was down after `moment`. While one is down, wait for it."""
+        async with self._checking:
+            if self._recovered_at < moment and (problem := await self._find_problem()):
+                await self._wait_out(problem)
+                self._recovered_at = anyio.current_time()
+            return self._recovered_at >= moment
+
+    async def _wait_out(self, problem: ErrorDict) -> None:
+        self._log.warning(
+            "outage",
+            error=problem,
+            message=f"Paused for up to {self._timeout:g} s. {headline(problem)}",
+        )
+        delay = 0.1
+        with anyio.move_on_after(self._timeout):
+            while True:
+                await anyio.sleep(delay := min(delay * 2, 5))
+                if (latest := await self._find_problem()) is None:
+                    self._log.info("recovered", message=f"The {problem['boundary']} is back.")
+                    return
+                problem = latest
+        raise Fault(
+            f"the {problem['boundary']} stayed down for {self._timeout:g} s (run.outage_timeout)",
+            boundary=problem["boundary"],
+        ) from RemoteError(problem)
+
+    async def _find_problem(self) -> ErrorDict | None:
+        for name, check in self._checks.items():
+            try:
+                with deadline(self._timeout, f"checking the {name}"):
+                    await check()
+            except Exception as exception:  # noqa: BLE001 - any failure means it is down
+                return describe(exception, name)
+        return None

@@ -1,0 +1,44 @@
+"""Which groups a run consists of. Everything follows from the config, so a resume agrees."""
+
+import hashlib
+import random
+from collections.abc import Iterator, Sequence
+
+from dart.config import Config
+from dart.records import Group, Task
+
+
+def derive_seed(*parts: object) -> int:
+    """48 bits, which JavaScript and every database hold exactly."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6])
+
+
+def training_groups(config: Config, tasks: Sequence[Task]) -> Iterator[Group]:
+    """Their seeds are even."""
+    for number in range(config.rollout.passes):
+        shuffler = random.Random(derive_seed("order", config.run.seed, number))
+        for task in shuffler.sample(tasks, len(tasks)):
+            yield Group(
+                id=f"train-{number}-{hashlib.sha256(task.id.encode()).hexdigest()[:16]}",
+                split="train",
+                task_id=task.id,
+                seed=derive_seed("train", config.run.seed, number, task.id) & ~1,
+                size=config.rollout.group_size,
+            )
+
+
+def evaluation_groups(config: Config, tasks: Sequence[Task], version: int) -> list[Group]:
+    """Their seeds are odd, so held out, and the same for every version and every run."""
+    # Lists are often sorted by domain, and the evaluation may be shorter than the list.
+    mixed = sorted(tasks, key=lambda task: derive_seed("eval order", task.id))
+    return [
+        Group(
+            id=f"eval-{version}-{index}",
+            split="eval",
+            task_id=mixed[index % len(mixed)].id,
+            seed=derive_seed("eval", index) | 1,
+            size=1,
+            eval_version=version,
+        )
+        for index in range(config.eval.episodes)
+    ]

@@ -1,0 +1,143 @@
+"""Fills each free environment slot with the next episode."""
+
+import time
+import uuid
+from collections import deque
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+
+import anyio
+from anyio.abc import TaskStatus
+from structlog.typing import FilteringBoundLogger
+
+from dart.actors import Fault, Signal, headline
+from dart.agents import Agent
+from dart.config import Config
+from dart.envs import EnvProvider
+from dart.policy import Policy, Weights
+from dart.records import SUCCESS, Counts, Episode, Task
+from dart.rollout._admission import Admission
+from dart.rollout._episode import Runner
+from dart.rollout._health import Health
+from dart.rollout._ledger import Job, Ledger
+from dart.store import Store
+
+_LAST_WRITE_TIMEOUT = 5
+_RECENT = 100
+
+
+class Scheduler:
+    def __init__(
+        self,
+        config: Config,
+        tasks: Sequence[Task],
+        provider: EnvProvider,
+        policy: Policy,
+        agent: Agent,
+        store: Store,
+        counts: Counts,
+        log: FilteringBoundLogger,
+    ) -> None:
+        self.counts = counts
+        """Kept up to date from those that the store had at the start."""
+        self.recent_successes: deque[bool] = deque(maxlen=_RECENT)
+        self._config = config
+        self._tasks = {task.id: task for task in tasks}
+        self._provider = provider
+        self._policy = policy
+        self._store = store
+        self._log = log
+        self._runner = Runner(config, provider, policy, agent)
+        self._ledger = Ledger(store, config.rollout.max_attempts, log)
+        self._admission = Admission(config, tasks, store, policy, self._ledger)
+        checks = {"environment": provider.check, "policy": policy.check}
+        self._health = Health(checks, config.run.outage_timeout, log)
+        self._settled = Signal()
+        self._announced: set[tuple[str, str]] = set()
+
+    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        """Returns when everything is played, trained on and evaluated."""
+        await self._admission.resume()
+        task_status.started()
+        async with anyio.create_task_group() as attempts:
+            while True:
+                await self._provider.slots.wait_until_free()
+                await self._health.wait_until_up()
+                signals = (self._settled, self._store.changes, self._policy.published)
+                changes = [signal.subscribe() for signal in signals]
+                if job := await self._admission.next_job():
+                    await attempts.start(self._attempt, job)
+                elif self._admission.finished:
+                    break
+                else:
+                    await _first_of(changes)
+        if not self.counts.scored:
+            raise self._ledger.stop("no episode could be scored")
+
+    def episodes_left(self) -> int:
+        """Not counting evaluations that have yet to begin."""
+        rollout = self._config.rollout
+        groups = rollout.passes * len(self._tasks) - self._admission.groups_begun
+        return self._ledger.unsettled() + max(groups, 0) * rollout.group_size
+
+    async def _attempt(self, job: Job, *, task_status: TaskStatus[None]) -> None:
+        group, began = job.group, anyio.current_time()
+        episode = Episode(
+            id=uuid.uuid4().hex,
+            task_id=group.task_id,
+            split=group.split,
+            group_id=group.id,
+            member=job.member,
+            seed=group.seed,
+            started_at=time.time(),
+        )
+        try:
+            async with self._provider.slots.lease():
+                task_status.started()
+                self.counts.running += 1
+                pinned = await self._weights(group.eval_version)
+                await self._store.save_episode(episode)
+                await self._runner.play(episode, self._tasks[group.task_id], pinned)
+            self._count(episode)
+            with self._health.in_doubt() if episode.fault else nullcontext():
+                await self._store.save_episode(episode)
+                outage = episode.fault is not None and await self._health.outage_since(began)
+        except BaseException:
+            if episode.outcome != "running":
+                with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True), suppress(Fault):
+                    await self._store.save_episode(episode)
+            raise
+        await self._ledger.record(job, episode, outage=outage)
+        self._settled.notify()
+
+    async def _weights(self, version: int | None) -> Weights | None:
+        if not version:
+            return None if version is None else self._policy.base
+        name = (await self._store.version(version)).name
+        return Weights(version, name, self._store.folder.checkpoint(version))
+
+    def _count(self, episode: Episode) -> None:
+        self.counts.running -= 1
+        facts = {"id": episode.id, "task": episode.task_id, "split": episode.split}
+        if fault := episode.fault:
+            self.counts.fault += 1
+            if (kind := (fault["boundary"], fault["type"])) not in self._announced:
+                self._announced.add(kind)
+                facts["message"] = (
+                    f"A fault in the {kind[0]}, on {episode.task_id}. {headline(fault)}"
+                )
+            self._log.warning("fault", **facts, error=fault)
+        elif episode.reward is not None:
+            self.counts.scored += 1
+            self.recent_successes.append(episode.reward >= SUCCESS)
+            self._log.info("scored", **facts, reward=episode.reward, steps=len(episode.steps))
+
+
+async def _first_of(events: Sequence[anyio.Event]) -> None:
+    async def wait(event: anyio.Event) -> None:
+        await event.wait()
+        waits.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as waits:
+        for event in events:
+            waits.start_soon(wait, event)

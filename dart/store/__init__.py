@@ -1,0 +1,18 @@
+"""What a run keeps: rows in SQLite or MySQL, and files in its folder."""
+
+from dart.store._folder import RunFolder
+from dart.store._open import open_for_reading, open_for_run
+from dart.store._reader import Reader, Span
+from dart.store._store import Backlog, GroupProgress, Store, Waiting
+
+__all__ = [
+    "Backlog",
+    "GroupProgress",
+    "Reader",
+    "RunFolder",
+    "Span",
+    "Store",
+    "Waiting",
+    "open_for_reading",
+    "open_for_run",
+]

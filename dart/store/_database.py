@@ -1,0 +1,142 @@
+"""Transactions on SQLite or MySQL, from any event loop."""
+
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import unquote, urlsplit
+
+import anyio
+from sqlalchemy import URL, Connection, create_engine, event, exc
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from dart.actors import AsyncioBridge, Fault, open_asyncio_bridge
+
+Result = TypeVar("Result")
+Work = Callable[[Connection], Result]
+
+_TRANSACTION_TIMEOUT = 60
+_MYSQL_CONNECTIONS = 4
+# Too many connections, shutting down, disk full, lock timeout, deadlock, killed, idle, gone.
+_MYSQL_PASSING = {1040, 1053, 1114, 1205, 1213, 1927, 4031, 2002, 2003, 2006, 2013}
+_MYSQL_ADVICE = {
+    1044: "Grant the user access to that database, or correct store.url.",
+    1045: "Check the user and password in store.url.",
+    1049: "Create it with CREATE DATABASE; dart makes the tables.",
+    2003: "Start the server, or correct store.url.",
+}
+
+
+class Database(ABC):
+    patience = 0.0
+    """Seconds to keep trying through an outage."""
+    on_outage: Callable[[Fault], None] | None = None
+
+    async def transact(self, work: Work[Result]) -> Result:
+        """`work` may run again after a commit whose answer was lost, so it must be idempotent."""
+        give_up, delay = anyio.current_time() + self.patience, 0.0
+        while True:
+            try:
+                return await self._attempt(work)
+            except (exc.DBAPIError, OSError) as error:
+                fault = self._explain(getattr(error, "orig", error))
+            if not fault.retryable or anyio.current_time() >= give_up:
+                raise fault
+            if self.on_outage and delay == 1:
+                self.on_outage(fault)
+            delay = min(delay * 2 or 0.25, 4)
+            await anyio.sleep(delay)
+
+    @abstractmethod
+    async def _attempt(self, work: Work[Result]) -> Result: ...
+
+    @abstractmethod
+    def _explain(self, error: BaseException) -> Fault: ...
+
+
+class _Sqlite(Database):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._one_at_a_time = anyio.CapacityLimiter(1)
+        self.engine = create_engine(URL.create("sqlite", database=str(path)), creator=self._connect)
+        # The driver would begin only before a write, and leave reads and DDL outside.
+        event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")  # readers never hold up the run
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    async def _attempt(self, work: Work[Result]) -> Result:
+        def transaction() -> Result:
+            with self.engine.begin() as connection:
+                return work(connection)
+
+        return await anyio.to_thread.run_sync(transaction, limiter=self._one_at_a_time)
+
+    def _explain(self, error: BaseException) -> Fault:
+        name = getattr(error, "sqlite_errorname", "")
+        passing = name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL"))
+        return Fault(f"{self._path}: {error}", boundary="store", retryable=passing)
+
+
+class _Mysql(Database):
+    def __init__(self, url: str, bridge: AsyncioBridge) -> None:
+        parts = urlsplit(url)
+        address = URL.create(
+            "mysql+aiomysql",
+            unquote(parts.username or ""),
+            unquote(parts.password or ""),
+            parts.hostname,
+            parts.port or 3306,
+            unquote(parts.path[1:]),
+        )
+        self._name = f"MySQL at {address.host}:{address.port}"
+        self._bridge = bridge
+        self.engine = create_async_engine(
+            address,
+            pool_size=_MYSQL_CONNECTIONS,
+            pool_recycle=600,
+            hide_parameters=True,
+            connect_args={"charset": "utf8mb4", "connect_timeout": 10},
+        )
+
+    async def _attempt(self, work: Work[Result]) -> Result:
+        async def transaction() -> Result:
+            async with self.engine.begin() as connection:
+                return await connection.run_sync(work)
+
+        return await self._bridge.run(transaction, timeout=_TRANSACTION_TIMEOUT)
+
+    def _explain(self, error: BaseException) -> Fault:
+        if isinstance(error, OSError) or len(error.args) != 2 or not error.args[0]:
+            reason = str(error) or "no answer in time"
+            return Fault(f"{self._name}: {reason}", boundary="store")
+        code, said = error.args
+        message = f"{self._name}: {said}. {_MYSQL_ADVICE.get(code, '')}".strip()
+        return Fault(message, boundary="store", retryable=code in _MYSQL_PASSING)
+
+
+@asynccontextmanager
+async def open_database(url: str, sqlite_file: Path) -> AsyncIterator[Database]:
+    """MySQL at `url`, or SQLite if that is empty."""
+    if not url:
+        sqlite = _Sqlite(sqlite_file)
+        try:
+            yield sqlite
+        finally:
+            sqlite.engine.dispose()
+        return
+    async with open_asyncio_bridge(_MYSQL_CONNECTIONS) as bridge:
+        mysql = _Mysql(url, bridge)
+        try:
+            yield mysql
+        finally:
+            with anyio.CancelScope(shield=True), suppress(OSError):
+                await bridge.run(mysql.engine.dispose, timeout=5)

@@ -1,0 +1,127 @@
+"""A run's folder: its manifest, its lock, its screenshots and its checkpoints."""
+
+import fcntl
+import hashlib
+import shutil
+import struct
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from dart._files import replace_when_whole
+from dart.actors import ErrorDict, Fault
+from dart.config import ConfigError
+from dart.records import Image
+
+FORMAT = 1
+_CONTENTS = "run.json lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs"
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_PNG_END = b"IEND\xaeB`\x82"
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    """Says where the run's rows are."""
+
+    format: int = FORMAT
+    id: str
+    model: str
+    store_url: str
+    """Without its password. Empty for SQLite."""
+    config_file: str | None
+    store_ready: bool = False
+    error: ErrorDict | None = None
+    """What stopped the run, when the store could not be told."""
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.database = self.path / "dart.db"
+        self.logs = self.path / "logs"
+        self._manifest = self.path / "run.json"
+
+    def read_manifest(self) -> Manifest | None:
+        try:
+            data = self._manifest.read_bytes()
+            if (found := msgspec.json.decode(data, type=_Format).format) > FORMAT:
+                raise ConfigError(f"{self._manifest}: has the newer format {found}. Upgrade dart.")
+            return msgspec.json.decode(data, type=Manifest)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError) as error:
+            raise ConfigError(
+                f"{self._manifest}: cannot be read as a dart run ({error}). "
+                "Restore the file, or use another folder."
+            ) from None
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        with replace_when_whole(self._manifest) as file:
+            file.write(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+
+    def owns(self, path: Path) -> bool:
+        """Whether `path` is, or lies in, something that the run keeps."""
+        path, home = path.resolve(), self.path.resolve()
+        return any(path.is_relative_to(home / name) for name in _CONTENTS.split())
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Create the folder, and keep other runs out of it. The lock ends with the process."""
+        try:
+            self.logs.mkdir(parents=True, exist_ok=True)
+            file = (self.path / "lock").open("ab")
+        except OSError as error:
+            raise ConfigError(
+                f"{self.path}: cannot be written ({error.strerror}). Choose another run.dir."
+            ) from None
+        with file:
+            for _ in range(10):  # `status` takes the lock for an instant
+                if _try_lock(file.fileno(), fcntl.LOCK_EX):
+                    yield
+                    return
+                time.sleep(0.02)
+            raise ConfigError(
+                f"{self.path}: another dart is running here. Stop it, or choose another run.dir."
+            )
+
+    def is_live(self) -> bool:
+        try:
+            with (self.path / "lock").open("rb") as file:
+                return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+    def image_path(self, sha256: str) -> Path:
+        return self.path / "blobs" / sha256[:2] / f"{sha256}.png"
+
+    def save_image(self, png: bytes) -> Image:
+        """Blocks until the file is durable. Equal screenshots are stored once."""
+        if not (png.startswith(_PNG_START) and png.endswith(_PNG_END) and len(png) > 32):
+            raise Fault("the screenshot is not a whole PNG file", boundary="environment")
+        sha256 = hashlib.sha256(png).hexdigest()
+        if not (path := self.image_path(sha256)).exists():
+            with replace_when_whole(path) as file:
+                file.write(png)
+        return Image(sha256, *struct.unpack_from(">II", png, len(_PNG_START)))
+
+    def checkpoint(self, version: int) -> Path:
+        return self.path / "checkpoints" / f"v{version:06d}"
+
+    def remove_checkpoints(self, *, below: int, keep: Collection[int]) -> None:
+        for path in (self.path / "checkpoints").glob("v" + "[0-9]" * 6):
+            if (version := int(path.name[1:])) < below and version not in keep:
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,84 @@
+"""Opening a run's folder together with its database."""
+
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from dart.actors import Fault, describe
+from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
+from dart.store._database import open_database
+from dart.store._folder import Manifest, RunFolder
+from dart.store._migrate import migrate
+from dart.store._reader import Reader
+from dart.store._resume import check_resumable
+from dart.store._store import Store
+
+
+@asynccontextmanager
+async def open_for_run(
+    config: Config, on_outage: Callable[[Fault], None] | None = None
+) -> AsyncIterator[tuple[Store, Reader]]:
+    """Lock the folder, and start or resume the run in it."""
+    folder = RunFolder(config.run.dir)
+    with folder.lock():
+        stored = folder.read_manifest()
+        written = config.origin.store_url if config.store.url else ""
+        manifest = Manifest(
+            id=stored.id if stored else uuid.uuid4().hex,
+            model=config.policy.model,
+            store_url=without_password(written if "://" in written else config.store.url),
+            config_file=str(config.origin.file) if config.origin.file else None,
+        )
+        resuming = stored if stored and stored.store_ready else None
+        if resuming is None:
+            folder.write_manifest(manifest)
+        elif not (config.store.url or folder.database.exists()):
+            raise _not_in_this_store(folder, resuming)
+        try:
+            async with open_database(config.store.url, folder.database) as database:
+                await database.transact(migrate)
+                store = Store(database, folder, manifest.id)
+                reader = Reader(database, folder, manifest)
+                earlier, settings = await reader.settings(), public_settings(config)
+                if resuming and not earlier:
+                    raise _not_in_this_store(folder, resuming)
+                check_resumable(folder, earlier, settings, await reader.summary())
+                await store.begin(settings)
+                manifest.store_ready, resuming = True, None
+                folder.write_manifest(manifest)
+                database.patience, database.on_outage = config.run.outage_timeout, on_outage
+                yield store, reader
+        except Exception as error:
+            if resuming is None:  # a refused resume leaves the run as it was
+                manifest.error = describe(error)
+                with suppress(OSError):
+                    folder.write_manifest(manifest)
+            raise
+
+
+@asynccontextmanager
+async def open_for_reading(path: Path) -> AsyncIterator[Reader]:
+    folder = RunFolder(path)
+    if (manifest := folder.read_manifest()) is None:
+        raise ConfigError(f"{path}: holds no run. Give the folder that run.dir names.")
+    if not manifest.store_ready:
+        yield Reader(None, folder, manifest)
+        return
+    if not (manifest.store_url or folder.database.exists()):
+        raise _not_in_this_store(folder, manifest)
+    config_file = Path(manifest.config_file) if manifest.config_file else None
+    url = manifest.store_url and recover_store_url(manifest.store_url, config_file)
+    async with open_database(url, folder.database) as database:
+        await database.transact(migrate)
+        reader = Reader(database, folder, manifest)
+        if not await reader.settings():
+            raise _not_in_this_store(folder, manifest)
+        yield reader
+
+
+def _not_in_this_store(folder: RunFolder, manifest: Manifest) -> ConfigError:
+    return ConfigError(
+        f"{folder.path}: this run's episodes were stored in {manifest.store_url or folder.database}"
+        ", and are not found. Restore that store and store.url, or choose another run.dir."
+    )

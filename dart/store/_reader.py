@@ -1,0 +1,153 @@
+"""Questions about a run, live or over."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, case, func
+
+from dart.records import SUCCESS, Counts, Episode, Evaluation, Incident, Summary, Version
+from dart.store._database import Database
+from dart.store._folder import Manifest, RunFolder
+from dart.store._rows import RunRows, error_from_json
+from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, steps, versions
+
+_PAGE = 50
+_RECENT_INCIDENTS = 20
+_SUCCESSES = func.count(case((episodes.c.reward >= SUCCESS, 1)))
+
+
+@dataclass(frozen=True)
+class Span:
+    """One model call."""
+
+    split: str
+    started_at: float
+    ended_at: float
+    staleness: int | None
+    """How many versions it lay behind the weights that it updated, if it was trained on."""
+
+
+class Reader:
+    """With no database, the run never reached its store, and has only its manifest."""
+
+    def __init__(self, database: Database | None, folder: RunFolder, manifest: Manifest) -> None:
+        self.folder = folder
+        self._database = database
+        self._manifest = manifest
+        self._rows = RunRows(manifest.id)
+
+    async def settings(self) -> dict[str, Any]:
+        """Those of the latest start, without secrets."""
+        query = self._rows.select(runs, runs.c.settings)
+        text = self._database and await self._database.transact(lambda db: db.scalar(query))
+        return msgspec.json.decode(text or "{}", type=dict[str, Any])
+
+    async def summary(self) -> Summary:
+        live = self.folder.is_live()
+        summary = Summary(state="running", model=self._manifest.model, episodes=Counts())
+        if self._database:
+            summary = await self._database.transact(self._summarize)
+        if live or self.folder.is_live():
+            return summary
+        summary.episodes.cancelled += summary.episodes.running
+        summary.episodes.running = 0
+        if self._manifest.error:
+            return msgspec.structs.replace(summary, state="failed", error=self._manifest.error)
+        if summary.state == "running":
+            return msgspec.structs.replace(summary, state="crashed")
+        return summary
+
+    async def versions(self) -> Sequence[Version]:
+        return await self._database.transact(self._rows.load_versions) if self._database else []
+
+    async def spans(self) -> list[Span]:
+        staleness = groups.c.trained_version - 1 - steps.c.policy_version
+        of_episode = (steps.c.run_id == episodes.c.run_id) & (steps.c.episode_id == episodes.c.id)
+        trained = case((episodes.c.outcome == "scored", staleness))
+        query = (
+            self._rows.select(steps, groups.c.split, steps.c.started_at, steps.c.ended_at, trained)
+            .join(episodes, of_episode)
+            .join(groups, SAME_GROUP)
+        )
+        if not self._database:
+            return []
+        return await self._database.transact(lambda db: [Span(*row) for row in db.execute(query)])
+
+    async def each_episode(self, visit: Callable[[Episode], None]) -> None:
+        """In the order they started, with few in memory at once."""
+        if not self._database:
+            return
+        live = self.folder.is_live()
+        order = (episodes.c.started_at, episodes.c.id)
+        listing = self._rows.select(episodes, episodes.c.id).order_by(*order)
+        ids = await self._database.transact(lambda db: db.scalars(listing).all())
+        for start in range(0, len(ids), _PAGE):
+            page = self._rows.select(episodes).where(episodes.c.id.in_(ids[start : start + _PAGE]))
+            load = partial(self._rows.load_episodes, query=page.order_by(*order))
+            for episode in await self._database.transact(load):
+                if episode.outcome == "running" and not live:
+                    episode.outcome = "cancelled"
+                visit(episode)
+
+    def _summarize(self, db: Connection) -> Summary:
+        select = self._rows.select
+        run = db.execute(select(runs, runs.c.state, runs.c.error)).first()
+        outcomes = select(episodes, episodes.c.outcome, func.count()).group_by(episodes.c.outcome)
+        counts = Counts(**{outcome: count for outcome, count in db.execute(outcomes)})
+        successes = db.scalar(select(episodes, _SUCCESSES)) or 0
+        version = db.scalar(select(versions, func.max(versions.c.number))) or 0
+        states = select(groups, groups.c.state, func.count()).where(groups.c.split == "train")
+        set_aside = select(groups, groups.c.task_id).where(groups.c.state == "set_aside")
+        faults = select(episodes, episodes.c.fault).where(episodes.c.outcome == "fault")
+        return Summary(
+            state=run.state if run else "running",
+            error=error_from_json(run.error) if run else None,
+            model=self._manifest.model,
+            episodes=counts,
+            success_rate=successes / counts.scored if counts.scored else None,
+            policy_version=version,
+            adapter=str(self.folder.checkpoint(version)) if version else None,
+            evals=self._evaluations(db),
+            groups={state: count for state, count in db.execute(states.group_by(groups.c.state))},
+            set_aside=sorted(set(db.scalars(set_aside))),
+            last_fault=error_from_json(
+                db.scalar(faults.order_by(episodes.c.ended_at.desc()).limit(1))
+            ),
+            incidents=self._incidents(db),
+        )
+
+    def _evaluations(self, db: Connection) -> list[Evaluation]:
+        version = groups.c.eval_version
+        sizes = self._rows.select(groups, version, func.sum(groups.c.size))
+        planned = {number: int(size) for number, size in db.execute(sizes.group_by(version))}
+        scores = (
+            self._rows.select(groups, version, func.count(), _SUCCESSES)
+            .join(episodes, SAME_GROUP)
+            .where(groups.c.split == "eval", episodes.c.outcome == "scored")
+            .group_by(version)
+            .order_by(version)
+        )
+        return [
+            Evaluation(number, n, planned[number], wins / n, *wilson_interval(wins, n))
+            for number, n, wins in db.execute(scores)
+        ]
+
+    def _incidents(self, db: Connection) -> list[Incident]:
+        query = self._rows.select(incidents).order_by(incidents.c.time.desc())
+        return [
+            Incident(row.time, row.source, error)
+            for row in reversed(db.execute(query.limit(_RECENT_INCIDENTS)).all())
+            if (error := error_from_json(row.error))
+        ]
+
+
+def wilson_interval(successes: int, n: int) -> tuple[float, float]:
+    """At 95%."""
+    z = 1.959964
+    centre = (successes + z * z / 2) / (n + z * z)
+    reach = z * math.sqrt(successes * (n - successes) / n + z * z / 4) / (n + z * z)
+    return 0.0 if successes == 0 else centre - reach, 1.0 if successes == n else centre + reach

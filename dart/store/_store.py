@@ -1,0 +1,175 @@
+"""What a live run writes, and what its scheduler and learner ask of each other."""
+
+import uuid
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, func
+
+from dart.actors import ErrorDict, Signal
+from dart.records import Episode, Group, GroupState, Incident, RunState, Version
+from dart.store._database import Database, Work
+from dart.store._folder import RunFolder
+from dart.store._rows import RunRows, to_json
+from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, versions
+
+
+@dataclass(frozen=True)
+class Backlog:
+    version: int
+    """The learner's newest, which may not be published yet."""
+    pending: int
+    """Training groups that are under way, or waiting for the learner."""
+    draining: bool
+    """No more groups will come, so a partial batch should be trained."""
+
+
+@dataclass
+class GroupProgress:
+    group: Group
+    state: GroupState
+    scored: set[int] = field(default_factory=set)
+    """Filled in only for groups that are open or set aside."""
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A training group, by its scored episodes."""
+
+    id: str
+    scored: int
+    rewards_differ: bool
+    oldest_version: int
+
+
+class Store:
+    def __init__(self, database: Database, folder: RunFolder, run_id: str) -> None:
+        self.folder = folder
+        self.changes = Signal()
+        """Notified when a group changes state, a version is added or draining begins."""
+        self._database = database
+        self._rows = RunRows(run_id)
+
+    async def begin(self, settings: dict[str, Any]) -> None:
+        """Start or resume. Episodes that a crash cut off count as cancelled."""
+        row = {"state": "running", "draining": False, "settings": to_json(settings), "error": None}
+
+        def work(connection: Connection) -> None:
+            self._rows.insert_new(connection, runs, [row])
+            connection.execute(self._rows.update(runs).values(row))
+            self._cancel_running(connection)
+
+        await self._database.transact(work)
+
+    async def end(self, state: RunState, error: ErrorDict | None = None) -> None:
+        def work(connection: Connection) -> None:
+            connection.execute(self._rows.update(runs).values(state=state, error=to_json(error)))
+            self._cancel_running(connection)
+
+        await self._database.transact(work)
+
+    async def add_incident(self, incident: Incident) -> None:
+        row = {**msgspec.structs.asdict(incident), "error": to_json(incident.error)}
+        row["id"] = uuid.uuid4().hex
+        await self._database.transact(lambda db: self._rows.insert_new(db, incidents, [row]))
+
+    async def add_groups(self, new: Sequence[Group]) -> None:
+        rows = [{**msgspec.structs.asdict(group), "state": "open"} for group in new]
+        await self._database.transact(lambda db: self._rows.insert_new(db, groups, rows))
+
+    async def save_episode(self, episode: Episode) -> None:
+        """Call it at the start and at the end. An outcome, once saved, never changes."""
+        await self._database.transact(lambda db: self._rows.save_episode(db, episode))
+
+    async def mark_groups(self, ids: Collection[str], state: GroupState) -> None:
+        if ids:
+            marking = self._rows.update(groups, groups.c.id.in_(ids)).values(state=state)
+            await self._change(lambda db: db.execute(marking))
+
+    async def start_draining(self) -> None:
+        await self._change(lambda db: db.execute(self._rows.update(runs).values(draining=True)))
+
+    async def add_version(self, version: Version, trained: Collection[str]) -> None:
+        """The version and the groups that it consumed commit together."""
+        row = {**msgspec.structs.asdict(version), "metrics": to_json(version.metrics)}
+        consumed = self._rows.update(groups, groups.c.id.in_(trained))
+
+        def work(connection: Connection) -> None:
+            self._rows.insert_new(connection, versions, [row])
+            connection.execute(consumed.values(state="trained", trained_version=version.number))
+
+        await self._change(work)
+
+    async def version(self, number: int) -> Version:
+        wanted = versions.c.number == number
+        return (await self._database.transact(lambda db: self._rows.load_versions(db, wanted)))[0]
+
+    async def backlog(self) -> Backlog:
+        newest = self._rows.select(versions, func.max(versions.c.number))
+        pending = self._rows.select(groups, func.count()).where(
+            groups.c.split == "train", groups.c.state.in_(["open", "complete", "ready"])
+        )
+        draining = self._rows.select(runs, runs.c.draining)
+        return await self._database.transact(
+            lambda db: Backlog(
+                db.scalar(newest) or 0, db.scalar(pending) or 0, bool(db.scalar(draining))
+            )
+        )
+
+    async def evaluated_versions(self) -> set[int]:
+        query = self._rows.select(groups, groups.c.eval_version).where(groups.c.split == "eval")
+        return await self._database.transact(lambda db: set(db.scalars(query.distinct())))
+
+    async def all_groups(self) -> list[GroupProgress]:
+        members = (
+            self._rows.select(episodes, episodes.c.group_id, episodes.c.member)
+            .join(groups, SAME_GROUP)
+            .where(groups.c.state.in_(["open", "set_aside"]), episodes.c.outcome == "scored")
+        )
+
+        def work(connection: Connection) -> list[GroupProgress]:
+            found = {
+                row["id"]: GroupProgress(msgspec.convert(dict(row), Group), row["state"])
+                for row in connection.execute(self._rows.select(groups)).mappings()
+            }
+            for group_id, member in connection.execute(members):
+                found[group_id].scored.add(member)
+            return list(found.values())
+
+        return await self._database.transact(work)
+
+    async def waiting(self, state: GroupState) -> list[Waiting]:
+        """The training groups in a state, with the oldest first."""
+        oldest, reward = func.min(episodes.c.oldest_version), episodes.c.reward
+        query = (
+            self._rows.select(
+                groups, groups.c.id, func.count(), func.min(reward), func.max(reward), oldest
+            )
+            .join(episodes, SAME_GROUP)
+            .where(groups.c.split == "train", groups.c.state == state)
+            .where(episodes.c.outcome == "scored")
+            .group_by(groups.c.id)
+            .order_by(oldest, func.min(episodes.c.started_at))
+        )
+        rows = await self._database.transact(lambda db: db.execute(query).all())
+        return [Waiting(id, count, low != high, age or 0) for id, count, low, high, age in rows]
+
+    async def scored_episodes(self, group_id: str) -> list[Episode]:
+        query = (
+            self._rows.select(episodes)
+            .where(episodes.c.group_id == group_id, episodes.c.outcome == "scored")
+            .order_by(episodes.c.member)
+        )
+        return await self._database.transact(lambda db: self._rows.load_episodes(db, query))
+
+    async def _change(self, work: Work[object]) -> None:
+        try:
+            await self._database.transact(work)
+        finally:
+            self.changes.notify()
+
+    def _cancel_running(self, connection: Connection) -> None:
+        running = self._rows.update(episodes, episodes.c.outcome == "running")
+        connection.execute(running.values(outcome="cancelled"))

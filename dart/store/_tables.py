@@ -1,0 +1,106 @@
+"""The schema as queries see it. A change needs a migration, and a new `REVISION`."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
+from sqlalchemy.schema import SchemaItem
+
+REVISION = "0001"
+VERSION_TABLE = "dart_schema_version"
+
+metadata = MetaData()
+_TEXT = Text().with_variant(LONGTEXT(), "mysql")
+_BYTES = LargeBinary().with_variant(LONGBLOB(), "mysql")
+
+
+def _table(name: str, *items: SchemaItem) -> Table:
+    """Runs can share a database, with each other and with other programs."""
+    return Table(f"dart_{name}", metadata, _key("run_id", String(32)), *items)
+
+
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+runs = _table(
+    "runs",
+    _required("state", String(16)),
+    _required("draining", Boolean),
+    _required("settings", _TEXT),
+    Column("error", _TEXT),
+)
+groups = _table(
+    "groups",
+    _key("id", String(64)),
+    _required("split", String(8)),
+    _required("task_id", _TEXT),
+    _required("seed", BigInteger),
+    _required("size", Integer),
+    Column("eval_version", Integer),
+    _required("state", String(16)),
+    Column("trained_version", Integer),
+    UniqueConstraint("run_id", "split", "state", "id", name="dart_groups_by_state"),
+)
+episodes = _table(
+    "episodes",
+    _key("id", String(32)),
+    _required("group_id", String(64)),
+    _required("member", Integer),
+    _required("split", String(8)),
+    _required("task_id", _TEXT),
+    _required("seed", BigInteger),
+    _required("instruction", _TEXT),
+    _required("outcome", String(16)),
+    Column("ending", String(16)),
+    Column("reward", Double),
+    Column("fault", _TEXT),
+    Column("oldest_version", Integer),
+    _required("started_at", Double),
+    Column("ended_at", Double),
+    UniqueConstraint("run_id", "group_id", "id", name="dart_episodes_by_group"),
+)
+steps = _table(
+    "steps",
+    _key("episode_id", String(32)),
+    _key("number", Integer),
+    _required("policy_version", Integer),
+    _required("started_at", Double),
+    _required("ended_at", Double),
+    _required("body", _BYTES),
+)
+versions = _table(
+    "versions",
+    _key("number", Integer),
+    _required("name", String(64)),
+    _required("started_at", Double),
+    _required("ended_at", Double),
+    _required("episodes", Integer),
+    _required("staleness", Integer),
+    _required("metrics", _TEXT),
+)
+incidents = _table(
+    "incidents",
+    _key("id", String(32)),
+    _required("time", Double),
+    _required("source", _TEXT),
+    _required("error", _TEXT),
+)
+
+SAME_GROUP = (groups.c.run_id == episodes.c.run_id) & (groups.c.id == episodes.c.group_id)
