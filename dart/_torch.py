@@ -1,7 +1,8 @@
-"""Loading a model the same way in the embedded server and the learner."""
+"""What the embedded server and the learner must do alike."""
 
 import inspect
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -38,10 +39,16 @@ def pick_device(wanted: str) -> torch.device:
     name = {"auto": present[0], "cuda": "cuda:0"}.get(wanted, wanted)
     if name not in present:
         raise Fault(
-            f"torch sees no device {wanted}. Set the device to auto or one of {', '.join(present)}.",
+            f"torch sees no device {wanted}. Use auto or one of {', '.join(present)}.",
             retryable=False,
         )
     return torch.device(name)
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens both start with."""
+    differences = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
 
 
 def cache_keyword(model: Any) -> str:

@@ -67,7 +67,7 @@ class _Node(TaskStatus[None]):
                     raise Fault(
                         f"{self.child.name} was not ready in {self.child.start_timeout:g} s"
                     )
-        except (Exception, SystemExit) as exception:
+        except (Exception, SystemExit) as exception:  # noqa: BLE001 - kept as data
             self.error = self.last_error = describe(exception, self.child.name)
         finally:
             self.state = "stopped" if self.state == "stopping" else "exited"
@@ -171,8 +171,8 @@ class Supervisor:
         self._emit(ChildEvent(child.name, "failed" if error else "finished", error))
         if again and not stillborn:
             raise Escalation(
-                f"{child.name} ended again after {len(self._restart_times)} restarts "
-                f"within {self._budget.window:g} s"
+                f"gave up on {child.name} after {len(self._restart_times)} restarts",
+                boundary=error["boundary"] if error else child.name,
             ) from (RemoteError(error) if error else None)
         if error and (stillborn or child.significant):
             raise RemoteError(error)

@@ -100,7 +100,7 @@ class Worker(Generic[Request]):
 async def open_worker(
     name: str, module: str, *, log: Path, env: Mapping[str, str] | None = None
 ) -> AsyncIterator[Worker[Any]]:
-    """Run `python -m module`, which calls `serve_parent`. Its death ends the block with an error."""
+    """Run `python -m module`, which calls `serve_parent`. If it dies, the block raises."""
     near, far = socket.socketpair()
     # -P keeps files in the working folder from shadowing the child's imports.
     command = [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", module, str(far.fileno())]

@@ -7,9 +7,15 @@ from dart.config import AgentConfig
 from dart.records import Action, Element, Image, Message, Observation, Step
 
 _COMMANDS = "click {0}, type TEXT, press KEY, scroll up, scroll down or drag {0} to {0}"
+_EXAMPLE_TASK = "Task: Choose teal and click Send."
 _EXAMPLE = (
-    Message("user", ('Elements: Back | Save | Help\nTask: Press the "Save" button.',)),
-    Message("assistant", ("click Save",)),
+    Message("user", (f"Elements: red | teal | Send\n{_EXAMPLE_TASK}",)),
+    Message("assistant", ("click teal",)),
+    Message(
+        "user",
+        (f"Elements: red | teal (selected) | Send\n{_EXAMPLE_TASK}\nDone so far: click teal",),
+    ),
+    Message("assistant", ("click Send",)),
 )
 _POINT = re.compile(r"\(?([0-9]{1,5})(?:, ?| )([0-9]{1,5})\)?")
 

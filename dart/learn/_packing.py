@@ -6,11 +6,11 @@ ancestors, and keeps its own position, so the result is that of separate sequenc
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from os.path import commonprefix
 
 import torch
 from torch import Tensor
 
+from dart._torch import shared_length
 from dart.learn._requests import Sample
 
 
@@ -44,7 +44,7 @@ def pack_samples(samples: Iterable[Sample], max_tokens: int) -> Iterator[Pack]:
     pack, previous, path = Pack(), list[int](), list[int]()
     for sample in sorted(samples, key=_inputs):
         inputs = _inputs(sample)
-        shared = len(commonprefix([previous, inputs]))
+        shared = shared_length(previous, inputs)
         if pack.samples and len(pack.tokens) + len(inputs) - shared > max_tokens:
             yield pack
             pack, shared = Pack(), 0

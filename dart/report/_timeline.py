@@ -59,7 +59,7 @@ def format_timeline(timeline: Timeline, columns: int = 66) -> str:
     if timeline.training_seconds:
         share = timeline.overlap_seconds / timeline.training_seconds
         lines += [
-            f"Sampling went on during {share:.0%} of {timeline.training_seconds:.0f} s of training.",
+            f"Sampling overlapped {share:.0%} of {timeline.training_seconds:.0f} s of training.",
             f"The oldest of {timeline.trained_steps} trained steps had staleness "
             f"{timeline.max_staleness}; the bound is {timeline.staleness_bound}.",
         ]

@@ -97,7 +97,7 @@ class Reader:
         select = self._rows.select
         run = db.execute(select(runs, runs.c.state, runs.c.error)).first()
         outcomes = select(episodes, episodes.c.outcome, func.count()).group_by(episodes.c.outcome)
-        counts = Counts(**{outcome: count for outcome, count in db.execute(outcomes)})
+        counts = Counts(**dict(db.execute(outcomes).all()))
         successes = db.scalar(select(episodes, _SUCCESSES)) or 0
         version = db.scalar(select(versions, func.max(versions.c.number))) or 0
         states = select(groups, groups.c.state, func.count()).where(groups.c.split == "train")
@@ -112,7 +112,7 @@ class Reader:
             policy_version=version,
             adapter=str(self.folder.checkpoint(version)) if version else None,
             evals=self._evaluations(db),
-            groups={state: count for state, count in db.execute(states.group_by(groups.c.state))},
+            groups=dict(db.execute(states.group_by(groups.c.state)).all()),
             set_aside=sorted(set(db.scalars(set_aside))),
             last_fault=error_from_json(
                 db.scalar(faults.order_by(episodes.c.ended_at.desc()).limit(1))

@@ -2,17 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Select, Table, Update, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, Table, Update, select, update
 from sqlalchemy.dialects import mysql, sqlite
 
 from dart.actors import ErrorDict
 from dart.records import Episode, Step, Version
 from dart.store._tables import episodes, steps, versions
 
+Record = TypeVar("Record")
+Query = Select[*tuple[Any, ...]]
+
 _STEP = msgspec.msgpack.Decoder(Step)
+
+
+def to_record(row: RowMapping, kind: type[Record], **changes: object) -> Record:
+    # Column names are of a subclass of str, which msgspec refuses as keys.
+    return msgspec.convert({"".join(name): value for name, value in row.items()} | changes, kind)
 
 
 def to_json(value: object) -> str | None:
@@ -29,7 +37,7 @@ class RunRows:
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id
 
-    def select(self, table: Table, *columns: Any) -> Select[Any]:
+    def select(self, table: Table, *columns: Any) -> Query:
         return select(*(columns or [table])).select_from(table).where(self._owns(table))
 
     def update(self, table: Table, *conditions: ColumnElement[bool]) -> Update:
@@ -70,14 +78,14 @@ class RunRows:
         )
         self.insert_new(connection, steps, step_rows)
 
-    def load_episodes(self, connection: Connection, query: Select[Any]) -> list[Episode]:
+    def load_episodes(self, connection: Connection, query: Query) -> list[Episode]:
         rows = connection.execute(query).mappings().all()
         bodies = self.select(steps, steps.c.episode_id, steps.c.body).order_by(steps.c.number)
         steps_of: dict[str, list[Step]] = defaultdict(list)
         wanted = steps.c.episode_id.in_([row["id"] for row in rows])
         for episode_id, body in connection.execute(bodies.where(wanted)):
             steps_of[episode_id].append(_STEP.decode(body))
-        loaded = [msgspec.convert({**row, "fault": None}, Episode) for row in rows]
+        loaded = [to_record(row, Episode, fault=None) for row in rows]
         for episode, row in zip(loaded, rows, strict=True):
             episode.fault, episode.steps = error_from_json(row["fault"]), steps_of[episode.id]
         return loaded
@@ -87,7 +95,7 @@ class RunRows:
     ) -> Sequence[Version]:
         query = self.select(versions).where(*conditions).order_by(versions.c.number)
         return [
-            msgspec.convert({**row, "metrics": msgspec.json.decode(row["metrics"])}, Version)
+            to_record(row, Version, metrics=msgspec.json.decode(row["metrics"]))
             for row in connection.execute(query).mappings()
         ]
 

@@ -12,7 +12,7 @@ from dart.actors import ErrorDict, Signal
 from dart.records import Episode, Group, GroupState, Incident, RunState, Version
 from dart.store._database import Database, Work
 from dart.store._folder import RunFolder
-from dart.store._rows import RunRows, to_json
+from dart.store._rows import RunRows, to_json, to_record
 from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, versions
 
 
@@ -131,7 +131,7 @@ class Store:
 
         def work(connection: Connection) -> list[GroupProgress]:
             found = {
-                row["id"]: GroupProgress(msgspec.convert(dict(row), Group), row["state"])
+                row["id"]: GroupProgress(to_record(row, Group), row["state"])
                 for row in connection.execute(self._rows.select(groups)).mappings()
             }
             for group_id, member in connection.execute(members):

@@ -19,10 +19,14 @@ _BROWSERS = (
 )
 
 
+def browser_on_path() -> str | None:
+    return next(filter(None, map(shutil.which, _BROWSERS)), None)
+
+
 def find_browser(config: Config) -> str | None:
     """None leaves the choice to Playwright, which may have a browser of its own."""
     if not config.env.browser:
-        return next(filter(None, map(shutil.which, _BROWSERS)), None)
+        return browser_on_path()
     if found := shutil.which(config.env.browser):
         return found
     raise ConfigError(

@@ -13,7 +13,11 @@ _NAMED_KEYS = "Alt Backspace Control Delete End Enter Escape Home Meta PageDown 
 _KEYS = {
     **{name.lower(): name for name in [*_NAMED_KEYS.split(), "Tab"]},
     **{prefix + way: f"Arrow{way.title()}" for way in _DIRECTIONS for prefix in ("", "arrow")},
-    "ctrl": "Control", "cmd": "Meta", "esc": "Escape", "return": "Enter", "del": "Delete",
+    "ctrl": "Control",
+    "cmd": "Meta",
+    "esc": "Escape",
+    "return": "Enter",
+    "del": "Delete",
 }
 
 

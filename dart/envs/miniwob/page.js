@@ -3,6 +3,7 @@ window.dartPage = (() => {
   const CONTROLS = "a, button, input, select, textarea, option, [role=tab], [role=menuitem]";
   const NOT_THE_TASK = "#query, #reward-display, #sync-task-cover, #click-canvas";
   const MAX_TIMER_MS = 2 ** 31 - 1;
+  const MAX_LABEL = 60;
   let lastScroll = 0;
 
   const tidy = (text) => String(text ?? "").replace(/\s+/g, " ").trim().toWellFormed();
@@ -47,7 +48,9 @@ window.dartPage = (() => {
          element.previousElementSibling?.matches("label") ? element.previousElementSibling.innerText : ""]
       : [element.innerText ?? element.textContent];
     const kind = element.type === "text" ? "textbox" : element.type || element.classList[0];
-    return [...names, element.ariaLabel, element.title, kind, element.localName].map(tidy).find(Boolean);
+    return [...names, element.ariaLabel, element.title, kind, element.localName]
+      .map((name) => tidy(tidy(name).slice(0, MAX_LABEL)))
+      .find(Boolean);
   }
 
   function state(element) {
@@ -65,8 +68,8 @@ window.dartPage = (() => {
       (element) => !element.closest(NOT_THE_TASK) && isInteractive(element),
     );
     return candidates.flatMap((element) => {
-      const isWrapper = candidates.some((other) => other !== element && element.contains(other));
-      const point = isWrapper && !element.matches(CONTROLS) ? null : visiblePoint(element);
+      const repeats = (inner) => inner !== element && element.contains(inner) && label(inner) === label(element);
+      const point = candidates.some(repeats) ? null : visiblePoint(element);
       return point ? [{ label: label(element), state: state(element), ...point }] : [];
     });
   }

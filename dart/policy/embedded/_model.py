@@ -1,7 +1,8 @@
 """The model with its adapters, and a cache of the prompts it has read."""
 
+import platform
 from dataclasses import dataclass
-from os.path import commonprefix
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from peft import PeftModel
 from torch import Tensor
 from transformers import DynamicCache
 
-from dart._torch import cache_keyword
+from dart._torch import cache_keyword, shared_length
 
 Layers = list[tuple[Tensor, Tensor]]
 """Keys and values for each layer, shaped (batch, heads, tokens, width)."""
@@ -32,8 +33,9 @@ class Prefill:
 class ServedModel:
     def __init__(self, model: Any) -> None:
         self._model = model
+        _use_onednn(model)
         self._cache_keyword = cache_keyword(model)
-        self._peft: PeftModel | None = None
+        self._peft: Any = None
         self._active: str | None = None
         self._prefills: list[Prefill] = []
         self.device: torch.device = model.device
@@ -78,7 +80,7 @@ class ServedModel:
                     self._prefills.remove(known)
                     self._prefills.append(known)
                     return known
-                if (length := len(commonprefix([known.tokens, tokens[:-1]]))) > shared:
+                if (length := shared_length(known.tokens, tokens[:-1])) > shared:
                     shared, nearest = length, known
         past = [(k[:, :, :shared], v[:, :, :shared]) for k, v in nearest.layers] if nearest else []
         rest = torch.tensor([tokens[shared:]], device=self.device)
@@ -97,3 +99,17 @@ class ServedModel:
             self._peft.base_model.enable_adapter_layers()
             self._peft.set_adapter(adapter, inference_mode=True)
         self._active = adapter
+
+
+def _use_onednn(model: Any) -> None:
+    """torch multiplies float32 with MKL, which is slow on few rows and on AMD processors."""
+    linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+    if linear is None or model.device.type != "cpu" or platform.machine() != "x86_64":
+        return
+
+    def forward(layer: torch.nn.Linear, inputs: Tensor) -> Any:
+        return linear(inputs, layer.weight, layer.bias, "none", [], "")
+
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.forward = partial(forward, layer)  # type: ignore[method-assign]
