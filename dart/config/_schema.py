@@ -149,6 +149,9 @@ class Origin(Struct, frozen=True):
     store_url: str = ""
     """As written, with `${NAME}` unexpanded."""
 
+    def __repr__(self) -> str:
+        return f"<Origin {self.file}>"
+
 
 class Config(_Section, frozen=True, kw_only=True):
     policy: PolicyConfig

@@ -1,0 +1,31 @@
+import pytest
+from support.fake_vllm import FakeVllm
+from support.mysql import MysqlServer, find_server
+
+BACKENDS = {"asyncio": "asyncio", "uvloop": ("asyncio", {"use_uvloop": True}), "trio": "trio"}
+
+
+@pytest.fixture(params=BACKENDS)
+def anyio_backend(request):
+    return BACKENDS[request.param]
+
+
+@pytest.fixture
+def vllm():
+    with FakeVllm() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    if (program := find_server()) is None:
+        pytest.skip("no mysqld or mariadbd; DART_TEST_MYSQLD can name one")
+    with MysqlServer(program) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from support.tiny_model import write_tiny_model
+
+    return write_tiny_model(tmp_path_factory.mktemp("model"))

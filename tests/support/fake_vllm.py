@@ -1,0 +1,86 @@
+"""A loopback server with vLLM's chat and LoRA routes."""
+
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+MODEL = "fake-model"
+
+
+def completion(text, **changes):
+    choice = {
+        "message": {"role": "assistant", "content": text},
+        "finish_reason": "stop",
+        "token_ids": [7, 8],
+        "logprobs": {"content": [{"token": f"token_id:{n}", "logprob": -0.5} for n in (7, 8)]},
+    }
+    return 200, {"choices": [choice | changes], "prompt_token_ids": [1, 2, 3]}
+
+
+def error(status, message):
+    return status, {"error": {"message": message, "code": status}}
+
+
+def by_seed(request):
+    """Right for half of all seeds."""
+    return completion("type a" if request["seed"] % 2 else "type b")
+
+
+class FakeVllm(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.reply = by_seed
+        """For episodes' requests. Probes carry no seed."""
+        self.outage = None
+        """An answer for every request."""
+        self.lora = True
+        self.adapters = {}
+        self.requests = []
+        self.authorization = None
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def answer(self, path, body):
+        if self.outage:
+            return self.outage
+        if path == "/v1/chat/completions":
+            if body["model"] not in (MODEL, *self.adapters):
+                return error(404, f"The model `{body['model']}` does not exist.")
+            if "seed" not in body:
+                return completion("Hi")
+            self.requests.append(body)
+            return self.reply(body)
+        if not self.lora:
+            return 404, {"detail": "Not Found"}
+        if "lora_name" not in body:
+            return error(400, "lora_name is required")
+        if path == "/v1/unload_lora_adapter":
+            return (200, "Success") if self.adapters.pop(body["lora_name"], 0) else error(404, "?")
+        if body["lora_name"] in self.adapters:
+            return error(400, "The lora adapter has already been loaded.")
+        self.adapters[body["lora_name"]] = body["lora_path"]
+        return 200, "Success"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        with suppress(ConnectionError, json.JSONDecodeError):  # a cancelled client
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            self.server.authorization = self.headers["authorization"]
+            status, reply = self.server.answer(self.path, body)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write((reply if isinstance(reply, str) else json.dumps(reply)).encode())
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,45 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dart.agents._plain import PlainAgent
+from dart.config import AgentConfig
+from dart.records import Action, Element, Observation
+
+AGENT = PlainAgent(AgentConfig())
+PAGE = Observation(
+    "Do it.",
+    "Some text",
+    (Element("ok", 1, 2), Element("ok", 3, 4, "selected"), Element("go to top", 5, 6)),
+)
+
+
+def test_the_prompt_names_every_element():
+    assert AGENT.prompt(PAGE, None, [])[-1].parts == (
+        "Page: Some text\nElements: ok | ok #2 (selected) | go to top\nTask: Do it.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "action"),
+    [
+        (' Click "ok"\nand more', Action("click", 1, 2)),
+        ("click ok #2", Action("click", 3, 4)),
+        ("click 80, 100", Action("click", 80, 100)),
+        ("type a<b \\ '你好'", Action("type", text="a<b \\ '你好'")),
+        ("press ctrl+a", Action("hotkey", keys=("ctrl", "a"))),
+        ("scroll Down", Action("scroll", direction="down")),
+        ("drag go to top to ok", Action("drag", 5, 6, 1, 2)),
+        ("click OK", None),
+        ("I will click ok", None),
+        ("", None),
+    ],
+)
+def test_replies(reply, action):
+    assert AGENT.parse(reply, PAGE) == ([action] if action else [])
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.sampled_from(["", "click ", "drag ", "drag ok to ", "press ", "scroll "]), st.text())
+def test_any_reply_gives_at_most_one_action(verb, rest):
+    assert len(AGENT.parse(verb + rest, PAGE)) <= 1

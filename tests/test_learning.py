@@ -1,0 +1,79 @@
+"""The whole command, with the real embedded server and the real learner."""
+
+import json
+
+import pytest
+from support.runs import ROOT, run_dart, status, write_config
+
+TRAIN = "train.learning_rate = 0.005\ntrain.groups_per_update = 2\npolicy.max_tokens = 1\n"
+SABOTAGE = """
+import os, signal, sys
+if "dart.learn._worker" in sys.orig_argv:
+    import dart.learn._loss
+
+    class NeedsTwo(Exception):
+        def __init__(self, code, detail):
+            super().__init__(f"code {{code}}: {{detail}}")
+
+    def sabotage(*_):
+        {}
+
+    dart.learn._loss.grpo_loss = sabotage
+"""
+
+
+def train_tiny(folder, model, *overrides, **options):
+    settings = [f"policy.model={model}", "rollout.max_steps=1", "rollout.group_size=8", *overrides]
+    flags = [f"--set={setting}" for setting in settings]
+    return run_dart("run", write_config(folder, text=TRAIN), *flags, cwd=folder, **options)
+
+
+def updates(run):
+    events = map(json.loads, (run / "logs" / "dart.jsonl").read_text().splitlines())
+    return [event for event in events if event["event"] == "update"]
+
+
+def test_a_tiny_model_learns_across_a_resume(tmp_path, tiny_model):
+    for limit in (3, 40):
+        result = train_tiny(tmp_path, tiny_model, "rollout.passes=40", f"train.max_updates={limit}")
+        assert (result.returncode, result.stderr) == (0, "")
+    found = status(tmp_path / "run")
+    assert found["evals"][0]["success_rate"] < 0.4 < 0.7 < found["evals"][-1]["success_rate"]
+    assert f"Adapter     {found['adapter']}" in result.stdout
+    assert all(u["logprob_gap"] < 1e-4 for u in updates(tmp_path / "run") if not u["staleness"])
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "kind", "words"),
+    [
+        ('raise NeedsTwo(7, "boom")', "NeedsTwo", ["code 7: boom", "in sabotage"]),
+        (
+            'print("last words"); os.kill(os.getpid(), signal.SIGKILL)',
+            "ProcessExited",
+            ["learner process was killed by SIGKILL", "last words"],
+        ),
+    ],
+    ids=["raises", "is killed"],
+)
+def test_the_learners_own_failure_reaches_terminal_and_store(
+    tmp_path, tiny_model, sabotage, kind, words
+):
+    (tmp_path / "sitecustomize.py").write_text(SABOTAGE.format(sabotage))
+    result = train_tiny(tmp_path, tiny_model, "rollout.passes=40", python_path=[tmp_path])
+    found = status(tmp_path / "run")
+    assert (result.returncode, found["state"]) == (1, "failed")
+    for error in (found["error"]["cause"], found["incidents"][0]["error"]):
+        assert (error["type"], error["boundary"]) == (kind, "learner")
+        assert all(word in error["message"] + error["traceback"] for word in words)
+    assert all(word in result.stderr for word in [kind, *words])
+
+
+def test_a_real_model_trains_in_a_real_browser(tmp_path):
+    settings = [f"run.dir={tmp_path / 'run'}", "run.backend=trio", "eval.episodes=3"]
+    settings += ["train.max_updates=2", "train.groups_per_update=1", "env.max_concurrent=4"]
+    flags = [f"--set={setting}" for setting in settings]
+    result = run_dart("run", ROOT / "config" / "quickstart.toml", *flags, cwd=tmp_path, timeout=900)
+    assert (result.returncode, result.stderr) == (0, "")
+    found = status(tmp_path / "run")
+    assert (found["policy_version"], found["episodes"]["fault"]) == (2, 0)
+    assert updates(tmp_path / "run")[0]["logprob_gap"] < 0.02

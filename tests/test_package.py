@@ -1,0 +1,30 @@
+import subprocess
+import sys
+import zipfile
+
+from support.runs import ROOT
+
+import dart
+
+
+def test_the_public_names():
+    names = ["Config", "ConfigError", "RemoteError", "Summary", "arun", "load_config", "run"]
+    assert [getattr(dart, name).__name__ for name in dart.__all__] == names
+
+
+def test_the_actors_stand_alone():
+    loaded = (
+        "import sys, dart.actors; print(*{m.split('.')[1] for m in sys.modules if 'dart.' in m})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", loaded], text=True) == "actors\n"
+
+
+def test_the_wheel_carries_what_is_not_python(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path)
+    subprocess.run([sys.executable, "-m", "dart", "init", "quickstart"], cwd=tmp_path, check=True)
+    for name in ("py.typed", "_presets/quickstart.toml", "envs/miniwob/page.js"):
+        assert (tmp_path / "dart" / name).is_file()
+    assert "[train]" in (tmp_path / "config.toml").read_text()
