@@ -76,9 +76,7 @@ async def test_babble_spends_steps_and_is_scored(configure, vllm):
 
 async def test_outgrowing_the_context_is_scored(configure, vllm):
     full = error(400, "maximum context length")
-    vllm.reply = lambda request: (
-        full if "Done so far: scroll" in str(request) else completion("scroll up")
-    )
+    vllm.reply = lambda request: full if len(request["messages"]) > 6 else completion("scroll up")
     await dart.arun(config := configure())
     assert {(e.outcome, e.ending) for e in await stored_episodes(config)} == {
         ("scored", "context_full")
@@ -195,7 +193,7 @@ async def test_a_cancelled_run_resumes_without_repeating_an_episode(configure, h
 
 
 async def test_screenshots_are_sent_in_a_window_and_stored_once(configure, vllm, hooks):
-    hooks.screenshot, vllm.reply = png(), lambda _: completion("hmm")
+    hooks.screenshot, vllm.reply = png(), lambda _: completion("scroll up")
     await dart.arun(config := configure("agent.max_images=2", "rollout.max_steps=3"))
     assert Counter(str(request).count("base64") for request in vllm.requests) == {1: 8, 2: 16}
     [stored] = config.run.dir.glob("blobs/*/*")

@@ -53,4 +53,4 @@ async def test_the_quickstart_learns_with_only_the_urls_changed(tmp_path, url):
     assert result.returncode == 0, result.stderr
     found = status(tmp_path / "runs" / "quickstart", "--timeline")
     assert found["evals"][-1]["low"] > found["evals"][0]["high"]
-    assert found["timeline"]["max_staleness"] <= 1
+    assert found["timeline"]["max_staleness"] <= found["timeline"]["staleness_bound"]

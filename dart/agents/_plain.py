@@ -11,10 +11,7 @@ _EXAMPLE_TASK = "Task: Choose teal and click Send."
 _EXAMPLE = (
     Message("user", (f"Elements: red | teal | Send\n{_EXAMPLE_TASK}",)),
     Message("assistant", ("click teal",)),
-    Message(
-        "user",
-        (f"Elements: red | teal (selected) | Send\n{_EXAMPLE_TASK}\nDone so far: click teal",),
-    ),
+    Message("user", (f"Elements: red | teal (selected) | Send\n{_EXAMPLE_TASK}",)),
     Message("assistant", ("click Send",)),
 )
 _POINT = re.compile(r"\(?([0-9]{1,5})(?:, ?| )([0-9]{1,5})\)?")
@@ -39,16 +36,14 @@ class PlainAgent:
             ]
             lines.append(f"Elements: {' | '.join(listed)}")
         lines.append(f"Task: {observation.instruction}")
-        if done := [_first_line(step.reply) for step in history if step.actions]:
-            lines.append(f"Done so far: {'; '.join(done)}")
-        shots = [*(step.screenshot for step in history), screenshot]
-        images = [shot for shot in shots[-self._settings.max_images :] if shot]
         commands = _COMMANDS.format("X,Y" if screenshot else "ELEMENT")
-        return [
-            Message("system", (f"Reply with one command: {commands}.",)),
-            *(() if screenshot else _EXAMPLE),
-            Message("user", (*images, "\n".join(lines))),
-        ]
+        messages = [Message("system", (f"Reply with one command: {commands}.",))]
+        messages += () if screenshot else _EXAMPLE
+        for step in history[max(len(history) + 1 - self._settings.max_images, 0) :]:
+            if step.actions:  # a small model would imitate its own babble
+                messages += [step.prompt[-1], Message("assistant", (_first_line(step.reply),))]
+        text = "\n".join(lines)
+        return [*messages, Message("user", (screenshot, text) if screenshot else (text,))]
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
         verb, _, rest = _first_line(reply).partition(" ")

@@ -66,7 +66,7 @@ class AgentConfig(_Section, frozen=True, kw_only=True):
     kind: Literal["plain"] = "plain"
     """`plain` replies with one short command, such as `click Submit`."""
     max_images: Count = 5
-    """Screenshots in a prompt, counting the current one."""
+    """Observations in a prompt, as screenshots or text, counting the current one."""
     page_text: bool = True
     """Whether text observations show the page's text as well as its elements."""
 

@@ -30,6 +30,8 @@ class _Tally:
     unsettled: int
     scored: int
     failed_before: bool
+    """In an earlier start. A known failure is no sign of a new, general one."""
+    faulted: bool = False
 
 
 class Ledger:
@@ -67,7 +69,7 @@ class Ledger:
                 job = queue.popleft()
                 if job.group.task_id not in self.set_aside:
                     return job
-                await self._settle(job, played=False)
+                await self._settle(job)
         return None
 
     async def record(self, job: Job, episode: Episode, *, outage: bool) -> None:
@@ -78,6 +80,7 @@ class Ledger:
             self._failing.clear()
             return await self._settle(job)
         self.last_fault = episode.fault
+        self._open[job.group.id].faulted = True
         job.excused += outage
         job.faults += not outage
         if job.faults < self._max_attempts and job.excused < _MAX_EXCUSED:
@@ -95,13 +98,13 @@ class Ledger:
         fault.__cause__ = RemoteError(self.last_fault) if self.last_fault else None
         return fault
 
-    async def _settle(self, job: Job, *, played: bool = True) -> None:
+    async def _settle(self, job: Job) -> None:
         tally = self._open[job.group.id]
         tally.unsettled -= 1
         if tally.unsettled:
             return
         await self._close(job.group)
-        if played and not (tally.scored or tally.failed_before):
+        if tally.faulted and not (tally.scored or tally.failed_before):
             self._failing.add(job.group.task_id)
         if len(self._failing) >= _TASKS_TO_STOP:
             raise self.stop(f"{_TASKS_TO_STOP} tasks in a row had nothing but faults")

@@ -100,11 +100,14 @@ window.dartPage = (() => {
   }
 
   async function start(seed, cap) {
+    // This panel lies beside the task, and a page that scrolls sideways would show it.
+    document.getElementById("reward-display").style.display = "none";
     Math.seedrandom(seed);
     // The page's own time limit would turn a slow model server into a reward.
     core.EPISODE_MAX_TIME = MAX_TIMER_MS;
     core.startEpisodeReal();
     core.clearTimer();
+    scrollTo(0, 0);
     // Otherwise the end of the episode shows a cover, and a click on that erases the reward.
     core.startEpisode = () => {};
     while (!WOB_TASK_READY) await frame();
