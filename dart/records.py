@@ -102,6 +102,8 @@ class Group(Struct, frozen=True, kw_only=True):
     size: int
     eval_version: int | None = None
     """The version that an evaluation is pinned to."""
+    exam: str | None = None
+    """Evaluations can be compared only if this is equal."""
 
 
 class Episode(Struct, kw_only=True):
@@ -177,8 +179,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     """The folder of the newest LoRA adapter."""
     groups: dict[str, int] = {}
     """How many training groups are in each state."""
-    set_aside: list[str] = []
-    """Tasks that kept faulting."""
+    set_aside: dict[str, str] = {}
+    """Tasks that were not played in full, each with the reason."""
     last_fault: ErrorDict | None = None
     incidents: list[Incident] = []
     error: ErrorDict | None = None

@@ -10,6 +10,11 @@ def anyio_backend(request):
     return BACKENDS[request.param]
 
 
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("dart.rollout._scheduler._FIRST_RETRY_DELAY", 0)
+
+
 @pytest.fixture
 def vllm():
     with FakeVllm() as server:

@@ -125,3 +125,25 @@ def test_a_missing_extra_gives_its_install_command(tmp_path):
     result = run_dart("run", write_config(tmp_path), cwd=tmp_path, python_path=[tmp_path])
     assert result.returncode == 2
     assert "pip install 'dart-rl[train] @ file://" in result.stderr
+
+
+def test_exporting_to_standard_output_appends(tmp_path, vllm):
+    run_dart("run", write_config(tmp_path, vllm), cwd=tmp_path)
+    with (tmp_path / "all").open("a") as file:
+        for name in ("-", "/dev/stdout"):
+            run_dart("export", "run", "--out", name, cwd=tmp_path, stdout=file)
+    assert len((tmp_path / "all").read_text().splitlines()) == 16
+
+
+@pytest.mark.parametrize(
+    ("source", "complaint"),
+    [
+        ("def (", "mine.py:1:"),
+        ("from dart.envs import EnvProvider as Mine", "lacks open"),
+        ("from support.fake_env import Game\nclass Mine(Game): tasks = list", "gave no task"),
+    ],
+)
+def test_a_broken_environment_module_is_bad_input(tmp_path, vllm, source, complaint):
+    (tmp_path / "mine.py").write_text(source)
+    result = run_dart("run", write_config(tmp_path, vllm), "--set=env.kind=mine:Mine", cwd=tmp_path)
+    assert (result.returncode, complaint in result.stderr) == (2, True)

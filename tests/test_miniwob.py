@@ -130,7 +130,13 @@ async def test_screenshots(tmp_path, vllm):
     assert (seen.instruction, seen.elements) == ('Click on the "previous" button.', ())
 
 
-async def test_a_killed_browser_is_replaced_and_costs_no_reward(tmp_path, vllm):
+@pytest.mark.parametrize(
+    ("harm", "report"), [("kill", "crashed"), ("suspend", "stopped answering")]
+)
+async def test_a_broken_browser_is_replaced_and_costs_no_reward(
+    tmp_path, vllm, monkeypatch, harm, report
+):
+    monkeypatch.setattr("dart.envs.miniwob._provider._SHORT_TIMEOUT", 1)
     others = set(psutil.Process().children(recursive=True))
 
     def solve(request):
@@ -138,7 +144,7 @@ async def test_a_killed_browser_is_replaced_and_costs_no_reward(tmp_path, vllm):
             for process in set(psutil.Process().children(recursive=True)) - others:
                 with suppress(psutil.Error):
                     if "chrom" in process.name().lower():
-                        process.kill()
+                        getattr(process, harm)()
         wanted = re.search('Click on the "(.*)"', request["messages"][-1]["content"][0]["text"])
         return completion(f"click {wanted[1]}")
 
@@ -146,4 +152,4 @@ async def test_a_killed_browser_is_replaced_and_costs_no_reward(tmp_path, vllm):
     summary = await dart.arun(config(tmp_path, vllm, "tasks.names=click-button"))
     assert (summary.episodes.scored, summary.success_rate) == (4, 1)
     assert summary.episodes.fault >= 1
-    assert "Chromium crashed" in summary.incidents[0].error["message"]
+    assert report in summary.incidents[0].error["message"]

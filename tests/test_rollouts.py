@@ -1,5 +1,6 @@
 """The real tree, collecting from a loopback model server in a scripted environment."""
 
+import asyncio
 import math
 import threading
 import time
@@ -128,11 +129,11 @@ async def test_a_broken_task_is_set_aside_and_tried_again_on_resume(configure, h
 
     hooks.on_open = break_one
     summary = await dart.arun(config := configure("rollout.passes=5", "env.max_concurrent=1"))
-    assert (summary.state, summary.set_aside) == ("finished", ["one"])
+    assert (summary.state, summary.set_aside) == ("finished", {"one": "KeyError: 'broken'"})
     assert summary.episodes == Counts(scored=20, fault=12)
     del hooks.on_open
     summary = await dart.arun(config)
-    assert (summary.set_aside, summary.episodes.scored) == ([], 40)
+    assert (summary.set_aside, summary.episodes.scored) == ({}, 40)
 
 
 async def test_faults_on_task_after_task_do_not_burn_the_list(configure, hooks):
@@ -198,3 +199,67 @@ async def test_screenshots_are_sent_in_a_window_and_stored_once(configure, vllm,
     assert Counter(str(request).count("base64") for request in vllm.requests) == {1: 8, 2: 16}
     [stored] = config.run.dir.glob("blobs/*/*")
     assert stored.stem == (await stored_episodes(config))[0].steps[0].screenshot.sha256
+
+
+@pytest.mark.parametrize("stray", [asyncio.CancelledError, SystemExit])
+async def test_an_environment_cannot_end_the_run_by_what_it_raises(
+    configure, hooks, stray, anyio_backend_name
+):
+    if stray is asyncio.CancelledError and anyio_backend_name == "trio":
+        pytest.skip("asyncio code does not run on trio")
+
+    async def raise_once(task, seed):
+        del hooks.on_open
+        raise stray
+
+    hooks.on_open = raise_once
+    assert (await dart.arun(configure())).episodes == Counts(scored=8, fault=1)
+
+
+async def test_quick_faults_do_not_outvote_a_slow_healthy_episode(configure, hooks):
+    async def only_one_works(task, seed):
+        if task.id != "good":
+            raise KeyError("broken")
+        await until(lambda: len(hooks.opened) == 1 + 5 * 4)
+        await anyio.sleep(0.3)
+
+    hooks.on_open = only_one_works
+    summary = await dart.arun(configure("tasks.names=good,a,b,c,d,e", "rollout.group_size=1"))
+    assert (summary.state, sorted(summary.set_aside)) == ("finished", list("abcde"))
+
+
+async def test_retries_back_off_and_outlast_a_blip(configure, hooks, monkeypatch):
+    monkeypatch.setattr("dart.rollout._scheduler._FIRST_RETRY_DELAY", 0.2)
+    first = []
+
+    async def blip(task, seed):
+        first.append(anyio.current_time())
+        if anyio.current_time() < first[0] + 1:
+            raise ConnectionError
+
+    hooks.on_open = blip
+    assert (await dart.arun(configure())).episodes.scored == 8
+
+
+async def test_a_task_that_breaks_later_is_reported(configure, hooks):
+    seen = Counter()
+
+    async def count(task, seed):
+        seen[task.id] += 1
+        hooks.reward = lambda _: None if task.id == "two" and seen["two"] > 1 else 1
+
+    hooks.on_open = count
+    summary = await dart.arun(configure("rollout.passes=3", "env.max_concurrent=1"))
+    assert list(summary.set_aside) == ["two"]
+
+
+async def test_a_token_quoted_by_an_error_is_not_stored(configure, hooks):
+    async def leak(task, seed):
+        raise OSError("GET /start?token=top%2Fsecret top/secret")
+
+    hooks.on_open = leak
+    with pytest.raises(dart.RemoteError):
+        await dart.arun(config := configure("env.token=top/secret"))
+    files = b"".join(path.read_bytes() for path in config.run.dir.rglob("*") if path.is_file())
+    assert b"token=*** ***" in files
+    assert b"top/secret" not in files

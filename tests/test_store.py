@@ -1,5 +1,7 @@
 """One suite, for SQLite and for a real MySQL or MariaDB."""
 
+import shutil
+
 import anyio
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -208,3 +210,28 @@ async def test_a_wrong_password_is_explained_and_never_stored(mysql, tmp_path):
             pass
     assert (await stored_summary(config)).state == "failed"
     assert "xss%2F" not in (config.run.dir / "run.json").read_text()
+
+
+async def test_only_one_copy_of_a_folder_can_continue_shared_rows(mysql_config, tmp_path):
+    copy = replace(mysql_config, run=replace(mysql_config.run, dir=tmp_path / "copy"))
+    async with open_for_run(mysql_config):
+        shutil.copytree(mysql_config.run.dir, copy.run.dir)
+    async with open_for_run(copy):
+        pass
+    for _ in range(2):
+        with pytest.raises(ConfigError, match="a copy of this folder"):
+            async with open_for_run(mysql_config):
+                pass
+
+
+async def test_a_moved_project_finds_its_password_and_its_model(mysql, tmp_path):
+    (tmp_path / "old" / "model").mkdir(parents=True)
+    (tmp_path / "old" / ".env").write_text(f"DB_URL={mysql.new_url()}")
+    write_config(tmp_path / "old", text='store.url = "${DB_URL}"')
+    for home in ("old", "new"):
+        (tmp_path / "old").rename(tmp_path / home)
+        config = load_config(tmp_path / home / "config.toml", ["policy.model=./model"])
+        if home == "new":
+            assert (await stored_summary(config)).episodes.scored == 1
+        async with open_for_run(config) as (store, _):
+            await store.save_episode(episode())

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 from support.fake_env import Hooks
-from support.fake_vllm import completion
+from support.fake_vllm import by_seed, completion, error
 from support.runs import game_config, stored_episodes
 from support.waiting import until
 
@@ -131,3 +131,25 @@ async def test_a_longer_resume_samples_from_the_newest_weights(configure, vllm):
     assert all(request["model"].startswith("dart-v") for request in vllm.requests)
     kept = sorted(path.name for path in config.run.dir.glob("checkpoints/*"))
     assert kept == ["v000001", "v000005", "v000006"]
+
+
+async def test_a_changed_exam_gets_its_own_baseline(configure, vllm):
+    vllm.reply = lambda request: (
+        by_seed(request) if request["temperature"] else completion("type a")
+    )
+    await dart.arun(configure("train.max_updates=1"))
+    summary = await dart.arun(configure("train.max_updates=1", "eval.temperature=0"))
+    assert [(one.version, one.n, one.success_rate) for one in summary.evals] == [
+        (0, 3, 1),
+        (1, 3, 1),
+    ]
+
+
+async def test_a_final_evaluation_of_only_faults_fails_and_is_repeated(configure, vllm):
+    vllm.reply = lambda request: (
+        error(400, "no") if "-v1-" in request["model"] else by_seed(request)
+    )
+    with pytest.raises(dart.RemoteError, match="evaluation of version 1 gave only faults"):
+        await dart.arun(config := configure("train.max_updates=1"))
+    vllm.reply = by_seed
+    assert [(one.version, one.n) for one in (await dart.arun(config)).evals] == [(0, 3), (1, 3)]

@@ -9,6 +9,7 @@ from dart.actors._errors import (
     deadline,
     describe,
     headline,
+    keep_secret,
 )
 from dart.actors._lease import LeasePool, LeaseStatistics
 from dart.actors._mailbox import Envelope, Mailbox, MailboxClosed
@@ -16,6 +17,7 @@ from dart.actors._process import Process, ProcessExited, open_process
 from dart.actors._signal import Signal
 from dart.actors._specs import Child, ChildEvent, ChildSnapshot, RestartBudget
 from dart.actors._supervisor import Escalation, Supervisor
+from dart.actors._watchdog import watchdog
 from dart.actors._worker import Worker, open_worker, serve_parent
 
 __all__ = [
@@ -42,8 +44,10 @@ __all__ = [
     "deadline",
     "describe",
     "headline",
+    "keep_secret",
     "open_asyncio_bridge",
     "open_process",
     "open_worker",
     "serve_parent",
+    "watchdog",
 ]

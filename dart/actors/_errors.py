@@ -6,11 +6,14 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypedDict
+from urllib.parse import quote
 
 import anyio
 
 _MAX_TEXT = 20_000
 _MAX_RELATED = 32
+_MIN_SECRET = 6
+_secrets: set[str] = set()
 
 
 class ErrorDict(TypedDict):
@@ -49,6 +52,13 @@ def describe(exception: BaseException, boundary: str = "") -> ErrorDict:
     return _describe(exception, boundary, seen=set())
 
 
+def keep_secret(*secrets: str) -> None:
+    """Mask these in every error from now on. A very short one would only garble other words."""
+    for secret in secrets:
+        if len(secret) >= _MIN_SECRET:
+            _secrets.update([secret, quote(secret, safe="")])
+
+
 def headline(error: ErrorDict) -> str:
     return f"{error['type']}: {error['message']}" if error["message"] else error["type"]
 
@@ -68,7 +78,7 @@ def deadline(seconds: float, doing: str, *, boundary: str = "") -> Iterator[None
     with anyio.move_on_after(seconds) as scope:
         yield
     if scope.cancelled_caught:
-        raise Fault(f"{doing} took more than {seconds:g} s", boundary=boundary)
+        raise Fault(f"{doing} took more than {seconds:g} s", boundary=boundary) from None
 
 
 def _describe(exception: BaseException, boundary: str, seen: set[int]) -> ErrorDict:
@@ -110,6 +120,8 @@ def _message(exception: BaseException) -> str:
 
 
 def _storable(text: str) -> str:
+    for secret in tuple(_secrets):
+        text = text.replace(secret, "***")
     if len(text) > _MAX_TEXT:
         text = f"{text[: _MAX_TEXT // 2]}\n[...]\n{text[-_MAX_TEXT // 2 :]}"
     return text.encode(errors="backslashreplace").decode()

@@ -5,7 +5,7 @@ from typing import Any
 
 import anyio
 
-from dart.actors import ErrorDict, Fault, RemoteError, describe
+from dart.actors import ErrorDict, Fault, RemoteError, describe, keep_secret
 from dart.app._log import open_log
 from dart.app._progress import Observer
 from dart.app._tree import Tree
@@ -51,8 +51,10 @@ async def _run(config: Config, observer: Observer) -> Summary:
         "browser": config.env.kind == "miniwob",
     }
     require_extra(*(extra for extra, needed in needs.items() if needed))
+    keep_secret(config.env.token, config.policy.api_key)
     provider = create_provider(config)
-    tasks = provider.tasks()
+    if not (tasks := provider.tasks()):
+        raise ConfigError(f"{config.origin.file}: env.kind gave no task. Add at least one.")
 
     def report_outage(fault: Fault) -> None:
         observer.tell(f"Waiting for the store. {fault}", warning=True)
@@ -67,6 +69,7 @@ async def _run(config: Config, observer: Observer) -> Summary:
             error = None
             try:
                 await tree.root()
+                _require_final_evaluation(config, await reader.summary())
                 state = "finished"
             except Exception as exception:
                 state, error = "failed", describe(exception)
@@ -75,6 +78,15 @@ async def _run(config: Config, observer: Observer) -> Summary:
                 log.info("ended", state=state, error=error)
                 await _record_end(tree, store, state, error)
         return await reader.summary()
+
+
+def _require_final_evaluation(config: Config, summary: Summary) -> None:
+    evaluated = [result.version for result in summary.evals]
+    if config.train and config.eval.episodes and summary.policy_version not in evaluated:
+        raise Fault(
+            f"the evaluation of version {summary.policy_version} gave only faults. "
+            "The same command tries it again."
+        ) from (RemoteError(summary.last_fault) if summary.last_fault else None)
 
 
 async def _record_end(tree: Tree, store: Store, state: RunState, error: ErrorDict | None) -> None:

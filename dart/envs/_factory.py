@@ -21,6 +21,10 @@ def create_provider(config: Config) -> EnvProvider:
         raise ConfigError(
             f"{place} needs the module {error.name}. Install it, or put it beside the config."
         ) from None
+    except SyntaxError as error:
+        raise ConfigError(f"{error.filename}:{error.lineno}: {error.msg}. Correct it.") from None
+    if missing := sorted(getattr(factory, "__abstractmethods__", ())):
+        raise ConfigError(f"{place} names {name}, which lacks {', '.join(missing)}. Define it.")
     if not callable(factory):
         raise ConfigError(f"{place} names {name}, which is no class or function of {module}.")
     provider = factory(config)

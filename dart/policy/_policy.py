@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 import httpx
 from anyio.abc import TaskStatus
 
-from dart.actors import Fault, LeasePool, Signal
+from dart.actors import Fault, LeasePool, Signal, watchdog
 from dart.config import Config
 from dart.policy._protocol import Sample, encode_chat
 from dart.policy._replica import Replica, Weights, open_client
@@ -18,6 +19,7 @@ from dart.policy.embedded import open_embedded_server
 from dart.records import Message
 
 _RETRY_DELAYS = (0.1, 0.5, 2)
+_RECHECK_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,10 @@ class Policy:
             self._replicas = replicas
             try:
                 task_status.started()
-                await anyio.sleep_forever()
+                if settings.urls:
+                    await anyio.sleep_forever()
+                recheck = partial(self._recheck, replicas[0])
+                await watchdog("the model server", recheck, interval=_RECHECK_SECONDS, misses=2)
             finally:
                 self._replicas = []
 
@@ -116,6 +121,11 @@ class Policy:
             yield weights
         finally:
             self._users -= Counter([weights.name])
+
+    async def _recheck(self, replica: Replica) -> None:
+        if not replica.healthy:
+            async with self._client() as client:
+                await self._probe(client, replica, self.base)
 
     async def _probe(self, client: httpx.AsyncClient, replica: Replica, weights: Weights) -> None:
         body = encode_chat([Message("user", ("Hi",))], {}, model=weights.name, max_tokens=1)

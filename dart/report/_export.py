@@ -1,5 +1,8 @@
 """Every attempt as a line of JSON."""
 
+import os
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import msgspec
@@ -22,7 +25,7 @@ async def export_jsonl(reader: Reader, out: Path) -> int:
         count += 1
 
     try:
-        with replace_when_whole(out) as file:
+        with nullcontext(sys.stdout.buffer) if _is_stdout(out) else replace_when_whole(out) as file:
             await reader.each_episode(write)
     except BrokenPipeError:
         raise
@@ -31,3 +34,8 @@ async def export_jsonl(reader: Reader, out: Path) -> int:
             f"{out}: cannot be written ({error.strerror}). Choose another --out."
         ) from None
     return count
+
+
+def _is_stdout(out: Path) -> bool:
+    """Replacing the file behind /dev/stdout would undo the shell's `>>`."""
+    return str(out) == "-" or (out.exists() and os.path.samestat(out.stat(), os.fstat(1)))

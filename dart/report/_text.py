@@ -56,12 +56,14 @@ def format_summary(summary: Summary) -> str:
         rows.append(("Groups", ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in states)))
     if summary.evals:
         rows.append(("Held out", "\n".join(map(_evaluation, summary.evals))))
-    if len(summary.evals) > 1:
+    evaluated = [result.version for result in summary.evals]
+    if summary.policy_version and {0, summary.policy_version} <= set(evaluated):
         rows.append(("Change", _change(summary.evals[0], summary.evals[-1])))
     if summary.adapter:
         rows.append(("Adapter", summary.adapter))
     if summary.set_aside:
-        rows.append(("Set aside", ", ".join(summary.set_aside)))
+        reasons = (f"{task}: {why.splitlines()[0]}" for task, why in summary.set_aside.items())
+        rows.append(("Set aside", "\n".join(reasons)))
     if summary.last_fault:
         rows.append(("Last fault", headline(summary.last_fault)))
     if summary.incidents:

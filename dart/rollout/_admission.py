@@ -7,7 +7,7 @@ from dart.config import Config
 from dart.policy import Policy
 from dart.records import Group, Task
 from dart.rollout._ledger import Job, Ledger
-from dart.rollout._plan import evaluation_groups, training_groups
+from dart.rollout._plan import evaluation_groups, exam_of, training_groups
 from dart.store import Backlog, GroupProgress, Store
 
 
@@ -23,21 +23,26 @@ class Admission:
         self._planned: Iterator[Group] = iter(())
         self._upcoming: Group | None = None
         self._retries: deque[GroupProgress] = deque()
-        self._evaluated = -1
+        self._evaluated: set[int] = set()
         self.groups_begun = 0
         self.finished = False
 
     async def resume(self) -> None:
         """Take up what an earlier start left unfinished."""
         stored, listed = await self._store.all_groups(), {task.id for task in self._tasks}
+        exam = exam_of(self._config, self._tasks)
+        await self._store.set_tasks(self._tasks)
         for progress in stored:
             group = progress.group
             self.groups_begun += group.split == "train"
-            if group.eval_version is not None:
-                self._evaluated = max(self._evaluated, group.eval_version)
+            playable = group.task_id in listed and group.exam in (None, exam)
+            if group.eval_version is not None and playable:
+                self._evaluated.add(group.eval_version)
             if progress.state == "open":
-                await self._ledger.add(progress, playable=group.task_id in listed)
-            elif progress.state == "set_aside" and group.task_id in listed:
+                await self._ledger.add(progress, playable=playable)
+            elif progress.state == "set_aside" and playable and group.split == "eval":
+                await self._reopen(progress)
+            elif progress.state == "set_aside" and playable:
                 self._retries.append(progress)
         known = {progress.group.id for progress in stored}
         plan = training_groups(self._config, self._tasks)
@@ -46,9 +51,15 @@ class Admission:
     async def next_job(self) -> Job | None:
         """None when there is nothing to do until something changes, or `finished` is set."""
         every, published = self._config.eval.every, self._policy.current.version
-        if published // every > self._evaluated // every:
+        if 0 not in self._evaluated:
+            await self._evaluate(0)
+        if published // every > max(self._evaluated) // every:
             await self._evaluate(published)
-        while (job := await self._ledger.next_job()) is None:
+        while not self._ledger.awaits_verdict():
+            if job := await self._ledger.next_job():
+                return job
+            if self._ledger.awaits_verdict():
+                break
             # Read before the store is, so that a group closing in between is not overlooked.
             idle = self._ledger.is_empty()
             backlog = await self._store.backlog() if self._config.train else None
@@ -59,7 +70,7 @@ class Admission:
                 await self._begin_group()
             else:
                 return None
-        return job
+        return None
 
     def _has_more(self, backlog: Backlog | None) -> bool:
         if self._trained_enough(backlog):
@@ -92,9 +103,11 @@ class Admission:
             self.groups_begun += 1
             await self._add([group])
         else:
-            retry = self._retries.popleft()
-            await self._store.mark_groups([retry.group.id], "open")
-            await self._ledger.add(retry)
+            await self._reopen(self._retries.popleft())
+
+    async def _reopen(self, progress: GroupProgress) -> None:
+        await self._store.mark_groups([progress.group.id], "open")
+        await self._ledger.add(progress)
 
     async def _wind_up(self, backlog: Backlog | None) -> bool:
         """Let the learner finish, then evaluate. Tell whether that gave more to play."""
@@ -105,14 +118,14 @@ class Admission:
                 return False
             if self._policy.current.version < backlog.version:
                 return False
-            if self._evaluated < backlog.version:
+            if backlog.version not in self._evaluated:
                 await self._evaluate(backlog.version)
                 return True
         self.finished = True
         return False
 
     async def _evaluate(self, version: int) -> None:
-        self._evaluated = version
+        self._evaluated.add(version)
         if self._config.train:
             await self._add(evaluation_groups(self._config, self._tasks, version))
 

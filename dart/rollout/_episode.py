@@ -45,7 +45,11 @@ class Runner:
                 starting.deadline = anyio.current_time() + self._config.env.timeout
             if starting.cancelled_caught:
                 raise Fault(f"starting took more than {self._config.env.timeout:g} s")
-        except Exception as exception:  # noqa: BLE001 - whatever failed, it is not a reward
+        except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as exception:
+            # asyncio code can raise a cancellation of its own, which is just another error.
+            stopping = anyio.current_effective_deadline() == -math.inf
+            if stopping and not isinstance(exception, Exception):
+                raise
             # Failing to close the environment does not undo a score.
             if episode.outcome == "running":
                 episode.outcome, episode.fault = "fault", describe(exception, "environment")

@@ -45,11 +45,18 @@ class Ledger:
         """By task, since its last scored episode."""
         self._failing: set[str] = set()
         """Tasks that lost a whole group since any episode was last scored."""
+        self._playing = 0
         self.set_aside: set[str] = set()
         self.last_fault: ErrorDict | None = None
 
     def is_empty(self) -> bool:
         return not self._open
+
+    def awaits_verdict(self) -> bool:
+        """Whether so many tasks fail that only an episode still playing can clear the rest."""
+        if len(self._failing) >= _TASKS_TO_STOP and not self._playing:
+            raise self.stop(f"{_TASKS_TO_STOP} tasks in a row had nothing but faults")
+        return len(self._failing) >= _TASKS_TO_STOP
 
     def unsettled(self) -> int:
         return sum(tally.unsettled for tally in self._open.values())
@@ -68,11 +75,18 @@ class Ledger:
             while queue:
                 job = queue.popleft()
                 if job.group.task_id not in self.set_aside:
+                    self._playing += 1
                     return job
                 await self._settle(job)
         return None
 
     async def record(self, job: Job, episode: Episode, *, outage: bool) -> None:
+        try:
+            await self._record(job, episode, outage)
+        finally:
+            self._playing -= 1
+
+    async def _record(self, job: Job, episode: Episode, outage: bool) -> None:
         task = job.group.task_id
         if episode.fault is None:
             self._open[job.group.id].scored += 1
@@ -90,6 +104,7 @@ class Ledger:
             self.set_aside.add(task)
             message = f"Set aside {task}, which keeps faulting. {headline(episode.fault)}"
             self._log.warning("set_aside", task=task, message=message)
+            await self._store.set_task_aside(task, headline(episode.fault))
         await self._settle(job)
 
     def stop(self, reason: str) -> Fault:
@@ -106,8 +121,6 @@ class Ledger:
         await self._close(job.group)
         if tally.faulted and not (tally.scored or tally.failed_before):
             self._failing.add(job.group.task_id)
-        if len(self._failing) >= _TASKS_TO_STOP:
-            raise self.stop(f"{_TASKS_TO_STOP} tasks in a row had nothing but faults")
 
     async def _close(self, group: Group) -> None:
         scored = self._open[group.id].scored

@@ -4,6 +4,8 @@ import hashlib
 import random
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
 from dart.config import Config
 from dart.records import Group, Task
 
@@ -27,18 +29,34 @@ def training_groups(config: Config, tasks: Sequence[Task]) -> Iterator[Group]:
             )
 
 
+def exam_of(config: Config, tasks: Sequence[Task]) -> str:
+    """Names everything but the weights that an evaluation's result depends on."""
+    conditions = [
+        sorted(task.id for task in tasks),
+        config.agent,
+        config.env.observe,
+        config.eval.episodes,
+        float(config.eval.temperature),
+        config.policy.max_tokens,
+        config.rollout.max_steps,
+    ]
+    return hashlib.sha256(msgspec.json.encode(conditions)).hexdigest()[:12]
+
+
 def evaluation_groups(config: Config, tasks: Sequence[Task], version: int) -> list[Group]:
     """Their seeds are odd, so held out, and the same for every version and every run."""
     # Lists are often sorted by domain, and the evaluation may be shorter than the list.
     mixed = sorted(tasks, key=lambda task: derive_seed("eval order", task.id))
+    exam = exam_of(config, tasks)
     return [
         Group(
-            id=f"eval-{version}-{index}",
+            id=f"eval-{version}-{index}-{exam}",
             split="eval",
             task_id=mixed[index % len(mixed)].id,
             seed=derive_seed("eval", index) | 1,
             size=1,
             eval_version=version,
+            exam=exam,
         )
         for index in range(config.eval.episodes)
     ]

@@ -4,9 +4,10 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
@@ -24,6 +25,8 @@ from dart.store import Store
 
 _LAST_WRITE_TIMEOUT = 5
 _RECENT = 100
+_FIRST_RETRY_DELAY = 1.0
+_MAX_RETRY_DELAY = 60
 
 
 class Scheduler:
@@ -71,6 +74,9 @@ class Scheduler:
                     break
                 else:
                     await _first_of(changes)
+        await anyio.lowlevel.checkpoint()
+        if not self._admission.finished:
+            raise Fault("an episode was cancelled by something other than dart")
         if not self.counts.scored:
             raise self._ledger.stop("no episode could be scored")
 
@@ -98,15 +104,25 @@ class Scheduler:
                 pinned = await self._weights(group.eval_version)
                 await self._store.save_episode(episode)
                 await self._runner.play(episode, self._tasks[group.task_id], pinned)
-            self._count(episode)
-            with self._health.in_doubt() if episode.fault else nullcontext():
-                await self._store.save_episode(episode)
-                outage = episode.fault is not None and await self._health.outage_since(began)
+                self._count(episode)
+                if episode.fault:  # it keeps its slot, so that failing is no faster than that
+                    return await self._recover(job, episode, began)
+            await self._store.save_episode(episode)
         except BaseException:
             if episode.outcome != "running":
                 with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True), suppress(Fault):
                     await self._store.save_episode(episode)
             raise
+        await self._ledger.record(job, episode, outage=False)
+        self._settled.notify()
+
+    async def _recover(self, job: Job, episode: Episode, began: float) -> None:
+        with self._health.in_doubt():
+            await self._store.save_episode(episode)
+            outage = await self._health.outage_since(began)
+        if not outage and job.faults + 1 < self._config.rollout.max_attempts:
+            delay = _FIRST_RETRY_DELAY * 2 ** min(job.faults, 10)
+            await anyio.sleep(min(delay, _MAX_RETRY_DELAY))
         await self._ledger.record(job, episode, outage=outage)
         self._settled.notify()
 

@@ -30,7 +30,9 @@ class Manifest(msgspec.Struct, kw_only=True):
     model: str
     store_url: str
     """Without its password. Empty for SQLite."""
-    config_file: str | None
+    config_files: list[str]
+    """Relative to the folder and absolute, so that either may move."""
+    starts: int = 0
     store_ready: bool = False
     error: ErrorDict | None = None
     """What stopped the run, when the store could not be told."""

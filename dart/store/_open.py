@@ -1,9 +1,12 @@
 """Opening a run's folder together with its database."""
 
+import os
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from dart.actors import Fault, describe
 from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
@@ -27,8 +30,9 @@ async def open_for_run(
         manifest = Manifest(
             id=stored.id if stored else uuid.uuid4().hex,
             model=config.policy.model,
-            store_url=without_password(written if "://" in written else config.store.url),
-            config_file=str(config.origin.file) if config.origin.file else None,
+            store_url=without_password(written or config.store.url),
+            config_files=_ways_to(config.origin.file, folder),
+            starts=stored.starts + 1 if stored else 1,
         )
         resuming = stored if stored and stored.store_ready else None
         if resuming is None:
@@ -41,9 +45,12 @@ async def open_for_run(
                 store = Store(database, folder, manifest.id)
                 reader = Reader(database, folder, manifest)
                 earlier, settings = await reader.settings(), public_settings(config)
+                settings["starts"] = manifest.starts
                 if resuming and not earlier:
                     raise _not_in_this_store(folder, resuming)
                 check_resumable(folder, earlier, settings, await reader.summary())
+                if resuming:  # first, so that the folder's count is never behind the store's
+                    folder.write_manifest(replace(resuming, starts=manifest.starts))
                 await store.begin(settings)
                 manifest.store_ready, resuming = True, None
                 folder.write_manifest(manifest)
@@ -67,7 +74,8 @@ async def open_for_reading(path: Path) -> AsyncIterator[Reader]:
         return
     if not (manifest.store_url or folder.database.exists()):
         raise _not_in_this_store(folder, manifest)
-    config_file = Path(manifest.config_file) if manifest.config_file else None
+    candidates = (folder.path / name for name in manifest.config_files)
+    config_file = next((file for file in candidates if file.is_file()), None)
     url = manifest.store_url and recover_store_url(manifest.store_url, config_file)
     async with open_database(url, folder.database) as database:
         await database.transact(migrate)
@@ -75,6 +83,10 @@ async def open_for_reading(path: Path) -> AsyncIterator[Reader]:
         if not await reader.settings():
             raise _not_in_this_store(folder, manifest)
         yield reader
+
+
+def _ways_to(file: Path | None, folder: RunFolder) -> list[str]:
+    return [os.path.relpath(file, folder.path), str(file)] if file else []
 
 
 def _not_in_this_store(folder: RunFolder, manifest: Manifest) -> ConfigError:

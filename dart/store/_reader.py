@@ -13,7 +13,7 @@ from dart.records import SUCCESS, Counts, Episode, Evaluation, Incident, Summary
 from dart.store._database import Database
 from dart.store._folder import Manifest, RunFolder
 from dart.store._rows import RunRows, error_from_json
-from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, steps, versions
+from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, steps, tasks, versions
 
 _PAGE = 50
 _RECENT_INCIDENTS = 20
@@ -101,7 +101,6 @@ class Reader:
         successes = db.scalar(select(episodes, _SUCCESSES)) or 0
         version = db.scalar(select(versions, func.max(versions.c.number))) or 0
         states = select(groups, groups.c.state, func.count()).where(groups.c.split == "train")
-        set_aside = select(groups, groups.c.task_id).where(groups.c.state == "set_aside")
         faults = select(episodes, episodes.c.fault).where(episodes.c.outcome == "fault")
         return Summary(
             state=run.state if run else "running",
@@ -113,7 +112,7 @@ class Reader:
             adapter=str(self.folder.checkpoint(version)) if version else None,
             evals=self._evaluations(db),
             groups=dict(db.execute(states.group_by(groups.c.state)).all()),
-            set_aside=sorted(set(db.scalars(set_aside))),
+            set_aside=self._set_aside(db),
             last_fault=error_from_json(
                 db.scalar(faults.order_by(episodes.c.ended_at.desc()).limit(1))
             ),
@@ -121,13 +120,20 @@ class Reader:
         )
 
     def _evaluations(self, db: Connection) -> list[Evaluation]:
-        version = groups.c.eval_version
-        sizes = self._rows.select(groups, version, func.sum(groups.c.size))
+        """Only those that can be compared with the latest."""
+        latest = (
+            self._rows.select(groups, groups.c.exam)
+            .join(episodes, SAME_GROUP)
+            .where(groups.c.split == "eval")
+            .order_by(episodes.c.started_at.desc())
+        )
+        version, same_exam = groups.c.eval_version, groups.c.exam == db.scalar(latest.limit(1))
+        sizes = self._rows.select(groups, version, func.sum(groups.c.size)).where(same_exam)
         planned = {number: int(size) for number, size in db.execute(sizes.group_by(version))}
         scores = (
             self._rows.select(groups, version, func.count(), _SUCCESSES)
             .join(episodes, SAME_GROUP)
-            .where(groups.c.split == "eval", episodes.c.outcome == "scored")
+            .where(groups.c.split == "eval", same_exam, episodes.c.outcome == "scored")
             .group_by(version)
             .order_by(version)
         )
@@ -135,6 +141,13 @@ class Reader:
             Evaluation(number, n, planned[number], wins / n, *wilson_interval(wins, n))
             for number, n, wins in db.execute(scores)
         ]
+
+    def _set_aside(self, db: Connection) -> dict[str, str]:
+        failed = self._rows.select(groups, groups.c.task_id).where(groups.c.state == "set_aside")
+        marked = self._rows.select(tasks, tasks.c.id, tasks.c.set_aside)
+        reasons = dict.fromkeys(db.scalars(failed), "a group gave only faults")
+        reasons.update(db.execute(marked.where(tasks.c.set_aside.is_not(None))).all())
+        return dict(sorted(reasons.items()))
 
     def _incidents(self, db: Connection) -> list[Incident]:
         query = self._rows.select(incidents).order_by(incidents.c.time.desc())

@@ -1,5 +1,6 @@
 """What a live run writes, and what its scheduler and learner ask of each other."""
 
+import hashlib
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +10,13 @@ import msgspec
 from sqlalchemy import Connection, func
 
 from dart.actors import ErrorDict, Signal
-from dart.records import Episode, Group, GroupState, Incident, RunState, Version
+from dart.records import Episode, Group, GroupState, Incident, RunState, Task, Version
 from dart.store._database import Database, Work
 from dart.store._folder import RunFolder
 from dart.store._rows import RunRows, to_json, to_record
-from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, versions
+from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, tasks, versions
+
+_TASK = msgspec.json.Encoder(enc_hook=str)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,23 @@ class Store:
         row = {**msgspec.structs.asdict(incident), "error": to_json(incident.error)}
         row["id"] = uuid.uuid4().hex
         await self._database.transact(lambda db: self._rows.insert_new(db, incidents, [row]))
+
+    async def set_tasks(self, listed: Sequence[Task]) -> None:
+        """Every task gets a fresh chance. One that is no longer listed keeps its definition."""
+        rows = [
+            {"id_hash": _hash(task.id), "id": task.id, "body": _TASK.encode(task)}
+            for task in listed
+        ]
+
+        def work(connection: Connection) -> None:
+            connection.execute(self._rows.update(tasks).values(set_aside=None))
+            self._rows.insert_new(connection, tasks, rows)
+
+        await self._database.transact(work)
+
+    async def set_task_aside(self, task_id: str, reason: str) -> None:
+        marking = self._rows.update(tasks, tasks.c.id_hash == _hash(task_id))
+        await self._database.transact(lambda db: db.execute(marking.values(set_aside=reason)))
 
     async def add_groups(self, new: Sequence[Group]) -> None:
         rows = [{**msgspec.structs.asdict(group), "state": "open"} for group in new]
@@ -173,3 +193,8 @@ class Store:
     def _cancel_running(self, connection: Connection) -> None:
         running = self._rows.update(episodes, episodes.c.outcome == "running")
         connection.execute(running.values(outcome="cancelled"))
+
+
+def _hash(task_id: str) -> str:
+    """A key of fixed length, since an id may have any."""
+    return hashlib.sha256(task_id.encode()).hexdigest()

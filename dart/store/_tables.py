@@ -46,6 +46,13 @@ runs = _table(
     _required("settings", _TEXT),
     Column("error", _TEXT),
 )
+tasks = _table(
+    "tasks",
+    _key("id_hash", String(64)),
+    _required("id", _TEXT),
+    _required("body", _BYTES),
+    Column("set_aside", _TEXT),
+)
 groups = _table(
     "groups",
     _key("id", String(64)),
@@ -54,6 +61,7 @@ groups = _table(
     _required("seed", BigInteger),
     _required("size", Integer),
     Column("eval_version", Integer),
+    Column("exam", String(16)),
     _required("state", String(16)),
     Column("trained_version", Integer),
     UniqueConstraint("run_id", "split", "state", "id", name="dart_groups_by_state"),

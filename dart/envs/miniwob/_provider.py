@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import TaskStatus
 
-from dart.actors import Fault, LeasePool, RemoteError, Worker, open_worker
+from dart.actors import Fault, LeasePool, RemoteError, Worker, open_worker, watchdog
 from dart.config import Config, EnvConfig, require_extra
 from dart.envs._base import Environment, EnvProvider
 from dart.envs.miniwob._find import find_browser, find_tasks
@@ -37,7 +37,7 @@ class MiniWob(EnvProvider):
             self._worker = worker
             try:
                 task_status.started()
-                await anyio.sleep_forever()
+                await watchdog("the browser", self.check, interval=_SHORT_TIMEOUT / 2, misses=3)
             finally:
                 self._worker = None
 

@@ -35,16 +35,26 @@ def create(
 def upgrade() -> None:
     create("runs", null="error", state=WORD, draining=sa.Boolean, settings=TEXT, error=TEXT)
     create(
+        "tasks",
+        key="id_hash",
+        null="set_aside",
+        id_hash=LONG_ID,
+        id=TEXT,
+        body=BYTES,
+        set_aside=TEXT,
+    )
+    create(
         "groups",
         sa.UniqueConstraint("run_id", "split", "state", "id", name="dart_groups_by_state"),
         key="id",
-        null="eval_version trained_version",
+        null="eval_version exam trained_version",
         id=LONG_ID,
         split=sa.String(8),
         task_id=TEXT,
         seed=sa.BigInteger,
         size=sa.Integer,
         eval_version=sa.Integer,
+        exam=WORD,
         state=WORD,
         trained_version=sa.Integer,
     )

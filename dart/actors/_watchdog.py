@@ -1,0 +1,23 @@
+"""Turns a hang into a failure, which a supervisor can act on."""
+
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import anyio
+
+from dart.actors._errors import Fault, RemoteError
+
+
+async def watchdog(
+    name: str, probe: Callable[[], Awaitable[object]], *, interval: float, misses: int
+) -> NoReturn:
+    """Raise once `probe`, which needs a deadline of its own, fails `misses` times in a row."""
+    missed = 0
+    while True:
+        await anyio.sleep(interval)
+        try:
+            await probe()
+            missed = 0
+        except (Fault, RemoteError) as error:
+            if (missed := missed + 1) >= misses:
+                raise Fault(f"{name} has stopped answering") from error
