@@ -1,10 +1,13 @@
+import json
 import subprocess
 import sys
 import zipfile
+from types import SimpleNamespace
 
 from support.runs import ROOT
 
 import dart
+from dart.config._problems import _installed_from
 
 
 def test_the_public_names():
@@ -28,3 +31,10 @@ def test_the_wheel_carries_what_is_not_python(tmp_path):
     for name in ("py.typed", "_presets/quickstart.toml", "envs/miniwob/page.js"):
         assert (tmp_path / "dart" / name).is_file()
     assert "[train]" in (tmp_path / "config.toml").read_text()
+
+
+def test_the_install_command_names_the_git_commit_it_came_from(monkeypatch):
+    origin = {"url": "file:///src/dart", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
+    installed = SimpleNamespace(read_text=lambda _: json.dumps(origin))
+    monkeypatch.setattr("importlib.metadata.distribution", lambda _: installed)
+    assert _installed_from() == "git+file://localhost/src/dart@abc"

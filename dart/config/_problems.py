@@ -76,5 +76,7 @@ def _installed_from() -> str:
         return Path(__file__).parents[2].as_uri()
     origin = json.loads(record)
     if vcs := origin.get("vcs_info"):
-        return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+        # Older pips refuse a named requirement whose URL has no host.
+        url = origin["url"].replace("file:///", "file://localhost/")
+        return f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     return str(origin["url"])
