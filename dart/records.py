@@ -8,7 +8,7 @@ from dart.actors import ErrorDict
 
 Split = Literal["train", "eval"]
 Outcome = Literal["running", "scored", "fault", "cancelled"]
-Ending = Literal["done", "finished", "gave_up", "max_steps", "context_full"]
+Ending = Literal["done", "finished", "gave_up", "max_steps", "context_full", "garbled"]
 RunState = Literal["running", "finished", "interrupted", "failed", "crashed"]
 GroupState = Literal[
     "open",  # some members have yet to be scored
@@ -30,6 +30,10 @@ class Task(Struct, frozen=True):
     id: str
     data: dict[str, Any] = {}
     """Whatever the environment needs to set the task up."""
+    tags: tuple[str, ...] = ()
+    """Reports show the tasks with each tag apart."""
+    unsupported: str = ""
+    """Why it cannot run, if it cannot. It is then set aside."""
 
 
 class Action(Struct, frozen=True, omit_defaults=True):
@@ -157,6 +161,11 @@ class Evaluation(Struct, frozen=True):
     high: float
 
 
+class Rate(Struct, frozen=True):
+    n: int
+    success_rate: float
+
+
 class Incident(Struct, frozen=True):
     """The failure of a supervised part, whether or not it was restarted."""
 
@@ -173,6 +182,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     episodes: Counts
     success_rate: float | None = None
     """Of all scored episodes, for training and evaluation alike."""
+    by_tag: dict[str, Rate] = {}
+    """Scored episodes by their task's tags, with "other" for the rest. Empty if no task has any."""
     policy_version: int = 0
     evals: list[Evaluation] = []
     adapter: str | None = None

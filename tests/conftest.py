@@ -1,6 +1,9 @@
 import pytest
 from support.fake_vllm import FakeVllm
 from support.mysql import MysqlServer, find_server
+from support.osworld import TOKEN
+
+from dart.rehearsal import EmulatorServer
 
 BACKENDS = {"asyncio": "asyncio", "uvloop": ("asyncio", {"use_uvloop": True}), "trio": "trio"}
 
@@ -13,6 +16,16 @@ def anyio_backend(request):
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr("dart.rollout._scheduler._FIRST_RETRY_DELAY", 0)
+    monkeypatch.setattr("dart.envs.osworld._pool._POLL_SECONDS", 0.05)
+    monkeypatch.setattr("dart.envs.osworld._pool._RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr("dart.envs.osworld._guest._SCREENSHOT_DELAYS", (0, 0))
+    monkeypatch.setattr("dart.envs.osworld._guest._CONNECT_DELAYS", (0,))
+
+
+@pytest.fixture
+def emulator():
+    with EmulatorServer({TOKEN: 4, "someone-else": 1}) as server:
+        yield server
 
 
 @pytest.fixture

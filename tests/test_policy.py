@@ -6,9 +6,10 @@ import pytest
 from support.fake_vllm import FakeVllm, completion, error
 from support.runs import ROOT, game_config, png
 
+from dart._http import error_message
 from dart.actors import Fault, describe
 from dart.policy import ContextFull, Policy, Weights, _policy, encode_image
-from dart.policy._protocol import decode_chat, encode_chat, error_message, is_context_full
+from dart.policy._protocol import decode_chat, encode_chat, is_context_full
 from dart.records import Image, Message
 
 pytestmark = pytest.mark.anyio
@@ -26,7 +27,7 @@ def quick_retries(monkeypatch):
 async def serving(config):
     policy = Policy(config)
     async with anyio.create_task_group() as tasks:
-        await tasks.start(policy.serve)
+        await tasks.start(policy.servers.serve)
         yield policy
         tasks.cancel_scope.cancel()
 
@@ -91,11 +92,12 @@ async def test_a_full_context_is_not_retried(tmp_path, vllm):
     assert len(vllm.requests) == 1
 
 
-async def test_an_episode_stays_with_one_server_until_it_fails(tmp_path, vllm):
+@pytest.mark.parametrize("status", [500, 404, 401])
+async def test_an_episode_stays_with_one_server_until_it_fails(tmp_path, vllm, status):
     with FakeVllm() as spare:
         config = game_config(tmp_path, None, f"policy.urls={vllm.url},{spare.url}/v1/")
         async with serving(config) as policy, policy.session() as session:
-            for outage in (None, None, error(500, "dead"), None):
+            for outage in (None, None, error(status, "no"), None):
                 vllm.outage = outage
                 await session.sample(PROMPT, {}, 1, 1)
     assert (len(vllm.requests), len(spare.requests)) == (2, 2)
@@ -130,4 +132,4 @@ async def test_loopback_ignores_the_proxy_and_the_key_stays_secret(tmp_path, vll
 async def test_an_unfit_server_is_found_at_the_start(tmp_path, vllm, override, advice):
     vllm.lora = False
     with pytest.raises(Fault, match=advice):
-        await Policy(game_config(tmp_path, vllm, override)).serve(task_status=None)
+        await Policy(game_config(tmp_path, vllm, override)).servers.serve(task_status=None)

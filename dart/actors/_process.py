@@ -14,7 +14,8 @@ import anyio.abc
 from dart.actors._errors import Fault
 
 _KEEPER = Path(__file__).with_name("_keeper.py")
-_TAIL_BYTES = 8_000
+_RECENT_BYTES = 2**18
+_TAIL_CHARACTERS = 8_000
 _TAIL_LINES = 25
 _KILL_TIMEOUT = 10
 
@@ -40,18 +41,18 @@ class Process:
         how = f"exited with code {code}" if code >= 0 else f"was killed by {_signal_name(-code)}"
         if code == -signal.SIGKILL:
             how += " (often a sign that memory ran out)"
-        tail = self._log_tail()
+        tail = "\n".join(self.recent_output()[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]
         log = f"The end of {self._log}:\n{tail}" if tail else f"It wrote nothing to {self._log}."
         return ProcessExited(f"the {self._name} process {how}. {log}")
 
-    def _log_tail(self) -> str:
+    def recent_output(self) -> list[str]:
+        """The last lines that it wrote, up to 256 KiB."""
         try:
             with self._log.open("rb") as log:
-                log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-                lines = log.read().decode(errors="replace").strip().splitlines()
+                log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - _RECENT_BYTES))
+                return log.read().decode(errors="replace").strip().splitlines()
         except OSError:
-            return ""
-        return "\n".join(lines[-_TAIL_LINES:])
+            return []
 
 
 @asynccontextmanager

@@ -14,3 +14,6 @@ class Agent(Protocol):
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
         """Empty if the reply holds no action. It never raises."""
+
+    def is_garbled(self, reply: str) -> bool:
+        """Whether DART-GUI's parser would raise, which under its rules ends the episode."""

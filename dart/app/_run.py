@@ -5,12 +5,13 @@ from typing import Any
 
 import anyio
 
-from dart.actors import ErrorDict, Fault, RemoteError, describe, keep_secret
+from dart.actors import ErrorDict, Fault, RemoteError, describe
+from dart.app._checks import local_checks
 from dart.app._log import open_log
+from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.app._tree import Tree
-from dart.config import Config, ConfigError, require_extra
-from dart.envs import create_provider
+from dart.config import Config, ConfigError
 from dart.records import RunState, Summary
 from dart.store import Store, open_for_run
 
@@ -39,22 +40,14 @@ def backend_options(config: Config) -> dict[str, Any]:
 async def run_observed(config: Config, observer: Observer) -> Summary:
     try:
         return await _run(config, observer)
-    except ConfigError:
-        raise
     except Exception as exception:  # noqa: BLE001 - raised again as data
-        raise RemoteError(describe(exception)) from None
+        if (error := describe(exception))["type"] == ConfigError.__name__:
+            raise ConfigError(*error["message"].splitlines()) from None
+        raise RemoteError(error) from None
 
 
 async def _run(config: Config, observer: Observer) -> Summary:
-    needs = {
-        "train": config.train or not config.policy.urls,
-        "browser": config.env.kind == "miniwob",
-    }
-    require_extra(*(extra for extra, needed in needs.items() if needed))
-    keep_secret(config.env.token, config.policy.api_key)
-    provider = create_provider(config)
-    if not (tasks := provider.tasks()):
-        raise ConfigError(f"{config.origin.file}: env.kind gave no task. Add at least one.")
+    provider, tasks = load_parts(config)
 
     def report_outage(fault: Fault) -> None:
         observer.tell(f"Waiting for the store. {fault}", warning=True)
@@ -64,10 +57,18 @@ async def _run(config: Config, observer: Observer) -> Summary:
             before = await reader.summary()
             verb = "Resuming" if before.episodes.scored else "Starting"
             log.info("run", message=f"{verb} {config.policy.model} in {store.folder.path}")
-            tree = Tree(config, provider, tasks, store, before.episodes, log, observer)
+            provider.log = log
+            await store.set_tasks(tasks)
+            for task in tasks:
+                if task.unsupported:
+                    log.warning("set_aside", message=f"Set aside {task.id}: {task.unsupported}.")
+            playable = [task for task in tasks if not task.unsupported]
+            tree = Tree(config, provider, playable, store, before.episodes, log, observer)
             state: RunState = "interrupted"
             error = None
             try:
+                for check in (*provider.quick_checks(), *local_checks(config, playable)):
+                    await check.run()
                 await tree.root()
                 _require_final_evaluation(config, await reader.summary())
                 state = "finished"

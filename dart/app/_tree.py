@@ -1,6 +1,7 @@
 """The supervisor tree. Children start from the top down, and stop from the bottom up."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -19,7 +20,7 @@ from dart.records import Counts, Task
 from dart.rollout import Scheduler
 from dart.store import Store
 
-_START_TIMEOUT = 2 * 3600  # a last resort: each part has tighter deadlines of its own
+_START_TIMEOUT = 24 * 3600  # a last resort: each part has tighter deadlines of its own
 _SERVICE_BUDGET = RestartBudget(restarts=5, window=1800)
 # An update can take most of an hour to fail, and then fail the same way again.
 _LEARNER_BUDGET = RestartBudget(restarts=2, window=6 * 3600)
@@ -45,7 +46,9 @@ class Tree:
             config, tasks, provider, policy, create_agent(config), store, counts, log
         )
         self.incidents = Incidents(store, log)
-        services = [_service("environment", provider.serve), _service("policy", policy.serve)]
+        services = [replace(child, start_timeout=_START_TIMEOUT) for child in provider.services()]
+        environment = _vital("services", Supervisor(services, budget=_SERVICE_BUDGET))
+        servers = _vital("policy", partial(policy.servers.serve, self.incidents.note))
         learning = [
             _vital("sifter", partial(sift_groups, store)),
             _service("learner", partial(run_learner, config, store, log)),
@@ -55,7 +58,8 @@ class Tree:
         learner = _vital("learning", Supervisor(learning, budget=_LEARNER_BUDGET))
         children = [
             _vital("incidents", self.incidents.serve),
-            _vital("services", Supervisor(services, budget=_SERVICE_BUDGET)),
+            # Servers that are already running cost nothing to try, so they are tried first.
+            *([servers, environment] if config.policy.urls else [environment, servers]),
             *([publisher] if config.train else []),
             _vital("scheduler", self._schedule),
             *([learner] if config.train else []),

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from dart.cli._exit import FINISHED
-from dart.config import ConfigError, suggest
+from dart.config import ConfigError, convert_upstream, suggest
+from dart.report import printable
 
 
 def presets() -> dict[str, Path]:
@@ -13,10 +14,15 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def init(preset: str) -> int:
-    if preset not in presets():
-        raise ConfigError(f"There is no preset {preset!r}. {suggest(preset, presets())}")
-    content, target = presets()[preset].read_bytes(), Path("config.toml")
+def init(preset: str | None, upstream: Path | None) -> int:
+    notes, target = list[str](), Path("config.toml")
+    if upstream:
+        text, notes = convert_upstream(upstream)
+        content = text.encode(errors="replace")
+    elif preset in presets():
+        content = presets()[preset].read_bytes()
+    else:
+        raise ConfigError(f"There is no preset {preset!r}. {suggest(str(preset), presets())}")
     try:
         if not (target.is_file() and target.read_bytes() == content):
             with target.open("xb") as file:
@@ -25,5 +31,6 @@ def init(preset: str) -> int:
         raise ConfigError(f"{target}: exists already. Move it, or use another folder.") from None
     except OSError as error:
         raise ConfigError(f"{target}: cannot be written ({error.strerror}).") from None
-    print(f"Wrote {target}. Start with: dart run {target}")
+    done = f"Wrote {target}. Check it with `dart doctor {target}`, then `dart run {target}`."
+    print(*map(printable, notes), done, sep="\n")
     return FINISHED

@@ -8,7 +8,13 @@ import anyio
 import msgspec
 
 from dart.cli._exit import FINISHED
-from dart.report import export_jsonl, format_summary, format_timeline, read_timeline
+from dart.report import (
+    export_dart_gui,
+    export_jsonl,
+    format_summary,
+    format_timeline,
+    read_timeline,
+)
 from dart.store import open_for_reading
 
 
@@ -29,7 +35,8 @@ def status(folder: Path, *, as_json: bool = False, timeline: bool = False) -> in
 def export(folder: Path, format: str, out: Path) -> int:
     async def write() -> int:
         async with open_for_reading(folder) as reader:
-            return await {"jsonl": export_jsonl}[format](reader, out)
+            return await (export_jsonl if format == "jsonl" else export_dart_gui)(reader, out)
 
-    print(f"Wrote {anyio.run(write)} attempts to {out}", file=sys.stderr)
+    what = "attempts" if format == "jsonl" else "scored episodes"
+    print(f"Wrote {anyio.run(write)} {what} to {out}", file=sys.stderr)
     return FINISHED

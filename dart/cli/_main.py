@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dart.actors import describe
+from dart.cli._doctor import doctor, emulate, prepare
 from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED
 from dart.cli._init import init, presets
 from dart.cli._inspect import export, status
@@ -47,29 +48,42 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(command=command)
         return added
 
-    starting = add(init, "write config.toml from a preset")
-    starting.add_argument("preset", metavar="PRESET", help=", ".join(presets()))
-
-    running = add(run, "run, or resume the run in run.dir")
-    running.add_argument("config_file", metavar="CONFIG", type=Path)
-    running.add_argument(
-        "--set",
-        dest="overrides",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change a setting, such as run.seed=1",
+    source = add(init, "write config.toml").add_mutually_exclusive_group(required=True)
+    source.add_argument("preset", metavar="PRESET", nargs="?", help=", ".join(presets()))
+    source.add_argument(
+        "--from", dest="upstream", metavar="YAML", type=Path, help="convert DART-GUI's config.yaml"
     )
+
+    for configured in (
+        add(doctor, "check every part of a config"),
+        add(prepare, "install the grader and fetch the tasks' downloads ahead"),
+        add(run, "run, or resume the run in run.dir"),
+    ):
+        configured.add_argument("config_file", metavar="CONFIG", type=Path)
+        configured.add_argument(
+            "--set",
+            dest="overrides",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="change a setting, such as run.seed=1",
+        )
 
     showing = add(status, "show where a live or finished run stands")
     showing.add_argument("folder", metavar="RUN_DIR", type=Path)
     showing.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     showing.add_argument("--timeline", action="store_true", help="add when it sampled and trained")
 
-    exporting = add(export, "write every attempt to a file")
+    exporting = add(export, "write the episodes out")
     exporting.add_argument("folder", metavar="RUN_DIR", type=Path)
-    exporting.add_argument("--format", choices=["jsonl"], default="jsonl")
+    exporting.add_argument("--format", choices=["jsonl", "dart-gui"], default="jsonl")
     exporting.add_argument("--out", metavar="PATH", type=Path, required=True)
+
+    pretending = add(emulate, "serve pretend VMs on loopback, to rehearse a run")
+    pretending.add_argument("--port", type=int, default=50003)
+    pretending.add_argument("--token", default="rehearsal")
+    pretending.add_argument("--quota", type=int, default=4)
+    pretending.add_argument("--boot-seconds", type=float, default=2)
     return parser
 
 

@@ -1,7 +1,7 @@
 """The settings of a run, and how they are read."""
 
 from dart.config._load import load_config
-from dart.config._problems import ConfigError, read_text, require_extra, suggest
+from dart.config._problems import ConfigError, install_command, read_text, require_extra, suggest
 from dart.config._schema import (
     AgentConfig,
     Config,
@@ -15,6 +15,7 @@ from dart.config._schema import (
     TrainConfig,
 )
 from dart.config._secrets import public_settings, recover_store_url, without_password
+from dart.config._upstream import convert_upstream
 
 __all__ = [
     "AgentConfig",
@@ -28,6 +29,8 @@ __all__ = [
     "StoreConfig",
     "TasksConfig",
     "TrainConfig",
+    "convert_upstream",
+    "install_command",
     "load_config",
     "public_settings",
     "read_text",

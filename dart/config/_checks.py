@@ -1,6 +1,7 @@
 """Settings that are each of the right type, but wrong in form or wrong together."""
 
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
@@ -11,22 +12,26 @@ from dart.config._schema import Config
 Conflict = tuple[tuple[str, ...], str]
 """The keys involved, with the one to blame first, and the rest of a sentence about it."""
 
-_ENV_KINDS = ("miniwob",)
+_ENV_KINDS = ("miniwob", "osworld")
+OWN_FLAGS = ("--host", "--port", "--api-key", "--served-model-name", "--tensor-parallel-size")
 
 
 def find_conflicts(config: Config) -> Iterator[Conflict]:
     yield from _addresses(config)
     yield from _environment(config)
+    yield from _osworld(config)
     yield from _policy(config)
+    yield from _fleet(config)
     if config.train:
         yield from _training(config)
 
 
 def _addresses(config: Config) -> Iterator[Conflict]:
-    for key, urls in (("policy.urls", config.policy.urls), ("env.urls", config.env.urls)):
+    servers = (("policy.urls", config.policy.urls, 8000), ("env.urls", config.env.urls, 50003))
+    for key, urls, port in servers:
         for url in map(_split, urls):
             if url is None or url.scheme not in ("http", "https") or url.query or url.fragment:
-                yield (key,), 'must hold addresses such as "http://127.0.0.1:8000".'
+                yield (key,), f'must hold addresses such as "http://127.0.0.1:{port}".'
             elif url.username or url.password:
                 yield (key,), "must not hold a login. Use policy.api_key or env.token."
     for key, secret in (("policy.api_key", config.policy.api_key), ("env.token", config.env.token)):
@@ -51,6 +56,8 @@ def _environment(config: Config) -> Iterator[Conflict]:
         yield ("env.kind",), f"cannot be {kind!r}. {advice}"
     if tasks.names and tasks.file:
         yield ("tasks.file", "tasks.names"), "and tasks.names are both set. Keep one."
+    if kind == "osworld" and not (tasks.names or tasks.file):
+        yield ("tasks.file", "tasks.names"), "is missing. Name a task list under [tasks]."
     if kind == "miniwob" and not (tasks.names or tasks.file):
         yield (
             ("tasks.names", "tasks.file", "env.kind"),
@@ -58,16 +65,59 @@ def _environment(config: Config) -> Iterator[Conflict]:
         )
 
 
+def _osworld(config: Config) -> Iterator[Conflict]:
+    env, python = config.env, config.osworld.python
+    if env.kind != "osworld":
+        if config.osworld.upstream_rules:
+            yield ("osworld.upstream_rules", "env.kind"), 'needs env.kind = "osworld". Remove it.'
+        return
+    if not env.urls:
+        yield (
+            ("env.urls",),
+            'is missing. Add the emulator server, urls = ["http://127.0.0.1:50003"], under [env], '
+            "or set OSWORLD_BASE_URL.",
+        )
+    if not env.token:
+        yield ("env.token",), "is missing. Set OSWORLD_TOKEN, in the environment or in .env."
+    if not config.tasks.root:
+        yield ("tasks.root",), "is missing. Name the folder that holds <domain>/<id>.json."
+    if python and not shutil.which(python):
+        yield ("osworld.python",), f"names {python}, which is not a program. Correct or remove it."
+    if max(env.settle_after_reset, 3 * env.settle_after_action) >= env.timeout:
+        yield ("env.timeout",), "leaves no time for the screen to settle. Raise it."
+
+
+def _fleet(config: Config) -> Iterator[Conflict]:
+    policy = config.policy
+    if policy.gpus and policy.urls:
+        yield ("policy.gpus", "policy.urls"), "and policy.urls are both set. Keep one."
+    elif len(set(policy.gpus)) < len(policy.gpus):
+        yield ("policy.gpus",), "names a GPU twice. Keep one."
+    if len(policy.gpus) % policy.tensor_parallel:
+        yield ("policy.tensor_parallel", "policy.gpus"), "must divide the number of policy.gpus."
+    for argument in policy.vllm_args:
+        if (flag := argument.partition("=")[0].replace("_", "-")) in OWN_FLAGS:
+            yield ("policy.vllm_args",), f"holds {flag}, which dart sets itself. Remove it."
+        elif flag == "--hf-token":
+            yield ("policy.vllm_args",), "holds a token, which others could read. Export HF_TOKEN."
+        elif re.search(r"m(ax|in)_pixels", argument) and config.agent.kind == "uitars":
+            yield ("policy.vllm_args",), "sets the image size. Use policy.max_pixels."
+
+
 def _policy(config: Config) -> Iterator[Conflict]:
     policy = config.policy
     loaded_here = config.train or not policy.urls
     if loaded_here and policy.model.startswith("/") and not Path(policy.model).is_dir():
         yield ("policy.model",), f"names the folder {policy.model}, which does not exist."
-    if config.env.observe == "screenshot" and loaded_here:
+    if config.uses_screenshots and config.env.observe == "text":
+        yield ("env.observe",), 'cannot be "text" with OSWorld or UI-TARS. Remove it.'
+    if config.uses_screenshots and config.train:
+        yield ("train",), "cannot be used with screenshots: the learner takes only text. Remove it."
+    elif config.uses_screenshots and config.loads_model:
         yield (
-            ("env.observe", "policy.urls"),
-            'is "screenshot", but the learner and the embedded server take only text. '
-            'Use "text", or collect from policy.urls without [train].',
+            ("policy.urls", "policy.gpus"),
+            "is missing, and the embedded server takes only text. Add the address of a vLLM "
+            "server under [policy], or gpus = [0] to have dart start one.",
         )
     devices = {"policy.device": policy.device, "train.device": (config.train or policy).device}
     for key, device in devices.items():

@@ -59,6 +59,7 @@ class _Loader:
                 self._report(name, f"is not a section. {_suggest_key(name, SECTIONS)}")
             elif not isinstance(table, dict):
                 self._report(name, f"is a section. Write [{name}] above its keys.")
+        self._fill_in_osworld()
         sections = {
             name: self._section(name)
             for name in SECTIONS
@@ -89,14 +90,23 @@ class _Loader:
             value = text
         if field is not None and not isinstance(value, str):
             value = text if _accepts(field, "text") else value
-        elif field is not None and get_origin(field.type) is tuple:
-            value = [item.strip() for item in value.strip("[]").split(",") if item.strip()]
+        if field is not None and get_origin(field.type) is tuple and not isinstance(value, list):
+            value = [item.strip() for item in str(value).strip("[]").split(",") if item.strip()]
         if isinstance(table := self._document.setdefault(section, {}), dict):
             parent, dot, child = name.partition(".")
             if dot and isinstance(table.get(parent, {}), dict):
                 table.setdefault(parent, {})[child] = value
             else:
                 table[name] = value
+
+    def _fill_in_osworld(self) -> None:
+        """From the variables that OSWorld's own client reads."""
+        env = self._table("env")
+        if env.get("kind") == "osworld":
+            if urls := self._variables.get("OSWORLD_BASE_URL"):
+                env.setdefault("urls", [url.strip() for url in urls.split(",") if url.strip()])
+            if "OSWORLD_TOKEN" in self._variables:
+                env.setdefault("token", "${OSWORLD_TOKEN}")
 
     def _table(self, section: str) -> dict[str, Any]:
         table = self._document.get(section)
@@ -130,7 +140,7 @@ class _Loader:
         """Make paths relative to the config file."""
         if isinstance(value, Path):
             return (self._folder / _expand_home(value)).resolve()
-        if name in ("model", "browser") and value and "\0" not in value:
+        if name in ("model", "browser", "python", "vllm") and value and "\0" not in value:
             path = self._folder / _expand_home(Path(value))
             if value.startswith((".", "~")) or (
                 (name == "model" or "/" in value) and _exists(path)

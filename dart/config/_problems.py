@@ -61,9 +61,13 @@ def require_extra(*extras: str) -> None:
     }
     if missing:
         packages = ", ".join(name for absent in missing.values() for name in absent)
-        requirement = f"dart-rl[{','.join(missing)}] @ {_installed_from()}"
-        command = shlex.join([sys.executable, "-m", "pip", "install", requirement])
+        command = install_command(*missing)
         raise ConfigError(f"This run needs {packages}. Install them with:\n  {command}")
+
+
+def install_command(*extras: str) -> str:
+    requirement = f"dart-rl[{','.join(extras)}] @ {_installed_from()}"
+    return shlex.join([sys.executable, "-m", "pip", "install", requirement])
 
 
 def _installed_from() -> str:

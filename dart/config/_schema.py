@@ -39,34 +39,51 @@ class TasksConfig(_Section, frozen=True, kw_only=True):
 
 class EnvConfig(_Section, frozen=True, kw_only=True):
     kind: Name = "miniwob"
-    """`miniwob`, or `package.module:factory` for your own."""
+    """`miniwob`, `osworld`, or `package.module:factory` for your own."""
     urls: tuple[str, ...] = ()
-    """The environment's servers, if it has any."""
+    """The environment's servers. For OSWorld, by default `OSWORLD_BASE_URL`, split at commas."""
     token: str = ""
-    """The secret for those servers."""
+    """The secret for those servers. For OSWorld, by default `OSWORLD_TOKEN`."""
     max_concurrent: Count = 8
-    """Episodes at once."""
+    """Episodes at once. The servers' quota can lower it."""
     max_starting: Count = 4
-    """Environments being started at once."""
+    """Environments being started at once, on each server."""
     settle_after_reset: NonNegative = 60
     """The longest wait for a new screen to settle, in seconds; 0 for none."""
     settle_after_action: NonNegative = 2
     """The longest wait for the screen to settle after an action, in seconds; 0 for none."""
     timeout: Positive = 900
     """Seconds that starting, observing, acting or scoring may take before it is a fault."""
-    observe: Literal["text", "screenshot"] = "text"
-    """How MiniWoB++ pages are shown to the agent."""
+    observe: Literal["auto", "text", "screenshot"] = "auto"
+    """What the agent is shown. `auto` is screenshots for OSWorld or UI-TARS, else text."""
     browser: str = ""
     """Chromium or Chrome, as a command or path. By default it is looked up on PATH."""
     options: dict[str, Any] = {}
     """Free-form settings for your own environment."""
 
 
+class OsWorldConfig(_Section, frozen=True, kw_only=True):
+    upstream_rules: bool = False
+    """Score and sleep as DART-GUI does, to compare with published numbers."""
+    boot_timeout: Positive = 360
+    """Seconds that a VM's start may take. The emulator server allows a boot 300."""
+    python: str = ""
+    """A Python that has `desktop-env`. By default dart installs one in `cache` when needed."""
+    cache: Path = Path("~/.cache/dart")
+    """For that installation and for the tasks' downloads. Runs can share it."""
+
+
 class AgentConfig(_Section, frozen=True, kw_only=True):
-    kind: Literal["plain"] = "plain"
-    """`plain` replies with one short command, such as `click Submit`."""
+    kind: Literal["plain", "uitars"] = "plain"
+    """`plain` replies with one short command, such as `click Submit`. `uitars` is UI-TARS's."""
     max_images: Count = 5
     """Observations in a prompt, as screenshots or text, counting the current one."""
+    max_texts: Whole = 35
+    """Earlier replies in a UI-TARS prompt."""
+    language: Name = "English"
+    """Of UI-TARS's thoughts."""
+    offer_call_user: bool = False
+    """Adds `call_user()` to UI-TARS's prompt, so that it can give up on an infeasible task."""
     page_text: bool = True
     """Whether text observations show the page's text as well as its elements."""
 
@@ -75,9 +92,21 @@ class PolicyConfig(_Section, frozen=True, kw_only=True):
     model: Name
     """A Hugging Face model name or a folder. With `urls`, the name that the servers know."""
     urls: tuple[str, ...] = ()
-    """vLLM servers. With none, dart starts its embedded server."""
+    """vLLM servers. With neither these nor `gpus`, dart starts its embedded server."""
     api_key: str = ""
     """The secret for those servers."""
+    gpus: tuple[Whole, ...] = ()
+    """dart starts a vLLM on each of these, numbered as by `nvidia-smi`."""
+    tensor_parallel: Count = 1
+    """GPUs for each of those servers."""
+    vllm: Name = "vllm"
+    """The program to start, as a command or path."""
+    vllm_args: tuple[str, ...] = ()
+    """More arguments for `vllm serve`."""
+    start_timeout: Positive = 1800
+    """Seconds that one of those servers may take to start."""
+    max_pixels: Annotated[int, Meta(ge=78_400, le=10**9)] = 12_845_056
+    """The most that UI-TARS sees of a screenshot. It sets the servers and the scale of clicks."""
     max_concurrent: Count = 32
     """Model calls at once, over all servers."""
     max_tokens: Count = 500
@@ -158,6 +187,7 @@ class Config(_Section, frozen=True, kw_only=True):
     run: RunConfig = RunConfig()
     tasks: TasksConfig = TasksConfig()
     env: EnvConfig = EnvConfig()
+    osworld: OsWorldConfig = OsWorldConfig()
     agent: AgentConfig = AgentConfig()
     rollout: RolloutConfig = RolloutConfig()
     store: StoreConfig = StoreConfig()
@@ -166,11 +196,22 @@ class Config(_Section, frozen=True, kw_only=True):
     eval: EvalConfig = EvalConfig()
     origin: Origin = Origin()
 
+    @property
+    def uses_screenshots(self) -> bool:
+        needed = self.env.kind == "osworld" or self.agent.kind == "uitars"
+        return needed or self.env.observe == "screenshot"
+
+    @property
+    def loads_model(self) -> bool:
+        """Whether dart's own torch code runs, as the learner or the embedded server."""
+        return bool(self.train) or not (self.policy.urls or self.policy.gpus)
+
 
 SECTIONS: dict[str, type[_Section]] = {
     "run": RunConfig,
     "tasks": TasksConfig,
     "env": EnvConfig,
+    "osworld": OsWorldConfig,
     "agent": AgentConfig,
     "policy": PolicyConfig,
     "rollout": RolloutConfig,

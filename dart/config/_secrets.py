@@ -29,7 +29,7 @@ def without_password(url: str) -> str:
 def public_settings(config: Config) -> dict[str, Any]:
     """The settings as plain data, without anything that may be a secret."""
     settings: dict[str, Any] = msgspec.to_builtins(config, enc_hook=str)
-    del settings["origin"], settings["policy"]["api_key"]
+    del settings["origin"], settings["policy"]["api_key"], settings["policy"]["vllm_args"]
     del settings["env"]["token"], settings["env"]["options"]
     settings["store"]["url"] = without_password(config.store.url)
     return settings

@@ -1,13 +1,16 @@
 """What the rest of dart asks of an environment."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import Protocol
 
 import anyio
+import structlog
 from anyio.abc import TaskStatus
 
-from dart.actors import LeasePool
+from dart.actors import Child, LeasePool, deadline
 from dart.config import Config
 from dart.envs._task_list import read_task_names
 from dart.records import Action, Ending, Observation, Task
@@ -24,6 +27,13 @@ class Environment(Protocol):
     async def score(self, ending: Ending) -> float: ...
 
 
+@dataclass(frozen=True)
+class Check:
+    name: str
+    run: Callable[[], Awaitable[str]]
+    """Says what it found, or raises an error that gives the fix."""
+
+
 class EnvProvider(ABC):
     """Hands out environments. A subclass is a valid `package.module:factory`."""
 
@@ -31,6 +41,9 @@ class EnvProvider(ABC):
         self.config = config
         self.slots = LeasePool(config.env.max_concurrent)
         """An episode holds one while its environment is open. Resize it to follow a quota."""
+        self.start_timeout = config.env.timeout
+        self.log = structlog.wrap_logger(structlog.ReturnLogger())
+        """Becomes the run's log before anything starts. A `message` also goes to the user."""
 
     def tasks(self) -> list[Task]:
         """Called once, before anything starts. Raise `ConfigError` for bad input."""
@@ -41,9 +54,34 @@ class EnvProvider(ABC):
         task_status.started()
         await anyio.sleep_forever()
 
+    def services(self) -> list[Child]:
+        """In place of `serve`, for parts that restart apart."""
+        return [Child("environment", self.serve)]
+
     async def check(self) -> None:  # noqa: B027 - optional
         """Raise while no episode can run. This tells an outage from a broken task."""
 
     @abstractmethod
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[Environment]:
         """Equal seeds must give the same instance of the task."""
+
+    def quick_checks(self) -> list[Check]:
+        """For `dart doctor` and the start of a run. They must spend nothing."""
+        return []
+
+    def slow_checks(self) -> list[Check]:
+        """For `dart doctor` alone."""
+        return [Check("env", self._open_one)]
+
+    async def prepare(self) -> None:  # noqa: B027 - optional
+        """Install and download ahead, for `dart prepare`."""
+
+    async def _open_one(self) -> str:
+        task = next(task for task in self.tasks() if not task.unsupported)
+        async with anyio.create_task_group() as services:
+            await services.start(self.serve)
+            with deadline(self.config.env.timeout, f"opening {task.id}"):
+                async with self.open(task, 0) as environment:
+                    instruction = (await environment.observe()).instruction
+            services.cancel_scope.cancel()
+        return f"opened {task.id}: {instruction}"

@@ -6,11 +6,14 @@ import sys
 from dart.config import Config, ConfigError
 from dart.envs._base import EnvProvider
 from dart.envs.miniwob import MiniWob
+from dart.envs.osworld import OsWorld
 
 
 def create_provider(config: Config) -> EnvProvider:
     if config.env.kind == "miniwob":
         return MiniWob(config)
+    if config.env.kind == "osworld":
+        return OsWorld(config)
     place = f"{config.origin.file or 'config'}: env.kind"
     module, _, name = config.env.kind.partition(":")
     if config.origin.file and str(config.origin.file.parent) not in sys.path:

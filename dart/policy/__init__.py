@@ -3,5 +3,6 @@
 from dart.policy._policy import Policy, Session
 from dart.policy._protocol import ContextFull, Sample, encode_image
 from dart.policy._replica import Weights
+from dart.policy._vllm import find_vllm
 
-__all__ = ["ContextFull", "Policy", "Sample", "Session", "Weights", "encode_image"]
+__all__ = ["ContextFull", "Policy", "Sample", "Session", "Weights", "encode_image", "find_vllm"]

@@ -1,25 +1,25 @@
-"""The current weights, the servers that hold them, and each episode's calls to those."""
+"""The current weights, and each episode's calls to the servers that hold them."""
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import anyio
 import httpx
-from anyio.abc import TaskStatus
 
-from dart.actors import Fault, LeasePool, Signal, watchdog
+from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
-from dart.policy._protocol import Sample, encode_chat
-from dart.policy._replica import Replica, Weights, open_client
-from dart.policy.embedded import open_embedded_server
+from dart.policy._checkpoint import require_whole
+from dart.policy._endpoint import unfit
+from dart.policy._probe import probe, require_trainable
+from dart.policy._protocol import ContextFull, Sample, encode_chat
+from dart.policy._replica import ReloadFailed, Replica, Weights
+from dart.policy._servers import Servers, not_running
 from dart.records import Message
 
 _RETRY_DELAYS = (0.1, 0.5, 2)
-_RECHECK_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -36,111 +36,62 @@ class Policy:
         self.slots = LeasePool(config.policy.max_concurrent)
         self.base = self.current = Weights(0, config.policy.model)
         self.published = Signal()
-        self._replicas: list[Replica] = []
-        self._users: Counter[str] = Counter()
-
-    async def serve(self, *, task_status: TaskStatus[None]) -> None:
-        """Ready once every server has generated a token."""
-        settings = self._config.policy
-        async with self._open_servers() as (urls, api_key):
-            replicas = [Replica(url, api_key, settings.timeout) for url in urls]
-            async with self._client() as client:
-                for replica in replicas:
-                    await self._probe(client, replica, self.base)
-                    if self._config.train:
-                        await replica.require_adapter_route(client)
-            self._replicas = replicas
-            try:
-                task_status.started()
-                if settings.urls:
-                    await anyio.sleep_forever()
-                recheck = partial(self._recheck, replicas[0])
-                await watchdog("the model server", recheck, interval=_RECHECK_SECONDS, misses=2)
-            finally:
-                self._replicas = []
+        self.servers = Servers(config, self.base, self._newest)
+        self._rolling_out: Weights | None = None
 
     async def check(self) -> None:
         """Raise unless some server generates with the current weights."""
-        failure = _not_running()
-        async with self._client() as client:
-            for replica in sorted(self._replicas, key=lambda one: not one.healthy):
+        failure = not_running()
+        async with self.servers.client() as client:
+            for replica in sorted(self.servers.replicas, key=lambda one: not one.healthy):
                 try:
-                    with self._using(self.current) as weights:
-                        return await self._probe(client, replica, weights)
+                    await probe(self._config, client, replica, self._newest)
+                    return
                 except Fault as fault:
                     failure = fault
         raise failure
 
     async def publish(self, weights: Weights) -> None:
-        """Load the weights on one server after another, then sample from them.
+        """Load the weights on one server after another, while the others serve.
 
-        One server is enough. The others load them before their next request.
+        One server is enough. Those that were down load them before their next request.
         """
-        replicas, failures = self._replicas, []
-        async with self._client() as client:
-            for replica in replicas:
-                try:
-                    await replica.load(client, weights)
-                except Fault as fault:
-                    replica.healthy = False
-                    failures.append(fault)
+        if weights.checkpoint:
+            await anyio.to_thread.run_sync(require_whole, weights.checkpoint, self.base.name)
+        replicas, failures, self._rolling_out = self.servers.replicas, [], weights
+        async with self.servers.client() as client:
+            try:
+                for replica in replicas:
+                    try:
+                        await replica.load(client, lambda _: weights)
+                    except ReloadFailed:
+                        raise  # it would break the next server too
+                    except Fault as fault:
+                        replica.healthy = False
+                        failures.append(fault)
+            finally:
+                self._rolling_out = None
             if len(failures) == len(replicas):
-                raise failures[0] if failures else _not_running()
+                raise failures[0] if failures else not_running()
             self.current = weights
             self.published.notify()
             for replica in replicas:
-                for name in sorted(replica.adapters - {weights.name}):
-                    if replica.healthy and not self._users[name]:
-                        await replica.unload(client, name)
+                if replica.healthy:
+                    await replica.unload_all_but(client, weights)
 
     @asynccontextmanager
     async def session(self, pinned: Weights | None = None) -> AsyncIterator["Session"]:
         """For one episode. Unless `pinned`, each call takes the newest weights."""
-        async with self._client() as client:
+        async with self.servers.client() as client:
             session = Session(self, client, pinned)
             try:
                 yield session
             finally:
                 session._move_to(None)
 
-    @asynccontextmanager
-    async def _open_servers(self) -> AsyncIterator[tuple[Sequence[str], str]]:
-        if self._config.policy.urls:
-            yield self._config.policy.urls, self._config.policy.api_key
-        else:
-            async with open_embedded_server(self._config) as (url, api_key):
-                yield [url], api_key
-
-    def _client(self) -> httpx.AsyncClient:
-        return open_client(self._config.policy.urls)
-
-    @contextmanager
-    def _using(self, weights: Weights) -> Iterator[Weights]:
-        self._users[weights.name] += 1
-        try:
-            yield weights
-        finally:
-            self._users -= Counter([weights.name])
-
-    async def _recheck(self, replica: Replica) -> None:
-        if not replica.healthy:
-            async with self._client() as client:
-                await self._probe(client, replica, self.base)
-
-    async def _probe(self, client: httpx.AsyncClient, replica: Replica, weights: Weights) -> None:
-        body = encode_chat([Message("user", ("Hi",))], {}, model=weights.name, max_tokens=1)
-        replica.healthy = False
-        self._require_trainable(await replica.chat(client, weights, body), replica)
-        replica.healthy = True
-
-    def _require_trainable(self, sample: Sample, replica: Replica) -> None:
-        if self._config.train and not sample.prompt_token_ids:
-            raise Fault(
-                f"{replica} does not return the prompt's token ids, which training needs. "
-                "Upgrade vLLM, or remove [train] to only collect.",
-                boundary="policy",
-                retryable=False,
-            )
+    def _newest(self, holds: Weights | None) -> Weights:
+        """A server that took a checkpoint whose roll-out then failed goes back to `current`."""
+        return holds if holds and holds == self._rolling_out else self.current
 
 
 class Session:
@@ -157,51 +108,63 @@ class Session:
         self, prompt: Sequence[Message], images: Mapping[str, bytes], seed: int, temperature: float
     ) -> Call:
         """`images` holds what `encode_image` gave for each image of the prompt, by hash."""
-        delays = [0.0] * (len(self._policy._replicas) - 1) + list(_RETRY_DELAYS)
-        while True:
-            try:
-                async with self._policy.slots.lease():
-                    return await self._call(prompt, images, seed, temperature)
-            except Fault as fault:
-                if not (fault.retryable and delays):
-                    raise
-                if self._replica:
-                    self._replica.healthy = False
-                    self._failures[self._replica] += 1
-                self._move_to(None)
-            await anyio.sleep(delays.pop(0))
+        policy, max_tokens = self._policy, self._policy._config.policy.max_tokens
 
-    async def _call(
-        self, prompt: Sequence[Message], images: Mapping[str, bytes], seed: int, temperature: float
-    ) -> Call:
-        policy, replica, started_at = self._policy, self._choose(), time.time()
-        with policy._using(self._pinned or policy.current) as weights:
-            body = encode_chat(
+        def body_for(model: str) -> list[bytes]:
+            return encode_chat(
                 prompt,
                 images,
-                model=weights.name,
+                model=model,
                 seed=seed,
                 temperature=temperature,
-                max_tokens=policy._config.policy.max_tokens,
+                max_tokens=max_tokens,
             )
-            sample = await replica.chat(self._client, weights, body)
-        policy._require_trainable(sample, replica)
+
+        delays = [0.0] * (len(policy.servers.replicas) - 1) + list(_RETRY_DELAYS)
+        while True:
+            await policy.servers.wait_for_one()
+            try:
+                async with policy.slots.lease():
+                    return await self._call(body_for)
+            except Fault as fault:
+                if isinstance(fault, ContextFull) or not (delays and self._replica):
+                    raise
+                self._replica.healthy = False
+                self._failures[self._replica] += 1
+                self._move_to(None)
+                # What one server refuses for good, another may still do.
+                if not fault.retryable and all(map(self._failures.get, policy.servers.replicas)):
+                    raise
+            await anyio.sleep(delays.pop(0))
+
+    async def _call(self, body_for: Callable[[str], list[bytes]]) -> Call:
+        policy, replica, started_at = self._policy, self._choose(), time.time()
+        choose = self._pinned_weights if self._pinned else policy._newest
+        sample, weights = await replica.chat(self._client, choose, body_for)
+        require_trainable(policy._config, sample, replica)
         replica.healthy = True
         return Call(sample, weights.version, started_at, time.time())
 
+    def _pinned_weights(self, holds: Weights | None) -> Weights:
+        """Swapping full weights back for one episode would stall all the others."""
+        pinned, base = self._pinned, self._policy.base
+        assert pinned is not None
+        if pinned.full_part(base) != self._policy._newest(holds).full_part(base):
+            raise unfit(f"version {pinned.version} is no longer served")
+        return pinned
+
     def _choose(self) -> Replica:
-        replicas = self._policy._replicas
-        if not replicas:
-            raise _not_running()
-        if self._replica is None or self._replica not in replicas:
-            self._move_to(min(replicas, key=self._reluctance))
-        assert self._replica is not None
+        replicas = self._policy.servers.replicas
+        if self._replica is None or self._replica not in replicas or self._replica.swapping:
+            self._move_to(min(replicas, key=self._reluctance, default=None))
+        if self._replica is None:
+            raise not_running()
         return self._replica
 
-    def _reluctance(self, replica: Replica) -> tuple[int, bool, int]:
+    def _reluctance(self, replica: Replica) -> tuple[int, bool, bool, int]:
         # One episode at a time tries a failed server, so that its return is noticed.
         on_trial = not replica.healthy and replica.sessions > 0
-        return self._failures[replica], on_trial, replica.sessions
+        return self._failures[replica], replica.swapping, on_trial, replica.sessions
 
     def _move_to(self, replica: Replica | None) -> None:
         if self._replica:
@@ -209,7 +172,3 @@ class Session:
         if replica:
             replica.sessions += 1
         self._replica = replica
-
-
-def _not_running() -> Fault:
-    return Fault("the model server is not running", boundary="policy")

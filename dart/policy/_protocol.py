@@ -35,6 +35,12 @@ class Sample(Struct, frozen=True):
     prompt_token_ids: list[int]
     """Empty from servers that cannot return them."""
     finish_reason: str
+    weight_labels: list[str]
+    """What the server calls the full weights that it used, if it says."""
+
+
+class _Span(Struct):
+    version: str
 
 
 class _Token(Struct):
@@ -55,6 +61,7 @@ class _Choice(Struct):
     finish_reason: str
     logprobs: _Logprobs
     token_ids: list[int] | None = None
+    weight_versions: list[_Span] | None = None
 
 
 class _Completion(Struct):
@@ -79,6 +86,7 @@ def encode_chat(
         "logprobs": True,
         "return_token_ids": True,
         "return_tokens_as_token_ids": True,
+        "return_weight_versions": True,
     }
     pieces, text = [], msgspec.json.encode(head)[:-1] + b',"messages":['
     for message in messages:
@@ -113,18 +121,8 @@ def decode_chat(body: bytes) -> Sample:
     if not all(math.isfinite(value) and value > _MISSING_LOGPROB for value in logprobs):
         raise ValueError("its reply lacks the logprob of a sampled token")
     text, prompt_ids = choice.message.content or "", completion.prompt_token_ids or []
-    return Sample(text, ids, logprobs, prompt_ids, choice.finish_reason)
-
-
-def error_message(body: bytes) -> str:
-    """The gist of an error body, which may be nested, flat, empty or not JSON."""
-    try:
-        document = msgspec.json.decode(body)
-        error = document.get("error", document)
-        text = str(error["message"] if isinstance(error, dict) else error)
-    except (ValueError, AttributeError, KeyError, RecursionError):
-        text = body[:2000].decode(errors="replace")
-    return " ".join(text.split())[:500] or "(no message)"
+    labels = [span.version for span in choice.weight_versions or ()]
+    return Sample(text, ids, logprobs, prompt_ids, choice.finish_reason, labels)
 
 
 def is_context_full(status: int, message: str) -> bool:

@@ -1,172 +1,169 @@
-"""One model server, and the one place where its failures become errors."""
+"""One model server, and the weights that it holds."""
 
-import ssl
-from collections.abc import AsyncIterator, Sequence
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import anyio
 import httpx
-import msgspec
 
-from dart.actors import Fault, deadline
-from dart.policy._protocol import (
-    ContextFull,
-    Sample,
-    decode_chat,
-    error_message,
-    is_context_full,
-)
+from dart.actors import Fault, Signal
+from dart.policy._endpoint import Endpoint, Refused, unfit
+from dart.policy._protocol import Sample, decode_chat
 
+_CHAT = "/v1/chat/completions"
 _LOAD = "/v1/load_lora_adapter"
-_CONNECT_TIMEOUT = 10
-_KEEPALIVE = 3  # vLLM closes idle connections after 5 s
 _LORA_FLAGS = "Start vLLM with --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1."
 
 
 @dataclass(frozen=True)
 class Weights:
+    """The base model, an adapter on it, or a full checkpoint in its place."""
+
     version: int
     name: str
-    """What a request puts in `model`."""
     adapter: Path | None = None
+    checkpoint: Path | None = None
+
+    def full_part(self, base: "Weights") -> "Weights":
+        return self if self.checkpoint else base
 
 
-class _Refused(Fault):
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message, boundary="policy", retryable=status >= 500 or status == 429)
-        self.status = status
+Choose = Callable[[Weights | None], Weights]
+"""From the full weights that a server holds, to the weights that it should answer with."""
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx.create_ssl_context()  # slow enough to stall the loop if each client made one
-
-
-def open_client(urls: Sequence[str]) -> httpx.AsyncClient:
-    """Each episode has its own, because one shared pool costs time in the square of its size."""
-    local = [
-        host
-        for host in (urlsplit(url).hostname or "" for url in urls)
-        if host in ("localhost", "::1") or host.startswith("127.")
-    ]
-    return httpx.AsyncClient(
-        verify=_tls(),
-        trust_env=len(local) < len(urls),
-        mounts={f"all://[{host}]" if ":" in host else f"all://{host}": None for host in local},
-        timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT),
-        limits=httpx.Limits(keepalive_expiry=_KEEPALIVE),
-    )
+class ReloadFailed(Fault):
+    """The server stays paused, since its next request would kill it."""
 
 
 class Replica:
-    def __init__(self, url: str, api_key: str, timeout: float) -> None:
-        self.url = url.rstrip("/").removesuffix("/v1")
+    def __init__(self, endpoint: Endpoint, base: Weights) -> None:
+        self.endpoint = endpoint
         self.sessions = 0
         self.healthy = True
         """Whether its last answer was a good one."""
-        self.adapters: set[str] = set()
-        self._api_key = api_key
-        self._timeout = timeout
+        self.swapping = False
+        self._adapters: set[str] = set()
+        self._base = base
+        self._holds: Weights | None = base
+        """Its full weights. None when they are unknown or half replaced."""
+        self._in_flight: Counter[str] = Counter()
         self._loading = anyio.Lock()
+        self._changed = Signal()
 
-    async def chat(self, client: httpx.AsyncClient, weights: Weights, body: list[bytes]) -> Sample:
-        await self.load(client, weights)
+    def __str__(self) -> str:
+        return str(self.endpoint)
+
+    async def chat(
+        self, client: httpx.AsyncClient, choose: Choose, body_for: Callable[[str], list[bytes]]
+    ) -> tuple[Sample, Weights]:
+        """Also gives the weights that answered. They are chosen anew after every wait."""
+        while self.swapping or self._lacks(weights := choose(self._holds)):
+            if self.swapping:
+                await self._changed.subscribe().wait()
+            else:
+                await self.load(client, choose)
+        self._in_flight[weights.name] += 1
         try:
-            reply = await self._post(client, "/v1/chat/completions", body)
-        except _Refused as refusal:
-            if refusal.status != 404:
-                raise
-            if weights.adapter is None:
-                raise self._fault(f"{refusal} Check policy.model and policy.urls.") from None
-            self.adapters.discard(weights.name)  # a restarted server has forgotten it
-            await self.load(client, weights)
-            reply = await self._post(client, "/v1/chat/completions", body)
-        try:
-            return decode_chat(reply)
+            body = body_for(weights.name if weights.adapter else self._base.name)
+            sample = decode_chat(await self._generate(client, weights, body))
         except ValueError as error:
-            raise self._fault(f"{self} answered, but {error}", retryable=True) from None
+            raise Fault(f"{self} answered, but {error}", boundary="policy") from None
+        finally:
+            self._in_flight -= Counter([weights.name])
+            self._changed.notify()
+        self._verify_label(sample, weights)
+        return sample, weights
 
-    async def load(self, client: httpx.AsyncClient, weights: Weights) -> None:
-        if weights.adapter is None or weights.name in self.adapters:
-            return
-        body = msgspec.json.encode({"lora_name": weights.name, "lora_path": str(weights.adapter)})
-        with deadline(self._timeout, f"loading {weights.name} on {self}", boundary="policy"):
-            async with self._loading:
-                try:
-                    if weights.name not in self.adapters:
-                        await self._post(client, _LOAD, [body])
-                except _Refused as refusal:
-                    if refusal.status == 404:
-                        advice = f"The server must be able to read {weights.adapter}."
-                        raise self._fault(f"{refusal} {advice} {_LORA_FLAGS}") from None
-                    # The name holds a hash of the weights, so these are the right ones.
-                    if "already been loaded" not in str(refusal):
-                        raise
-                self.adapters.add(weights.name)
+    async def load(self, client: httpx.AsyncClient, choose: Choose) -> None:
+        async with self._loading:
+            weights = choose(self._holds)
+            if self._holds != (full := weights.full_part(self._base)):
+                await self._swap(client, full)
+            await self._load_adapter(client, weights)
 
-    async def unload(self, client: httpx.AsyncClient, name: str) -> None:
+    async def unload_all_but(self, client: httpx.AsyncClient, kept: Weights) -> None:
         with suppress(Fault):  # at worst it keeps a name that nothing asks for
             async with self._loading:
-                self.adapters.discard(name)
-                body = msgspec.json.encode({"lora_name": name})
-                await self._post(client, "/v1/unload_lora_adapter", [body])
+                for name in sorted(self._adapters - {kept.name}):
+                    if not self._in_flight[name]:
+                        self._adapters.discard(name)
+                        await self.endpoint.post(client, "/v1/unload_lora_adapter", lora_name=name)
 
     async def require_adapter_route(self, client: httpx.AsyncClient) -> None:
         try:
-            await self._post(client, _LOAD, [b"{}"])
-        except _Refused as refusal:
+            await self.endpoint.post(client, _LOAD)
+        except Refused as refusal:
             if refusal.status in (404, 405):
-                raise self._fault(f"{self} cannot load adapters. {_LORA_FLAGS}") from None
+                raise unfit(f"{self} cannot load adapters. {_LORA_FLAGS}") from None
 
-    def __str__(self) -> str:
-        return f"the model server at {self.url}"
+    def _lacks(self, weights: Weights) -> bool:
+        no_adapter = weights.adapter is not None and weights.name not in self._adapters
+        return no_adapter or self._holds != weights.full_part(self._base)
 
-    async def _post(self, client: httpx.AsyncClient, route: str, pieces: list[bytes]) -> bytes:
-        headers = {"content-type": "application/json", "content-length": str(sum(map(len, pieces)))}
-        if self._api_key:
-            headers["authorization"] = f"Bearer {self._api_key}"
+    async def _generate(
+        self, client: httpx.AsyncClient, wanted: Weights, body: list[bytes]
+    ) -> bytes:
         try:
-            with deadline(self._timeout, f"{route} on {self}", boundary="policy"):
-                reply = await client.post(self.url + route, content=_Body(pieces), headers=headers)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise self._fault(
-                f"cannot connect to {self} ({str(error) or 'timed out'}). "
-                "Start it, or correct policy.urls.",
-                retryable=True,
-            ) from None
-        except httpx.HTTPError as error:
-            reason = f"{type(error).__name__} {error}".strip()
-            raise self._fault(f"lost the connection to {self} ({reason})", retryable=True) from None
-        if reply.status_code == 200:
-            return reply.content
-        said = error_message(self._redact(reply.content))
-        if is_context_full(reply.status_code, said):
-            raise ContextFull(said, boundary="policy", retryable=False)
-        advice = " Check policy.api_key." if reply.status_code in (401, 403) else ""
-        raise _Refused(f"{self} answered {reply.status_code}: {said}{advice}", reply.status_code)
+            return await self.endpoint.send(client, _CHAT, body)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            if wanted.adapter is None:
+                raise unfit(f"{refusal} Check policy.model and policy.urls.") from None
+        self._adapters.discard(wanted.name)  # a restarted server has forgotten it
+        await self._load_adapter(client, wanted)
+        return await self.endpoint.send(client, _CHAT, body)
 
-    def _redact(self, body: bytes) -> bytes:
-        return body.replace(self._api_key.encode(), b"***") if self._api_key else body
+    async def _load_adapter(self, client: httpx.AsyncClient, weights: Weights) -> None:
+        if weights.adapter is None or weights.name in self._adapters:
+            return
+        try:
+            path = str(weights.adapter)
+            await self.endpoint.post(client, _LOAD, lora_name=weights.name, lora_path=path)
+        except Refused as refusal:
+            if refusal.status == 404:
+                raise unfit(f"{refusal} It must be able to read {path}. {_LORA_FLAGS}") from None
+            # The name holds a hash of the weights, so these are the right ones.
+            if "already been loaded" not in str(refusal):
+                raise
+        self._adapters.add(weights.name)
 
-    @staticmethod
-    def _fault(message: str, *, retryable: bool = False) -> Fault:
-        return Fault(message, boundary="policy", retryable=retryable)
+    async def _swap(self, client: httpx.AsyncClient, full: Weights) -> None:
+        """Let the requests under way end first, so that none is cut or spans two versions."""
+        post, before, self.swapping = self.endpoint.post, self._holds, True
+        try:
+            while self._in_flight:
+                await self._changed.subscribe().wait()
+            self._holds = None
+            await post(client, "/pause?mode=wait")
+            source = {"weights_path": str(full.checkpoint or full.name)}
+            await post(client, "/collective_rpc", method="reload_weights", kwargs=source)
+            await post(client, "/update_weight_version", new_version=full.name)
+            # Pausing clears these too, but only by a default that is deprecated.
+            for cache in ("prefix", "encoder"):
+                await post(client, f"/reset_{cache}_cache")
+            await post(client, "/resume")
+            self._holds = full
+        except Refused as refusal:
+            if refusal.status == 404:
+                self._holds = before
+                raise unfit(
+                    f"{self} cannot reload its weights. Use vLLM 0.35 with VLLM_SERVER_DEV_MODE=1."
+                ) from None
+            raise ReloadFailed(f"cannot load {full.name}: {refusal}", boundary="policy") from None
+        finally:
+            self.swapping = False
+            self._changed.notify()
 
-
-class _Body:
-    """Not a generator, which trio would complain of when a request is cancelled half-way."""
-
-    def __init__(self, pieces: list[bytes]) -> None:
-        self._pieces = iter(pieces)
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self
-
-    async def __anext__(self) -> bytes:
-        if (piece := next(self._pieces, None)) is None:
-            raise StopAsyncIteration
-        return piece
+    def _verify_label(self, sample: Sample, weights: Weights) -> None:
+        """A server that restarts goes back to its base model, and says so only here."""
+        for label in sample.weight_labels:
+            if weights.checkpoint and label != weights.name:
+                self._holds = None
+                raise Fault(f"{self} has lost the weights {weights.name}", boundary="policy")
+            if not weights.checkpoint and label.startswith("dart-v"):
+                raise unfit(f"{self} holds the weights {label} of another run. Restart it.")

@@ -1,11 +1,13 @@
 """A run's records, for people and for other programs."""
 
+from dart.report._dart_gui import export_dart_gui
 from dart.report._export import export_jsonl
 from dart.report._text import format_duration, format_error, format_summary, printable
 from dart.report._timeline import Timeline, format_timeline, read_timeline
 
 __all__ = [
     "Timeline",
+    "export_dart_gui",
     "export_jsonl",
     "format_duration",
     "format_error",

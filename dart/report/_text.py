@@ -79,7 +79,8 @@ def _success(summary: Summary) -> str:
     if summary.success_rate is None:
         return "unknown: no episode is scored"
     over = ", over all versions" if summary.policy_version else ""
-    return f"{summary.success_rate:.1%} of scored episodes{over}"
+    tags = (f"\n{r.success_rate:.1%} of {r.n} on {tag} tasks" for tag, r in summary.by_tag.items())
+    return f"{summary.success_rate:.1%} of scored episodes{over}{''.join(tags)}"
 
 
 def _evaluation(result: Evaluation) -> str:

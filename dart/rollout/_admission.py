@@ -31,7 +31,6 @@ class Admission:
         """Take up what an earlier start left unfinished."""
         stored, listed = await self._store.all_groups(), {task.id for task in self._tasks}
         exam = exam_of(self._config, self._tasks)
-        await self._store.set_tasks(self._tasks)
         for progress in stored:
             group = progress.group
             self.groups_begun += group.split == "train"

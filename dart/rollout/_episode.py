@@ -33,7 +33,7 @@ class Runner:
             async with AsyncExitStack() as stack:
                 session = await stack.enter_async_context(self._policy.session(pinned))
                 # The environment may open cancel scopes, so this one has to enclose them.
-                starting = stack.enter_context(anyio.move_on_after(self._config.env.timeout))
+                starting = stack.enter_context(anyio.move_on_after(self._provider.start_timeout))
                 environment = await stack.enter_async_context(
                     self._provider.open(task, episode.seed)
                 )
@@ -44,7 +44,7 @@ class Runner:
                 episode.outcome, episode.ending, episode.reward = "scored", ending, reward
                 starting.deadline = anyio.current_time() + self._config.env.timeout
             if starting.cancelled_caught:
-                raise Fault(f"starting took more than {self._config.env.timeout:g} s")
+                raise Fault(f"starting took more than {self._provider.start_timeout:g} s")
         except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as exception:
             # asyncio code can raise a cancellation of its own, which is just another error.
             stopping = anyio.current_effective_deadline() == -math.inf
@@ -63,7 +63,8 @@ class Runner:
     ) -> Ending:
         config, images = self._config, dict[str, bytes]()
         temperature = (config.eval if episode.split == "eval" else config.policy).temperature
-        for number in range(config.rollout.max_steps):
+        upstream = config.osworld.upstream_rules  # its last step gives up without a reply
+        for number in range(max(config.rollout.max_steps - upstream, 1)):
             with deadline(self._config.env.timeout, "observing"):
                 observation = await environment.observe()
             episode.instruction = observation.instruction.encode(errors="replace").decode()
@@ -100,6 +101,8 @@ class Runner:
                     actions=actions,
                 )
             )
+            if upstream and self._agent.is_garbled(call.sample.text):
+                return "garbled"
             if ending := await self._act(environment, actions):
                 return ending
         return "max_steps"

@@ -34,7 +34,9 @@ def exam_of(config: Config, tasks: Sequence[Task]) -> str:
     conditions = [
         sorted(task.id for task in tasks),
         config.agent,
-        config.env.observe,
+        config.uses_screenshots,
+        config.osworld.upstream_rules,
+        config.policy.max_pixels,
         config.eval.episodes,
         float(config.eval.temperature),
         config.policy.max_tokens,

@@ -1,7 +1,7 @@
 """What a run keeps: rows in SQLite or MySQL, and files in its folder."""
 
 from dart.store._folder import RunFolder
-from dart.store._open import open_for_reading, open_for_run
+from dart.store._open import check_database, open_for_reading, open_for_run
 from dart.store._reader import Reader, Span
 from dart.store._store import Backlog, GroupProgress, Store, Waiting
 
@@ -13,6 +13,7 @@ __all__ = [
     "Span",
     "Store",
     "Waiting",
+    "check_database",
     "open_for_reading",
     "open_for_run",
 ]

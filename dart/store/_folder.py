@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import shutil
-import struct
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -12,14 +11,13 @@ from pathlib import Path
 import msgspec
 
 from dart._files import replace_when_whole
+from dart._images import png_size
 from dart.actors import ErrorDict, Fault
 from dart.config import ConfigError
 from dart.records import Image
 
 FORMAT = 1
-_CONTENTS = "run.json lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs"
-_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_PNG_END = b"IEND\xaeB`\x82"
+_CONTENTS = "run.json vms.json scratch lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs"
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -104,13 +102,13 @@ class RunFolder:
 
     def save_image(self, png: bytes) -> Image:
         """Blocks until the file is durable. Equal screenshots are stored once."""
-        if not (png.startswith(_PNG_START) and png.endswith(_PNG_END) and len(png) > 32):
+        if (size := png_size(png)) is None:
             raise Fault("the screenshot is not a whole PNG file", boundary="environment")
         sha256 = hashlib.sha256(png).hexdigest()
         if not (path := self.image_path(sha256)).exists():
             with replace_when_whole(path) as file:
                 file.write(png)
-        return Image(sha256, *struct.unpack_from(">II", png, len(_PNG_START)))
+        return Image(sha256, *size)
 
     def checkpoint(self, version: int) -> Path:
         return self.path / "checkpoints" / f"v{version:06d}"

@@ -17,10 +17,11 @@ def migrate(connection: Connection) -> None:
         return
     if connection.dialect.name != "mysql":
         return _upgrade(connection)
+    # Reading the revision locked its table, which the holder of the lock below may have to change.
+    connection.execute(text("COMMIT"))
     if not connection.scalar(text(f"SELECT GET_LOCK({_LOCK}, 45)")):
         raise Fault("another run is still changing dart's tables. Try again.", boundary="store")
     try:
-        connection.execute(text("COMMIT"))  # forget the view from before the lock
         _upgrade(connection)
         connection.execute(text("COMMIT"))
     finally:

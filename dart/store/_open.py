@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
+from sqlalchemy import text
 
 from dart.actors import Fault, describe
 from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
@@ -83,6 +84,15 @@ async def open_for_reading(path: Path) -> AsyncIterator[Reader]:
         if not await reader.settings():
             raise _not_in_this_store(folder, manifest)
         yield reader
+
+
+async def check_database(config: Config) -> str:
+    if not config.store.url:
+        return f"SQLite in {RunFolder(config.run.dir).database}"
+    async with open_database(config.store.url, Path()) as database:
+        await database.transact(migrate)
+        version = await database.transact(lambda db: db.scalar(text("SELECT VERSION()")))
+    return f"MySQL {version} has dart's tables"
 
 
 def _ways_to(file: Path | None, folder: RunFolder) -> list[str]:

@@ -1,6 +1,7 @@
 """Questions about a run, live or over."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,17 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, case, func
 
-from dart.records import SUCCESS, Counts, Episode, Evaluation, Incident, Summary, Version
+from dart.records import (
+    SUCCESS,
+    Counts,
+    Episode,
+    Evaluation,
+    Incident,
+    Rate,
+    Summary,
+    Task,
+    Version,
+)
 from dart.store._database import Database
 from dart.store._folder import Manifest, RunFolder
 from dart.store._rows import RunRows, error_from_json
@@ -64,6 +75,15 @@ class Reader:
     async def versions(self) -> Sequence[Version]:
         return await self._database.transact(self._rows.load_versions) if self._database else []
 
+    async def tasks(self) -> dict[str, Task]:
+        query = self._rows.select(tasks, tasks.c.id, tasks.c.body)
+        rows = (
+            await self._database.transact(lambda db: db.execute(query).all())
+            if self._database
+            else []
+        )
+        return {task_id: msgspec.json.decode(body, type=Task) for task_id, body in rows}
+
     async def spans(self) -> list[Span]:
         staleness = groups.c.trained_version - 1 - steps.c.policy_version
         of_episode = (steps.c.run_id == episodes.c.run_id) & (steps.c.episode_id == episodes.c.id)
@@ -108,6 +128,7 @@ class Reader:
             model=self._manifest.model,
             episodes=counts,
             success_rate=successes / counts.scored if counts.scored else None,
+            by_tag=self._by_tag(db),
             policy_version=version,
             adapter=str(self.folder.checkpoint(version)) if version else None,
             evals=self._evaluations(db),
@@ -141,6 +162,23 @@ class Reader:
             Evaluation(number, n, planned[number], wins / n, *wilson_interval(wins, n))
             for number, n, wins in db.execute(scores)
         ]
+
+    def _by_tag(self, db: Connection) -> dict[str, Rate]:
+        tagged = self._rows.select(tasks, tasks.c.id, tasks.c.tags).where(tasks.c.tags != "[]")
+        tags_of = {task_id: msgspec.json.decode(tags) for task_id, tags in db.execute(tagged)}
+        if not tags_of:
+            return {}
+        by_task = (
+            self._rows.select(episodes, episodes.c.task_id, func.count(), _SUCCESSES)
+            .where(episodes.c.outcome == "scored")
+            .group_by(episodes.c.task_id)
+        )
+        scored, won = Counter[str](), Counter[str]()
+        for task_id, count, wins in db.execute(by_task):
+            for tag in tags_of.get(task_id, ["other"]):
+                scored[tag] += count
+                won[tag] += wins
+        return {tag: Rate(scored[tag], won[tag] / scored[tag]) for tag in sorted(scored)}
 
     def _set_aside(self, db: Connection) -> dict[str, str]:
         failed = self._rows.select(groups, groups.c.task_id).where(groups.c.state == "set_aside")

@@ -5,7 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, Table, Update, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Delete,
+    RowMapping,
+    Select,
+    Table,
+    Update,
+    delete,
+    select,
+    update,
+)
 from sqlalchemy.dialects import mysql, sqlite
 
 from dart.actors import ErrorDict
@@ -42,6 +53,9 @@ class RunRows:
 
     def update(self, table: Table, *conditions: ColumnElement[bool]) -> Update:
         return update(table).where(self._owns(table), *conditions)
+
+    def delete(self, table: Table, *conditions: ColumnElement[bool]) -> Delete:
+        return delete(table).where(self._owns(table), *conditions)
 
     def insert_new(
         self, connection: Connection, table: Table, rows: Iterable[Mapping[str, Any]]

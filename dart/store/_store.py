@@ -16,6 +16,7 @@ from dart.store._folder import RunFolder
 from dart.store._rows import RunRows, to_json, to_record
 from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, tasks, versions
 
+_ROWS_AT_ONCE = 500
 _TASK = msgspec.json.Encoder(enc_hook=str)
 
 
@@ -81,13 +82,23 @@ class Store:
     async def set_tasks(self, listed: Sequence[Task]) -> None:
         """Every task gets a fresh chance. One that is no longer listed keeps its definition."""
         rows = [
-            {"id_hash": _hash(task.id), "id": task.id, "body": _TASK.encode(task)}
+            {
+                "id_hash": _hash(task.id),
+                "id": task.id,
+                "body": _TASK.encode(task),
+                "tags": to_json(task.tags),
+                "set_aside": task.unsupported or None,
+            }
             for task in listed
         ]
 
         def work(connection: Connection) -> None:
             connection.execute(self._rows.update(tasks).values(set_aside=None))
-            self._rows.insert_new(connection, tasks, rows)
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                some = rows[start : start + _ROWS_AT_ONCE]
+                keys = [row["id_hash"] for row in some]
+                connection.execute(self._rows.delete(tasks, tasks.c.id_hash.in_(keys)))
+                self._rows.insert_new(connection, tasks, some)
 
         await self._database.transact(work)
 

@@ -51,6 +51,7 @@ tasks = _table(
     _key("id_hash", String(64)),
     _required("id", _TEXT),
     _required("body", _BYTES),
+    _required("tags", _TEXT),
     Column("set_aside", _TEXT),
 )
 groups = _table(

@@ -1,4 +1,4 @@
-"""A loopback server with vLLM's chat and LoRA routes."""
+"""A loopback server with vLLM's chat, LoRA and weight routes."""
 
 import json
 import threading
@@ -30,8 +30,8 @@ def by_seed(request):
 class FakeVllm(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.reply = by_seed
         """For episodes' requests. Probes carry no seed."""
@@ -41,6 +41,11 @@ class FakeVllm(ThreadingHTTPServer):
         self.adapters = {}
         self.requests = []
         self.authorization = None
+        self.probe = completion("Hi")
+        self.label = "default"
+        self.paused = self.corrupt = False
+        self.control = []
+        self.on_reload = lambda path: (200, {})
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -57,9 +62,11 @@ class FakeVllm(ThreadingHTTPServer):
             if body["model"] not in (MODEL, *self.adapters):
                 return error(404, f"The model `{body['model']}` does not exist.")
             if "seed" not in body:
-                return completion("Hi")
+                return self.probe
             self.requests.append(body)
-            return self.reply(body)
+            return self._generate(body)
+        if not path.startswith("/v1/"):
+            return self._steer(path.partition("?")[0], body)
         if not self.lora:
             return 404, {"detail": "Not Found"}
         if "lora_name" not in body:
@@ -71,16 +78,39 @@ class FakeVllm(ThreadingHTTPServer):
         self.adapters[body["lora_name"]] = body["lora_path"]
         return 200, "Success"
 
+    def _generate(self, body):
+        assert not self.corrupt or self.paused, "this request would kill the engine"
+        if self.paused:
+            return error(503, "Generation is paused")
+        status, reply = self.reply(body)
+        if status == 200 and isinstance(reply, dict):
+            reply["choices"][0]["weight_versions"] = [{"version": self.label}]
+        return status, reply
+
+    def _steer(self, path, body):
+        self.control.append(path)
+        if path in ("/pause", "/resume"):
+            self.paused = path == "/pause"
+        elif path == "/update_weight_version":
+            self.label = body["new_version"]
+        elif path == "/collective_rpc":
+            answer = self.on_reload(body["kwargs"]["weights_path"])
+            self.corrupt = answer[0] != 200
+            return answer
+        return 200, {"version": "0.35.0"}
+
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         with suppress(ConnectionError, json.JSONDecodeError):  # a cancelled client
-            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            body = json.loads(self.rfile.read(int(self.headers["content-length"] or 0)) or "{}")
             self.server.authorization = self.headers["authorization"]
             status, reply = self.server.answer(self.path, body)
             self.send_response(status)
             self.end_headers()
             self.wfile.write((reply if isinstance(reply, str) else json.dumps(reply)).encode())
+
+    do_GET = do_POST
 
     def log_message(self, *_):
         pass

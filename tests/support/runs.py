@@ -56,7 +56,7 @@ def png(colour="red"):
 
 @contextmanager
 def start_dart(*arguments, cwd, python_path=(), **options):
-    paths = os.pathsep.join(map(str, [*python_path, ROOT / "tests"]))
+    paths = os.pathsep.join(map(str, [*python_path, ROOT, ROOT / "tests"]))
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(
         [sys.executable, "-m", "dart", *map(str, arguments)],

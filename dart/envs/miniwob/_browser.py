@@ -22,7 +22,7 @@ class _Browser:
         self._playwright = playwright
         self._pages: dict[int, Page | None] = {}
         self._suspect: set[int] = set()
-        """Tabs with a request that has not returned normally."""
+        """Tabs not to reuse, such as those with a request that has not returned normally."""
         self._spare: list[Page] = []  # a new page costs a renderer process
         self.disconnected = anyio.Event()
 
@@ -34,9 +34,13 @@ class _Browser:
         elif isinstance(request, Close):
             await self._close(request.tab)
         else:
+            # A key that is held down would stay so in the page's next episode.
+            holds_key = isinstance(request, Act) and request.action.kind == "keydown"
+            for_good = holds_key or request.tab in self._suspect
             self._suspect.add(request.tab)
             result = await self._use_page(request)
-            self._suspect.discard(request.tab)
+            if not for_good:
+                self._suspect.discard(request.tab)
             return result
         return True
 

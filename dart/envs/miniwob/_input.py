@@ -41,21 +41,23 @@ async def perform(page: Page, action: Action) -> None:
             await page.mouse.wheel(across * _SCROLL_PIXELS, down * _SCROLL_PIXELS)
         case "type" if action.text:
             await page.keyboard.type(action.text)
-        case "hotkey":
-            await _press(page, action.keys)
+        case "hover" if point:
+            await page.mouse.move(*point)
+        case "hotkey" | "press" | "keydown" | "keyup":
+            await _press(page, action)
         case "wait":
             await anyio.sleep(_WAIT_SECONDS)
 
 
-async def _press(page: Page, names: tuple[str, ...]) -> None:
+async def _press(page: Page, action: Action) -> None:
     keys = [
         name if len(name) == 1 and " " <= name <= "~" else _KEYS.get(name.lower(), "")
-        for name in names
+        for name in action.keys
     ]
     if all(keys):
-        for key in keys:
+        for key in keys if action.kind != "keyup" else ():
             await page.keyboard.down(key)
-        for key in reversed(keys):
+        for key in reversed(keys) if action.kind != "keydown" else ():
             await page.keyboard.up(key)
 
 

@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from dart.actors import Fault, LeasePool, RemoteError, Worker, open_worker, watchdog
-from dart.config import Config, EnvConfig, require_extra
+from dart.config import Config, require_extra
 from dart.envs._base import Environment, EnvProvider
 from dart.envs.miniwob._find import find_browser, find_tasks
 from dart.envs.miniwob._requests import Act, Close, Launch, Observe, Open, Ping, Request, Score
@@ -16,6 +16,7 @@ from dart.records import Action, Ending, Observation, Task
 
 _LAUNCH_TIMEOUT = 120
 _SHORT_TIMEOUT = 10
+_CLOSE_TIMEOUT = 1
 
 
 class MiniWob(EnvProvider):
@@ -51,11 +52,11 @@ class MiniWob(EnvProvider):
             async with self._starting.lease():
                 request = Open(tab, task.data["url"], seed, settings.settle_after_reset)
                 await worker.call(request, bool, timeout=settings.timeout)
-            yield _Tab(worker, tab, settings)
+            yield _Tab(worker, tab, self.config)
         finally:
-            # A browser that cannot close a page is gone or hung, which `check` reports.
+            # A slow close goes on without us, and `check` reports a browser that is hung.
             with anyio.CancelScope(shield=True), suppress(Fault, RemoteError):
-                await worker.call(Close(tab), bool, timeout=_SHORT_TIMEOUT)
+                await worker.call(Close(tab), bool, timeout=_CLOSE_TIMEOUT)
 
     def _running_worker(self) -> Worker[Request]:
         if self._worker is None:
@@ -64,13 +65,14 @@ class MiniWob(EnvProvider):
 
 
 class _Tab:
-    def __init__(self, worker: Worker[Request], tab: int, settings: EnvConfig) -> None:
+    def __init__(self, worker: Worker[Request], tab: int, config: Config) -> None:
         self._worker = worker
         self._tab = tab
-        self._settings = settings
+        self._settings = config.env
+        self._screenshots = config.uses_screenshots
 
     async def observe(self) -> Observation:
-        request = Observe(self._tab, screenshot=self._settings.observe == "screenshot")
+        request = Observe(self._tab, screenshot=self._screenshots)
         return await self._worker.call(request, Observation, timeout=self._settings.timeout)
 
     async def act(self, action: Action) -> bool:

@@ -41,6 +41,7 @@ def upgrade() -> None:
         id_hash=LONG_ID,
         id=TEXT,
         body=BYTES,
+        tags=TEXT,
         set_aside=TEXT,
     )
     create(

@@ -1,0 +1,44 @@
+"""PNG files, and the size at which a Qwen2.5-VL model sees them."""
+
+import math
+import struct
+import zlib
+
+PATCH = 28
+"""Pixels on the side of one image token."""
+MIN_PIXELS = 100 * PATCH**2
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_START = _SIGNATURE + b"\0\0\0\rIHDR"
+_END = b"IEND\xaeB`\x82"
+
+
+def png_size(data: bytes) -> tuple[int, int] | None:
+    """Width and height, or None unless `data` is a whole PNG file."""
+    if len(data) > 32 and data.startswith(_START) and data.endswith(_END):
+        width, height = struct.unpack_from(">II", data, len(_START))
+        return (width, height) if width and height else None
+    return None
+
+
+def plain_png(width: int, height: int, grey: int = 128) -> bytes:
+    def chunk(body: bytes) -> bytes:
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress((b"\0" + bytes([grey]) * width) * height)
+    return _SIGNATURE + chunk(header) + chunk(pixels) + chunk(b"IEND")
+
+
+def resized(width: int, height: int, max_pixels: int) -> tuple[int, int]:
+    """The size that the model's processor makes of an image. Its points are in those pixels."""
+    sides = (width, height)
+    if max(sides) > 200 * min(sides):
+        raise ValueError(f"an image of {width} by {height} pixels is too narrow for the model")
+    patches = [max(1, round(side / PATCH)) for side in sides]
+    if math.prod(patches) * PATCH**2 > max_pixels:
+        shrink = math.sqrt(width * height / max_pixels)
+        patches = [max(1, math.floor(side / shrink / PATCH)) for side in sides]
+    elif math.prod(patches) * PATCH**2 < MIN_PIXELS:
+        grow = math.sqrt(MIN_PIXELS / (width * height))
+        patches = [math.ceil(side * grow / PATCH) for side in sides]
+    return patches[0] * PATCH, patches[1] * PATCH

@@ -1,0 +1,5 @@
+"""The agent that UI-TARS-1.5 was trained as."""
+
+from dart.agents.uitars._agent import UiTars, with_box_markers
+
+__all__ = ["UiTars", "with_box_markers"]

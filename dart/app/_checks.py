@@ -1,0 +1,88 @@
+"""What `dart doctor` checks. `dart run` makes the quick ones before it spends anything."""
+
+import shutil
+from collections.abc import Sequence
+from functools import partial
+
+import anyio
+
+from dart.actors import Fault, deadline
+from dart.config import Config
+from dart.envs import Check, EnvProvider
+from dart.policy import Policy, find_vllm
+from dart.records import Task
+from dart.store import check_database
+
+_GIB = 2**30
+_MIN_FREE = _GIB // 4
+_SCREENSHOT_BYTES = 400_000
+_BUSY_MIB = 2048
+
+
+def local_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
+    return [Check("GPUs", partial(_gpus, config)), Check("disk", partial(_disk, config, tasks))]
+
+
+def model_checks(config: Config) -> list[Check]:
+    servers = Policy(config).servers
+    return [Check("model", partial(servers.describe, url)) for url in config.policy.urls]
+
+
+def database_check(config: Config) -> Check:
+    return Check("database", partial(check_database, config))
+
+
+def slow_checks(config: Config, provider: EnvProvider) -> list[Check]:
+    own_servers = [] if config.policy.urls else [Check("model", partial(_start_servers, config))]
+    return [*provider.slow_checks(), *own_servers]
+
+
+async def _start_servers(config: Config) -> str:
+    servers = Policy(config).servers
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(servers.serve)
+        which = (
+            f"vLLM, {len(servers.replicas)} times," if config.policy.gpus else "the embedded server"
+        )
+        tasks.cancel_scope.cancel()
+    return f"started {which} and generated with {config.policy.model}"
+
+
+async def _gpus(config: Config) -> str:
+    if not config.policy.gpus:
+        return "policy.gpus names none"
+    program = find_vllm(config)
+    if not shutil.which("nvidia-smi"):
+        return f"not checked, since nvidia-smi is missing; vLLM is {program}"
+    query = ["--query-gpu=index,memory.used,memory.total", "--format=csv,noheader,nounits"]
+    with deadline(60, "nvidia-smi"):
+        result = await anyio.run_process(["nvidia-smi", *query], check=False)
+    output = (result.stdout + result.stderr).decode(errors="replace").strip()
+    if result.returncode:
+        raise Fault(f"nvidia-smi failed: {output[:300]} Check the NVIDIA driver.")
+    cards = {row[0]: row[1:] for row in (line.split(", ") for line in output.splitlines())}
+    notes = []
+    for gpu in map(str, config.policy.gpus):
+        if len(cards.get(gpu, ())) != 2:
+            raise Fault(f"there is no GPU {gpu}. Set policy.gpus to some of {', '.join(cards)}.")
+        used, total = cards[gpu]
+        busy = (
+            f", of which {used} are in use (free them for vLLM)"
+            if used.isdigit() and int(used) > _BUSY_MIB
+            else ""
+        )
+        notes.append(f"{gpu} has {total} MiB{busy}")
+    return "; ".join(notes)
+
+
+async def _disk(config: Config, tasks: Sequence[Task]) -> str:
+    folder = next(path for path in (config.run.dir, *config.run.dir.parents) if path.exists())
+    free = shutil.disk_usage(folder).free
+    if free < _MIN_FREE:
+        raise Fault(f"{folder} has only {free >> 20} MiB free. Make room, or move run.dir.")
+    rollout = config.rollout
+    steps = len(tasks) * rollout.passes * rollout.group_size * rollout.max_steps
+    need = f"; screenshots may take {steps * _SCREENSHOT_BYTES / _GIB:.0f} GiB"
+    if steps * _SCREENSHOT_BYTES > free:
+        need += ", so move run.dir or lower rollout.passes"
+    return f"{free / _GIB:.0f} GiB free in {folder}{need if config.env.kind == 'osworld' else ''}"

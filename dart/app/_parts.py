@@ -1,0 +1,18 @@
+"""Everything that can be refused before anything starts."""
+
+from dart.actors import keep_secret
+from dart.config import Config, ConfigError, require_extra
+from dart.envs import EnvProvider, create_provider
+from dart.records import Task
+
+
+def load_parts(config: Config) -> tuple[EnvProvider, list[Task]]:
+    keep_secret(config.env.token, config.policy.api_key)
+    needs = {"train": config.loads_model, "browser": config.env.kind == "miniwob"}
+    require_extra(*(extra for extra, needed in needs.items() if needed))
+    provider = create_provider(config)
+    tasks = provider.tasks()
+    if all(task.unsupported for task in tasks):
+        why = f" that can run ({tasks[0].id}: {tasks[0].unsupported})" if tasks else ""
+        raise ConfigError(f"{config.origin.file}: gave no task{why}. Add at least one.")
+    return provider, tasks

@@ -1,0 +1,71 @@
+"""`dart doctor`, `dart prepare` and `dart emulate`."""
+
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import anyio
+
+from dart import app
+from dart.actors import Fault, describe
+from dart.cli._exit import BAD_INPUT, FAULT, FINISHED, INTERRUPTED
+from dart.cli._signals import until_signalled
+from dart.config import ConfigError, load_config
+from dart.rehearsal import EmulatorServer
+from dart.report import format_error, printable
+
+
+class _Lines(app.Observer):
+    def tell(self, message: str, *, warning: bool = False) -> None:
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def doctor(config_file: Path, overrides: list[str]) -> int:
+    codes = [FINISHED]
+
+    def report(finding: app.Finding) -> None:
+        mark = "FAIL" if finding.error else "skip" if finding.skipped else "ok"
+        text = format_error(finding.error) if finding.error else printable(finding.text)
+        print(f"{mark:<5}{finding.name:<10}{textwrap.indent(text, ' ' * 15).lstrip()}", flush=True)
+        if finding.error:
+            codes.append(BAD_INPUT if finding.error["boundary"] == "config" else FAULT)
+
+    try:
+        config = load_config(config_file, overrides)
+    except ConfigError as error:
+        report(app.Finding("config", error=describe(error)))
+        return BAD_INPUT
+    report(app.Finding("config", str(config_file)))
+
+    async def examine() -> int:
+        await app.examine(config, _Lines(), report)
+        return max(codes)
+
+    code = anyio.run(until_signalled, examine, _Lines(), **app.backend_options(config))
+    return INTERRUPTED if code is None else code
+
+
+def prepare(config_file: Path, overrides: list[str]) -> int:
+    config = load_config(config_file, overrides)
+
+    async def fetch() -> int:
+        await app.prepare(config, _Lines())
+        print("Ready: nothing is left to install or download for these tasks.")
+        return FINISHED
+
+    code = anyio.run(until_signalled, fetch, _Lines(), **app.backend_options(config))
+    return INTERRUPTED if code is None else code
+
+
+def emulate(port: int, token: str, quota: int, boot_seconds: float) -> int:
+    if not (0 <= port < 65536 and quota >= 0 and 0 <= boot_seconds < 1e6):
+        raise ConfigError("--port, --quota or --boot-seconds is out of range. Correct it.")
+    try:
+        server = EmulatorServer({token: quota}, port=port, boot_seconds=boot_seconds)
+    except OSError as error:
+        raise Fault(f"cannot listen on port {port} ({error.strerror}). Choose another.") from None
+    with server:
+        print(f"Up to {quota} pretend VMs at {server.url}. Ctrl-C ends them.", flush=True)
+        threading.Event().wait()
+    return FINISHED

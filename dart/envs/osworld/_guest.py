@@ -1,0 +1,88 @@
+"""The server inside one VM."""
+
+import anyio
+import httpx
+import msgspec
+
+from dart._http import error_message
+from dart._images import png_size
+from dart.actors import Fault, deadline
+
+_SCREENSHOT_TIMEOUT = 20
+_SCREENSHOT_DELAYS = (0.5, 2.0, 5.0)
+_EXECUTE_TIMEOUT = 130  # the guest gives up after 120 s
+_CONNECT_DELAYS = (0.5, 2.0)
+
+
+class _Executed(msgspec.Struct):
+    returncode: int
+    error: str = ""
+
+
+class Guest:
+    def __init__(self, client: httpx.AsyncClient, host: str, port: int) -> None:
+        self._client = client
+        self._url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self.screen = (0, 0)
+        """The size of the latest screenshot."""
+
+    async def screenshot(self) -> bytes:
+        for delay in _SCREENSHOT_DELAYS:
+            try:
+                return await self._screenshot()
+            except Fault:
+                await anyio.sleep(delay)
+        return await self._screenshot()
+
+    async def execute(self, command: list[str]) -> None:
+        """Sent again only if no connection was made, so never once it may have run."""
+        body = {"command": command, "shell": False}
+        for delay in (*_CONNECT_DELAYS, None):
+            try:
+                reply = await self._request("POST", "/execute", _EXECUTE_TIMEOUT, body)
+                break
+            except Unreachable:
+                if delay is None:
+                    raise
+                await anyio.sleep(delay)
+        try:
+            result = msgspec.json.decode(reply, type=_Executed)
+        except msgspec.DecodeError:
+            raise self._fault(f"answered an action with {error_message(reply)}") from None
+        if result.returncode:  # the status is 200 even then
+            reason = result.error.strip()[-500:]
+            raise self._fault(f"could not carry out an action (code {result.returncode}): {reason}")
+
+    async def _screenshot(self) -> bytes:
+        png = await self._request("GET", "/screenshot", _SCREENSHOT_TIMEOUT)
+        if (size := png_size(png)) is None:
+            raise self._fault("sent a screenshot that is not a whole PNG file")
+        self.screen = size
+        return png
+
+    async def _request(self, method: str, route: str, timeout: float, body: object = None) -> bytes:
+        try:
+            with deadline(timeout, f"{route} on the VM at {self._url}", boundary="environment"):
+                # A reused connection that fails leaves it in doubt whether the action ran.
+                reply = await self._client.request(
+                    method, self._url + route, json=body, headers={"connection": "close"}
+                )
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Unreachable(
+                f"cannot connect to the VM at {self._url} ({str(error) or 'timed out'}). "
+                "The emulator server's VM ports must be open to this machine.",
+                boundary="environment",
+            ) from None
+        except httpx.HTTPError as error:
+            raise self._fault(f"dropped {route} ({type(error).__name__})") from None
+        if reply.status_code != 200:
+            said = error_message(reply.content)
+            raise self._fault(f"answered {route} with {reply.status_code}: {said}")
+        return reply.content
+
+    def _fault(self, what: str) -> Fault:
+        return Fault(f"the VM at {self._url} {what}", boundary="environment")
+
+
+class Unreachable(Fault):
+    """The request was never sent."""

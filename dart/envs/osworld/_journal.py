@@ -1,0 +1,49 @@
+"""The VMs that a run may have to stop, kept on disk so that a crash leaks none."""
+
+from pathlib import Path
+
+import anyio
+import msgspec
+from msgspec import Struct
+
+from dart._files import replace_when_whole
+from dart.config import ConfigError
+
+
+class Intent(Struct, eq=False):
+    """A start whose VM's id is not known."""
+
+    listed: list[str]
+    """The ids that existed before it."""
+    earliest: float
+    """With `latest`, when its VM can have started, by the server's clock."""
+    latest: float
+
+
+class Claims(Struct):
+    vms: set[str] = set()
+    intents: list[Intent] = []
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writing = anyio.Lock()
+        self.claims: dict[str, Claims] = {}
+        """By server address."""
+        try:
+            self.claims = msgspec.json.decode(path.read_bytes(), type=dict[str, Claims])
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError) as error:
+            raise ConfigError(
+                f"{path}: cannot be read ({error}). Stop this run's VMs by hand, then delete it."
+            ) from None
+
+    async def save(self) -> None:
+        def write(data: bytes) -> None:
+            with replace_when_whole(self._path) as file:
+                file.write(data)
+
+        async with self._writing:
+            await anyio.to_thread.run_sync(write, msgspec.json.encode(self.claims))

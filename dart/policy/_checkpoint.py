@@ -1,0 +1,48 @@
+"""vLLM reloads a checkpoint that lacks tensors, and answers 200. This finds such a one first."""
+
+import json
+import os
+from pathlib import Path
+
+from dart.policy._endpoint import unfit
+
+_MAX_HEADER = 100 * 2**20
+
+
+def require_whole(checkpoint: Path, base_model: str) -> None:
+    try:
+        present = _tensor_names(checkpoint)
+        expected = _tensor_names(base) if (base := _local_copy(base_model)) else set()
+        if (index := checkpoint / "model.safetensors.index.json").exists():
+            expected |= set(json.loads(index.read_bytes())["weight_map"])
+    except (OSError, ValueError, KeyError) as error:
+        raise unfit(f"{checkpoint} is not a whole checkpoint: {error}") from None
+    # An output layer that is tied to the embeddings may be saved or not.
+    if missing := sorted(name for name in expected - present if "lm_head" not in name):
+        raise unfit(f"{checkpoint} lacks {len(missing)} tensors, such as {missing[0]}")
+    if not present:
+        raise unfit(f"{checkpoint} holds no safetensors file")
+
+
+def _tensor_names(folder: Path) -> set[str]:
+    names = set()
+    for path in folder.glob("*.safetensors"):
+        with path.open("rb") as file:
+            size = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(min(size, _MAX_HEADER)))
+        header.pop("__metadata__", None)
+        end = max((tensor["data_offsets"][1] for tensor in header.values()), default=0)
+        if path.stat().st_size < 8 + size + end:
+            raise ValueError(f"{path.name} is cut off")
+        names |= set(header)
+    return names
+
+
+def _local_copy(model: str) -> Path | None:
+    if model.startswith("/"):
+        return Path(model)
+    home = Path(os.environ.get("HF_HOME", "~/.cache/huggingface"))
+    hub = Path(os.environ.get("HF_HUB_CACHE", home / "hub")).expanduser()
+    repository = hub / f"models--{model.replace('/', '--')}"
+    main = repository / "refs" / "main"
+    return repository / "snapshots" / main.read_text().strip() if main.is_file() else None

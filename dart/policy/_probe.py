@@ -1,0 +1,88 @@
+"""Asking a server for one token, to see what it really returns."""
+
+from collections.abc import Mapping
+
+import httpx
+
+from dart._images import PATCH, plain_png, resized
+from dart.config import Config
+from dart.policy._endpoint import Refused, unfit
+from dart.policy._protocol import ContextFull, Sample, encode_chat, encode_image
+from dart.policy._replica import Choose, Replica
+from dart.records import Image, Message
+
+_QWEN_IMAGE_TOKEN = 151655
+_DESKTOP, _PAGE = (1920, 1080), (160, 210)
+
+
+async def probe(
+    config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
+) -> Sample:
+    """Unlike /health, this shows that it generates."""
+    replica.healthy = False
+    sample = await _ask(client, replica, choose, Message("user", ("Hi",)), {})
+    require_trainable(config, sample, replica)
+    replica.healthy = True
+    return sample
+
+
+async def examine(
+    config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
+) -> Sample:
+    """Raise unless the server can do all that this run will ask of it."""
+    sample = await probe(config, client, replica, choose)
+    if config.train:
+        await replica.require_adapter_route(client)
+    if config.uses_screenshots:
+        await _probe_image(config, client, replica, choose)
+    return sample
+
+
+def require_trainable(config: Config, sample: Sample, replica: Replica) -> None:
+    if config.train and not sample.prompt_token_ids:
+        raise unfit(
+            f"{replica} does not return the prompt's token ids, which training needs. "
+            "Upgrade vLLM to 0.35, or remove [train] to only collect."
+        )
+
+
+async def _probe_image(
+    config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
+) -> None:
+    size = _DESKTOP if config.env.kind == "osworld" else _PAGE
+    count = min(config.agent.max_images, config.rollout.max_steps)
+    message = Message("user", ("Hi", *[Image("probe", *size)] * count))
+    try:
+        sample = await _ask(
+            client, replica, choose, message, {"probe": encode_image(plain_png(*size))}
+        )
+    except (Refused, ContextFull) as refusal:
+        raise unfit(
+            f"{replica} does not take {count} screenshots: {refusal} "
+            "Use a vision model, raise its --max-model-len and --limit-mm-per-prompt, "
+            "or lower agent.max_images."
+        ) from None
+    width, height = resized(*size, config.policy.max_pixels)
+    counted, expected = (
+        sample.prompt_token_ids.count(_QWEN_IMAGE_TOKEN) // count,
+        width * height // PATCH**2,
+    )
+    if config.agent.kind == "uitars" and counted > 3 and counted != expected:
+        raise unfit(
+            f"{replica} makes {counted} tokens of a screenshot, and policy.max_pixels implies "
+            f"{expected}, so clicks would miss. Start it with --mm-processor-kwargs "
+            f'\'{{"min_pixels": 78400, "max_pixels": {config.policy.max_pixels}}}\'.'
+        )
+
+
+async def _ask(
+    client: httpx.AsyncClient,
+    replica: Replica,
+    choose: Choose,
+    message: Message,
+    images: Mapping[str, bytes],
+) -> Sample:
+    def body_for(model: str) -> list[bytes]:
+        return encode_chat([message], images, model=model, max_tokens=1)
+
+    return (await replica.chat(client, choose, body_for))[0]

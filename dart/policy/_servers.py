@@ -1,0 +1,103 @@
+"""Keeps the list of working model servers: the user's, a vLLM fleet or the embedded one."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+
+import anyio
+import httpx
+import msgspec
+from anyio.abc import TaskStatus
+
+from dart._http import open_client
+from dart.actors import Child, ChildEvent, Fault, RestartBudget, Signal, Supervisor, watchdog
+from dart.config import Config
+from dart.policy._endpoint import Endpoint
+from dart.policy._probe import examine, probe
+from dart.policy._replica import Choose, Replica, Weights
+from dart.policy._vllm import gpu_sets, open_vllm, set_name
+from dart.policy.embedded import open_embedded_server
+
+Opener = Callable[[], AbstractAsyncContextManager[tuple[str, str]]]
+
+_BUDGET = RestartBudget(restarts=3, window=3600)
+_RECHECK_SECONDS = 5
+_START_SLACK = 3600
+
+
+class Servers:
+    def __init__(self, config: Config, base: Weights, newest: Choose) -> None:
+        self.replicas: list[Replica] = []
+        self._config = config
+        self._base = base
+        self._newest = newest
+        self._joined = Signal()
+
+    def client(self) -> httpx.AsyncClient:
+        return open_client(self._config.policy.urls)
+
+    async def serve(
+        self, on_event: Callable[[ChildEvent], None] | None = None, *, task_status: TaskStatus[None]
+    ) -> None:
+        """Ready once every server has generated. Each of dart's own has its own restart budget."""
+        config, policy = self._config, self._config.policy
+        if policy.urls:
+            self.replicas = [(await self.examine(url, policy.api_key))[0] for url in policy.urls]
+            task_status.started()
+            await anyio.sleep_forever()
+        openers: dict[str, Opener] = {
+            set_name(gpus): partial(open_vllm, config, gpus) for gpus in gpu_sets(config)
+        } or {"model server": partial(open_embedded_server, config)}
+        async with anyio.create_task_group() as lives:
+            async with anyio.create_task_group() as starts:
+                for name, opener in openers.items():
+                    limit = policy.start_timeout + _START_SLACK
+                    child = Child(name, partial(self._run, name, opener), start_timeout=limit)
+                    starts.start_soon(
+                        lives.start, Supervisor([child], budget=_BUDGET, on_event=on_event)
+                    )
+            task_status.started()
+
+    async def examine(self, url: str, api_key: str) -> tuple[Replica, bool]:
+        """A working replica, and whether it returns what training needs."""
+        replica = Replica(Endpoint(url, api_key, self._config.policy.timeout), self._base)
+        async with self.client() as client:
+            sample = await examine(self._config, client, replica, self._newest)
+        return replica, bool(sample.prompt_token_ids)
+
+    async def describe(self, url: str) -> str:
+        replica, can_train = await self.examine(url, self._config.policy.api_key)
+        version = "a server"
+        async with self.client() as client:
+            with suppress(Fault, ValueError, KeyError):
+                reply = await replica.endpoint.send(client, "/version", [])
+                version = f"vLLM {msgspec.json.decode(reply, type=dict[str, str])['version']}"
+        ability = "returns what training needs" if can_train else "can only collect"
+        return f"{version} at {url} generates with {self._base.name}, and {ability}"
+
+    async def wait_for_one(self) -> None:
+        """An episode outlasts the restart of a server that dart runs."""
+        with anyio.move_on_after(self._config.run.outage_timeout):
+            while not self.replicas:
+                await self._joined.subscribe().wait()
+
+    async def _run(self, name: str, opener: Opener, *, task_status: TaskStatus[None]) -> None:
+        async with opener() as (url, api_key):
+            replica = (await self.examine(url, api_key))[0]
+            self.replicas = [*self.replicas, replica]
+            self._joined.notify()
+            try:
+                task_status.started()
+                recheck = partial(self._recheck, replica)
+                await watchdog(name, recheck, interval=_RECHECK_SECONDS, misses=2)
+            finally:
+                self.replicas = [other for other in self.replicas if other is not replica]
+
+    async def _recheck(self, replica: Replica) -> None:
+        if not replica.healthy:
+            async with self.client() as client:
+                await probe(self._config, client, replica, self._newest)
+
+
+def not_running() -> Fault:
+    return Fault("no model server is running", boundary="policy")

@@ -1,0 +1,124 @@
+"""One `vllm serve` process on one set of GPUs."""
+
+import json
+import re
+import secrets
+import shutil
+import socket
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+
+from dart._http import open_client
+from dart._images import MIN_PIXELS
+from dart.actors import Fault, Process, ProcessExited, open_process
+from dart.config import Config, ConfigError, install_command
+from dart.policy._endpoint import Endpoint
+
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_PROCESSOR_FLAG = "--mm-processor-kwargs"
+_ERROR_LINE = re.compile(r"\b(?:\w+\.)*\w*(?:Error|Exception): .+|\berror: .+")
+_ONLY_AN_ECHO = re.compile(r"See (root cause|stack trace)|EngineDeadError|initialization failed")
+
+
+def gpu_sets(config: Config) -> list[Sequence[int]]:
+    gpus, size = config.policy.gpus, config.policy.tensor_parallel
+    return [gpus[start : start + size] for start in range(0, len(gpus), size)]
+
+
+def set_name(gpus: Sequence[int]) -> str:
+    return f"vllm-gpu{'-'.join(map(str, gpus))}"
+
+
+def find_vllm(config: Config) -> str:
+    wanted = config.policy.vllm
+    if found := shutil.which(wanted) or shutil.which(wanted, path=Path(sys.executable).parent):
+        return found
+    raise ConfigError(
+        f"{config.origin.file}: policy.gpus needs the program {wanted}, which is not found. "
+        f"Set policy.vllm to its path, or install it with:\n  {install_command('vllm')}"
+    )
+
+
+def serve_command(config: Config, port: int) -> list[str]:
+    """The user's flags come last, and so win."""
+    policy = config.policy
+    flags = {"--host": "127.0.0.1", "--port": str(port), "--generation-config": "vllm"}
+    flags["--tensor-parallel-size"] = str(policy.tensor_parallel)
+    extra = [part for flag in policy.vllm_args for part in _split_flag(flag)]
+    if config.uses_screenshots:
+        flags["--limit-mm-per-prompt"] = json.dumps({"image": config.agent.max_images})
+    if config.agent.kind == "uitars":
+        pixels = {"min_pixels": MIN_PIXELS, "max_pixels": policy.max_pixels}
+        flags[_PROCESSOR_FLAG] = json.dumps(_take_processor_settings(extra) | pixels)
+    if train := config.train:
+        rank = next((rank for rank in _LORA_RANKS if rank >= train.lora_rank), train.lora_rank)
+        flags |= {"--max-lora-rank": str(rank), "--max-loras": "2"}
+        extra.insert(0, "--enable-lora")
+    ours = [part for pair in flags.items() for part in pair]
+    return [find_vllm(config), "serve", policy.model, *ours, *extra]
+
+
+@asynccontextmanager
+async def open_vllm(config: Config, gpus: Sequence[int]) -> AsyncIterator[tuple[str, str]]:
+    """Gives the address and key once it listens. If it dies, the block raises."""
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    url, key, name = f"http://127.0.0.1:{port}", secrets.token_urlsafe(), set_name(gpus)
+    env = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    env |= {"VLLM_API_KEY": key, "PYTHONUNBUFFERED": "1"}
+    if config.train:
+        env |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_SERVER_DEV_MODE": "1"}
+    log = config.run.dir / "logs" / f"{name}.log"
+    async with (
+        open_process(name, serve_command(config, port), log=log, env=env, grace=15) as process,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(_report_death, process)
+        await _wait_until_listening(Endpoint(url, key, 10), config.policy.start_timeout, log)
+        yield url, key
+        tasks.cancel_scope.cancel()
+
+
+async def _wait_until_listening(endpoint: Endpoint, seconds: float, log: Path) -> None:
+    with anyio.move_on_after(seconds):
+        async with open_client() as client:
+            while True:
+                with suppress(Fault):
+                    await endpoint.send(client, "/health", [])
+                    return
+                await anyio.sleep(0.5)
+    raise Fault(
+        f"vLLM was not ready in {seconds:g} s. See {log}, or raise policy.start_timeout.",
+        boundary="policy",
+    )
+
+
+async def _report_death(process: Process) -> None:
+    """The cause is usually far above the end of the log, which only echoes it."""
+    fault = await process.exit_fault()
+    lines = (line for line in process.recent_output() if "WARNING" not in line)
+    errors = [found[0] for line in lines if (found := _ERROR_LINE.search(line))]
+    causes = [error for error in errors if not _ONLY_AN_ECHO.search(error)]
+    cause = f"vLLM's last error was {causes[-1][:600]}\n" if causes else ""
+    raise ProcessExited(f"{cause}{fault}", boundary="policy")
+
+
+def _split_flag(flag: str) -> list[str]:
+    name, equals, value = flag.partition("=")
+    return [name.replace("_", "-"), *([value] if equals else [])] if flag[:2] == "--" else [flag]
+
+
+def _take_processor_settings(flags: list[str]) -> dict[str, object]:
+    if _PROCESSOR_FLAG not in flags:
+        return {}
+    place = flags.index(_PROCESSOR_FLAG)
+    try:
+        settings = dict(json.loads(flags[place + 1]))
+    except (IndexError, ValueError, TypeError):
+        raise ConfigError(f"policy.vllm_args: {_PROCESSOR_FLAG} needs a JSON object.") from None
+    del flags[place : place + 2]
+    return settings

@@ -1,0 +1,76 @@
+"""Scored episodes as DART-GUI's trajectory folders."""
+
+import json
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import anyio
+
+from dart.agents.uitars import with_box_markers
+from dart.config import ConfigError
+from dart.records import Episode, Image, Message, Task
+from dart.store import Reader, RunFolder
+
+
+async def export_dart_gui(reader: Reader, out: Path) -> int:
+    """Gives the number of folders. Each appears whole, and those already there are kept.
+
+    Faults are left out, since the format could only show them as rewards.
+    """
+    if reader.folder.owns(out):
+        raise ConfigError(f"{out}: is one of the run's own folders. Choose another --out.")
+    tasks, count = await reader.tasks(), 0
+
+    def write(episode: Episode) -> None:
+        nonlocal count
+        if episode.outcome != "scored":
+            return
+        count += 1
+        # Upstream's trainer takes the task's id from before the first underscore.
+        task_id = re.sub(r"[^A-Za-z0-9-]", "-", episode.task_id)[:128]
+        target = out / f"{task_id}_trace-{episode.id[:12]}-{int(episode.started_at)}"
+        if not target.exists():
+            with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
+                (folder := Path(scratch, "episode")).mkdir()
+                _write_folder(folder, episode, tasks[episode.task_id], reader.folder)
+                folder.rename(target)
+
+    try:
+        await anyio.Path(out).mkdir(parents=True, exist_ok=True)
+        await reader.each_episode(write)
+    except OSError as error:
+        raise ConfigError(
+            f"{error.filename or out}: {error.strerror}. --out must be a folder that can be "
+            "written, and the run's screenshots must be there."
+        ) from None
+    return count
+
+
+def _write_folder(folder: Path, episode: Episode, task: Task, run: RunFolder) -> None:
+    messages: list[dict[str, object]] = []
+    for number, step in enumerate(episode.steps):
+        image = f"image_{number:04d}.png"
+        if step.screenshot:
+            shutil.copyfile(run.image_path(step.screenshot.sha256), folder / image)
+        messages += [_message(one, image) for one in (step.prompt[-1:] if number else step.prompt)]
+        messages.append(_message(Message("assistant", (with_box_markers(step.reply),)), image))
+    basics = {"id": task.id, "instruction": episode.instruction}
+    basics_and_task = basics | {"raw": {"task_type": "", "task_id": task.id}} | task.data
+    for name, content in (("task_config", basics_and_task), ("final_messages", messages)):
+        (folder / f"{name}.json").write_text(json.dumps(content, indent=2), "utf-8")
+    for name in ("reward", "reward_from_env"):
+        (folder / f"{name}.txt").write_text(str(episode.reward), "utf-8")
+
+
+def _message(message: Message, image: str) -> dict[str, object]:
+    if message.role == "system":
+        return {"role": "system", "content": message.parts[0]}
+    parts = [
+        {"type": "image_url", "image_url": image}
+        if isinstance(part, Image)
+        else {"type": "text", "text": part}
+        for part in message.parts
+    ]
+    return {"role": message.role, "content": parts}
