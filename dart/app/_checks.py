@@ -82,7 +82,8 @@ async def _disk(config: Config, tasks: Sequence[Task]) -> str:
         raise Fault(f"{folder} has only {free >> 20} MiB free. Make room, or move run.dir.")
     rollout = config.rollout
     steps = len(tasks) * rollout.passes * rollout.group_size * rollout.max_steps
-    need = f"; screenshots may take {steps * _SCREENSHOT_BYTES / _GIB:.0f} GiB"
-    if steps * _SCREENSHOT_BYTES > free:
-        need += ", so move run.dir or lower rollout.passes"
-    return f"{free / _GIB:.0f} GiB free in {folder}{need if config.env.kind == 'osworld' else ''}"
+    found, need = f"{free / _GIB:.0f} GiB free in {folder}", steps * _SCREENSHOT_BYTES
+    if not (need and config.env.kind == "osworld"):
+        return found
+    advice = ", so move run.dir or lower rollout.passes" if need > free else ""
+    return f"{found}; screenshots may take {need / _GIB:.1f} GiB{advice}"

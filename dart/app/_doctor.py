@@ -32,6 +32,7 @@ async def examine(config: Config, observer: Observer, report: Callable[[Finding]
         report(Finding("tasks", _describe_tasks(tasks)))
     except ConfigError as error:
         report(Finding("tasks", error=describe(error)))
+        report(Finding("env", "it depends on a failure above", skipped=True))
     reachable = (
         [await _make(check, report) for check in provider.quick_checks()] if provider else []
     )

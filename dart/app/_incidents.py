@@ -21,7 +21,10 @@ class Incidents:
         self._added = Signal()
 
     def note(self, event: ChildEvent) -> None:
-        if event.error is None:
+        if event.kind == "stop_overdue":
+            message = f"The {event.path} is still stopping. A VM's boot is waited out, to stop it."
+            self._log.warning(event.kind, child=event.path, message=message)
+        elif event.error is None:
             self._log.info(event.kind, child=event.path)
         elif event.kind == "restarting":
             message = f"Restarting the {event.path.split('/')[-1]}. {headline(event.error)}"
