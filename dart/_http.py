@@ -6,6 +6,7 @@ One shared pool costs time in the square of its size.
 import ssl
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
@@ -15,6 +16,17 @@ _CONNECT_TIMEOUT = 10
 _KEEPALIVE = 3  # vLLM closes idle connections after 5 s
 
 
+class _Client(httpx.AsyncClient):
+    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        try:
+            return await super().send(request, **options)
+        except AttributeError as error:
+            # uvloop drops the socket of a connection that is reset, while httpcore still uses it.
+            if error.obj is not None or error.name is None:
+                raise
+            raise httpx.ReadError("the connection was reset", request=request) from None
+
+
 def open_client(urls: Sequence[str] = ()) -> httpx.AsyncClient:
     """It uses the environment's proxy only for those of `urls` that are not on loopback."""
     local = [
@@ -22,7 +34,7 @@ def open_client(urls: Sequence[str] = ()) -> httpx.AsyncClient:
         for host in (urlsplit(url).hostname or "" for url in urls)
         if host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")
     ]
-    return httpx.AsyncClient(
+    return _Client(
         verify=_tls(),
         trust_env=len(local) < len(urls),
         mounts={f"all://[{host}]" if ":" in host else f"all://{host}": None for host in local},

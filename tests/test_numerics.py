@@ -27,7 +27,7 @@ def reference_logprobs(model, prompt, reply):
 
 
 def trainer(folder, checkpoint=None):
-    settings = TrainConfig(learning_rate=0.01, device="cpu")
+    settings = TrainConfig(learning_rate=0.001, device="cpu")
     return Trainer(Load(str(folder), settings, 0, checkpoint and str(checkpoint)))
 
 

@@ -133,3 +133,13 @@ async def test_an_unfit_server_is_found_at_the_start(tmp_path, vllm, override, a
     vllm.lora = False
     with pytest.raises(Fault, match=advice):
         await Policy(game_config(tmp_path, vllm, override)).servers.serve(task_status=None)
+
+
+async def test_a_socket_that_vanishes_is_a_lost_connection(tmp_path, vllm, monkeypatch):
+    async def vanish_once(*_):
+        monkeypatch.undo()
+        None.getpeername()
+
+    async with serving(game_config(tmp_path, vllm)) as policy:
+        monkeypatch.setattr("httpx.AsyncHTTPTransport.handle_async_request", vanish_once)
+        assert (await sample(policy)).sample.text == "type a"

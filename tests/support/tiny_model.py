@@ -13,7 +13,7 @@ def write_tiny_model(folder):
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>")
     tokenizer.chat_template = "{% for message in messages %}{{ message.content }} {% endfor %}"
     tokenizer.save_pretrained(folder)
-    torch.manual_seed(0)
+    torch.manual_seed(5)  # it starts out typing "a" about one time in six
     shape = LlamaConfig(
         vocab_size=len(WORDS),
         hidden_size=32,
