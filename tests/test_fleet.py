@@ -68,7 +68,8 @@ async def test_a_killed_server_costs_no_episode(fleet, tmp_path, gpus):
         os.kill(started(tmp_path, 0)["pid"], 9)
 
     (hooks := Hooks()).on_open = kill_once
-    summary = await dart.arun(fleet(f"policy.gpus={gpus}", "env.max_concurrent=2", hooks=hooks))
+    settings = [f"policy.gpus={gpus}", "env.max_concurrent=2", "env.options.seconds=0.3"]
+    summary = await dart.arun(fleet(*settings, hooks=hooks))
     assert summary.episodes == Counts(scored=8)
     assert "vllm-gpu0 process was killed by SIGKILL" in summary.incidents[0].error["message"]
 
