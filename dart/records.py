@@ -18,6 +18,8 @@ GroupState = Literal[
     "stale",
     "no_signal",  # every member has the same reward
     "too_small",  # fewer than two members were scored
+    "pool_full",  # it needed the experience pool, whose share of the update was used up
+    "unusable",  # none of its update's steps could be trained on
     "non_finite",  # its update had a non-finite gradient and was skipped
     "set_aside",  # its task kept faulting; tried again when the run resumes
 ]
@@ -34,6 +36,10 @@ class Task(Struct, frozen=True):
     """Reports show the tasks with each tag apart."""
     unsupported: str = ""
     """Why it cannot run, if it cannot. It is then set aside."""
+    domain: str = ""
+    """`dart eval` shows each domain apart."""
+    varies: bool = False
+    """Whether each seed gives another instance. If not, its episodes are repeats of one trial."""
 
 
 class Action(Struct, frozen=True, omit_defaults=True):
@@ -96,6 +102,17 @@ class Step(Struct, frozen=True, kw_only=True):
     actions: list[Action] = []
 
 
+class Sample(Struct, frozen=True):
+    """What the learner needs of a step."""
+
+    prompt: list[int]
+    reply: list[int]
+    logprobs: list[float] = []
+    """The sampler's. The experience pool's samples have none, and no version."""
+    images: list[Image] = []
+    version: int | None = None
+
+
 class Group(Struct, frozen=True, kw_only=True):
     """Episodes on one instance of one task."""
 
@@ -104,6 +121,8 @@ class Group(Struct, frozen=True, kw_only=True):
     task_id: str
     seed: int
     size: int
+    max_steps: int | None = None
+    """A step limit of its own."""
     eval_version: int | None = None
     """The version that an evaluation is pinned to."""
     exam: str | None = None
@@ -134,7 +153,7 @@ class Version(Struct, frozen=True, kw_only=True):
 
     number: int
     name: str
-    """The adapter's name on model servers. It includes a hash of the weights."""
+    """On model servers. It includes a hash of the weights."""
     started_at: float
     ended_at: float
     episodes: int
@@ -157,8 +176,28 @@ class Evaluation(Struct, frozen=True):
     planned: int
     success_rate: float
     low: float
-    """With `high`, the 95% Wilson interval."""
+    """With `high`, the 95% interval."""
     high: float
+
+
+class Change(Struct, frozen=True):
+    """A difference of success rates on the same `n` instances, with its paired 95% interval."""
+
+    n: int
+    difference: float
+    low: float
+    high: float
+
+
+class Fate(Struct, frozen=True):
+    """Scored episodes that came to the same end."""
+
+    fate: Literal["trained", "waiting", "stale", "filtered"]
+    reason: str
+    """Why they were filtered."""
+    n: int
+    mean_steps: float
+    mean_reward: float
 
 
 class Rate(Struct, frozen=True):
@@ -186,8 +225,20 @@ class Summary(Struct, frozen=True, kw_only=True):
     """Scored episodes by their task's tags, with "other" for the rest. Empty if no task has any."""
     policy_version: int = 0
     evals: list[Evaluation] = []
-    adapter: str | None = None
-    """The folder of the newest LoRA adapter."""
+    change: Change | None = None
+    """From the first evaluation to the last."""
+    checkpoint: str | None = None
+    """The folder of the newest weights."""
+    best_checkpoint: str | None = None
+    """Of the trained version with the best evaluation."""
+    metrics: dict[str, float] = {}
+    """Of the newest update."""
+    fates: list[Fate] = []
+    """Empty for a run that only collects."""
+    skews: list[str] = []
+    """How stale or filtered episodes clearly differ from trained ones."""
+    pool_episodes: int = 0
+    """How many times the experience pool added an episode to an update."""
     groups: dict[str, int] = {}
     """How many training groups are in each state."""
     set_aside: dict[str, str] = {}

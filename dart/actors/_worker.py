@@ -4,8 +4,9 @@ import itertools
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -22,6 +23,13 @@ Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 _HEADER_BYTES = 4
+_PYTHON = (
+    sys.executable,
+    "-P",
+    "-u",
+    "-X",
+    "faulthandler",
+)  # -P: the working folder shadows nothing
 _DISCONNECTED = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
@@ -98,19 +106,36 @@ class Worker(Generic[Request]):
 
 @asynccontextmanager
 async def open_worker(
-    name: str, module: str, *, log: Path, env: Mapping[str, str] | None = None
+    name: str,
+    module: str,
+    *,
+    log: Path,
+    env: Mapping[str, str] | None = None,
+    launcher: Sequence[str] = (),
+    launch_timeout: float = 600,
 ) -> AsyncIterator[Worker[Any]]:
-    """Run `python -m module`, which calls `serve_parent`. If it dies, the block raises."""
-    near, far = socket.socketpair()
-    # -P keeps files in the working folder from shadowing the child's imports.
-    command = [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", module, str(far.fileno())]
-    with near, far:
-        async with (
-            open_process(name, command, log=log, env=env, pass_fds=[far.fileno()]) as process,
-            await anyio.abc.UNIXSocketStream.from_socket(near) as stream,
-            anyio.create_task_group() as tasks,
-        ):
+    """Run `python -m module`, which calls `serve_parent`. If it dies, the block raises.
+
+    `launcher` is a command that stands in for `python`, such as torchrun. Of the processes that it
+    starts, one calls `serve_parent`, within `launch_timeout` seconds.
+    """
+    async with AsyncExitStack() as stack:
+        if launcher:
+            # A launcher passes on no descriptors. Only this user can enter the folder.
+            address = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='dart-'))}/parent"
+            listener = await stack.enter_async_context(await anyio.create_unix_listener(address))
+            launch = open_process(name, [*launcher, "-m", module, address], log=log, env=env)
+            process = await stack.enter_async_context(launch)
+            with deadline(launch_timeout, f"starting the {name} (see {log})"):
+                stream = await _accept(listener, process)
+        else:
+            near, far = map(stack.enter_context, socket.socketpair())
+            command = [*_PYTHON, "-m", module, str(far.fileno())]
+            launch = open_process(name, command, log=log, env=env, pass_fds=[far.fileno()])
+            process = await stack.enter_async_context(launch)
             far.close()
+            stream = await anyio.abc.UNIXSocketStream.from_socket(near)
+        async with stream, anyio.create_task_group() as tasks:
             worker = Worker[Any](name, _Channel(stream), tasks)
             tasks.start_soon(worker._deliver_replies)
             tasks.start_soon(worker._watch, process)
@@ -121,11 +146,25 @@ async def open_worker(
                 tasks.cancel_scope.cancel()
 
 
+async def _accept(listener: anyio.abc.SocketListener, process: Process) -> SocketStream:
+    async def watch() -> None:
+        raise await process.exit_fault()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(watch)
+        stream = await listener.accept()
+        tasks.cancel_scope.cancel()
+    return stream
+
+
 async def serve_parent(requests: Any, handle: Callable[[Any], Awaitable[object]]) -> None:
     """The child's end. `requests` is the type to decode, usually a union of tagged structs."""
     decoder = msgspec.msgpack.Decoder(requests)
-    descriptor = int(sys.argv[1])
-    os.set_inheritable(descriptor, False)
+    if sys.argv[1].isdigit():
+        os.set_inheritable(descriptor := int(sys.argv[1]), False)
+        stream = await anyio.abc.UNIXSocketStream.from_socket(descriptor)
+    else:
+        stream = await anyio.connect_unix(sys.argv[1])
 
     async def answer(frame: _Frame) -> None:
         try:
@@ -135,10 +174,7 @@ async def serve_parent(requests: Any, handle: Callable[[Any], Awaitable[object]]
             reply = _Frame(frame.call, error=describe(exception))
         await channel.send(reply)
 
-    async with (
-        await anyio.abc.UNIXSocketStream.from_socket(descriptor) as stream,
-        anyio.create_task_group() as tasks,
-    ):
+    async with stream, anyio.create_task_group() as tasks:
         channel = _Channel(stream)
         while frame := await channel.receive():
             tasks.start_soon(answer, frame)

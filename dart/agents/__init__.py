@@ -1,6 +1,7 @@
 """From an observation to a prompt, and from a reply to actions."""
 
 from dart.agents._base import Agent
+from dart.agents._clicker import Clicker
 from dart.agents._plain import PlainAgent
 from dart.agents.uitars import UiTars
 from dart.config import Config
@@ -9,4 +10,6 @@ __all__ = ["Agent", "create_agent"]
 
 
 def create_agent(config: Config) -> Agent:
-    return UiTars(config) if config.agent.kind == "uitars" else PlainAgent(config.agent)
+    if config.agent.kind == "uitars":
+        return UiTars(config)
+    return Clicker(config.agent) if config.agent.kind == "clicker" else PlainAgent(config.agent)

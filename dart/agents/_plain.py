@@ -29,7 +29,7 @@ class PlainAgent:
         lines = []
         if observation.text and self._settings.page_text:
             lines.append(f"Page: {observation.text}")
-        if observation.elements or not screenshot:
+        if not screenshot:
             listed = [
                 f"{name} ({element.state})" if element.state else name
                 for name, element in _by_name(observation).items()

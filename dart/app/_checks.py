@@ -49,11 +49,14 @@ async def _start_servers(config: Config) -> str:
 
 
 async def _gpus(config: Config) -> str:
-    if not config.policy.gpus:
-        return "policy.gpus names none"
-    program = find_vllm(config)
+    wanted = dict.fromkeys(config.policy.gpus, "policy.gpus")
+    if config.train and config.train.device != "cpu":
+        wanted |= dict.fromkeys(config.train.gpus, "train.gpus")
+    if not wanted:
+        return "the config names none"
+    program = f"; vLLM is {find_vllm(config)}" if config.policy.gpus else ""
     if not shutil.which("nvidia-smi"):
-        return f"not checked, since nvidia-smi is missing; vLLM is {program}"
+        return f"not checked, since nvidia-smi is missing{program}"
     query = ["--query-gpu=index,memory.used,memory.total", "--format=csv,noheader,nounits"]
     with deadline(60, "nvidia-smi"):
         result = await anyio.run_process(["nvidia-smi", *query], check=False)
@@ -62,12 +65,12 @@ async def _gpus(config: Config) -> str:
         raise Fault(f"nvidia-smi failed: {output[:300]} Check the NVIDIA driver.")
     cards = {row[0]: row[1:] for row in (line.split(", ") for line in output.splitlines())}
     notes = []
-    for gpu in map(str, config.policy.gpus):
+    for gpu, key in ((str(number), key) for number, key in wanted.items()):
         if len(cards.get(gpu, ())) != 2:
-            raise Fault(f"there is no GPU {gpu}. Set policy.gpus to some of {', '.join(cards)}.")
+            raise Fault(f"there is no GPU {gpu}. Set {key} to some of {', '.join(cards)}.")
         used, total = cards[gpu]
         busy = (
-            f", of which {used} are in use (free them for vLLM)"
+            f", of which {used} are in use (free them)"
             if used.isdigit() and int(used) > _BUSY_MIB
             else ""
         )

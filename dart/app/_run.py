@@ -10,8 +10,10 @@ from dart.app._checks import local_checks
 from dart.app._log import open_log
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
+from dart.app._subject import Subject
 from dart.app._tree import Tree
 from dart.config import Config, ConfigError
+from dart.envs import TaskSplit, split_tasks
 from dart.records import RunState, Summary
 from dart.store import Store, open_for_run
 
@@ -37,17 +39,22 @@ def backend_options(config: Config) -> dict[str, Any]:
     return {"backend": "asyncio", "backend_options": {"use_uvloop": config.run.backend == "uvloop"}}
 
 
-async def run_observed(config: Config, observer: Observer) -> Summary:
+async def run_observed(
+    config: Config, observer: Observer, subject: Subject | None = None
+) -> Summary:
     try:
-        return await _run(config, observer)
+        return await _run(config, observer, subject)
     except Exception as exception:  # noqa: BLE001 - raised again as data
         if (error := describe(exception))["type"] == ConfigError.__name__:
             raise ConfigError(*error["message"].splitlines()) from None
         raise RemoteError(error) from None
 
 
-async def _run(config: Config, observer: Observer) -> Summary:
+async def _run(config: Config, observer: Observer, subject: Subject | None) -> Summary:
     provider, tasks = load_parts(config)
+    split = split_tasks(config, tasks)
+    if subject:
+        split = TaskSplit((), split.eval)
 
     def report_outage(fault: Fault) -> None:
         observer.tell(f"Waiting for the store. {fault}", warning=True)
@@ -62,12 +69,13 @@ async def _run(config: Config, observer: Observer) -> Summary:
             for task in tasks:
                 if task.unsupported:
                     log.warning("set_aside", message=f"Set aside {task.id}: {task.unsupported}.")
-            playable = [task for task in tasks if not task.unsupported]
-            tree = Tree(config, provider, playable, store, before.episodes, log, observer)
+            if config.train and config.eval.episodes != 0 and (warning := split.overlap_warning()):
+                log.warning("overlap", message=warning)
+            tree = Tree(config, provider, split, store, before.episodes, log, observer, subject)
             state: RunState = "interrupted"
             error = None
             try:
-                for check in (*provider.quick_checks(), *local_checks(config, playable)):
+                for check in (*provider.quick_checks(), *local_checks(config, split.train)):
                     await check.run()
                 await tree.root()
                 _require_final_evaluation(config, await reader.summary())
@@ -83,7 +91,7 @@ async def _run(config: Config, observer: Observer) -> Summary:
 
 def _require_final_evaluation(config: Config, summary: Summary) -> None:
     evaluated = [result.version for result in summary.evals]
-    if config.train and config.eval.episodes and summary.policy_version not in evaluated:
+    if config.train and config.eval.episodes != 0 and summary.policy_version not in evaluated:
         raise Fault(
             f"the evaluation of version {summary.policy_version} gave only faults. "
             "The same command tries it again."

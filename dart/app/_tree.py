@@ -1,9 +1,9 @@
 """The supervisor tree. Children start from the top down, and stop from the bottom up."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import anyio
 import msgspec
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
@@ -12,11 +12,12 @@ from dart.actors import Child, RestartBudget, Supervisor
 from dart.agents import create_agent
 from dart.app._incidents import Incidents
 from dart.app._progress import Observer, Progress
+from dart.app._subject import Subject
 from dart.config import Config
-from dart.envs import EnvProvider
-from dart.learn import publish_versions, run_learner, sift_groups
-from dart.policy import Policy
-from dart.records import Counts, Task
+from dart.envs import EnvProvider, TaskSplit
+from dart.learn import Learner, publish_versions, sift_groups
+from dart.policy import Policy, Weights
+from dart.records import Counts
 from dart.rollout import Scheduler
 from dart.store import Store
 
@@ -34,14 +35,17 @@ class Tree:
         self,
         config: Config,
         provider: EnvProvider,
-        tasks: Sequence[Task],
+        tasks: TaskSplit,
         store: Store,
         counts: Counts,
         log: FilteringBoundLogger,
         observer: Observer,
+        subject: Subject | None,
     ) -> None:
+        """With a `subject`, it only evaluates that."""
         self._config, self._provider, self._observer = config, provider, observer
-        self._policy = policy = Policy(config)
+        self._policy = policy = Policy(config, may_reload=bool(subject and subject.may_reload))
+        self._restores = bool(subject and subject.weights and config.policy.urls)
         self._scheduler = Scheduler(
             config, tasks, provider, policy, create_agent(config), store, counts, log
         )
@@ -49,26 +53,38 @@ class Tree:
         services = [replace(child, start_timeout=_START_TIMEOUT) for child in provider.services()]
         environment = _vital("services", Supervisor(services, budget=_SERVICE_BUDGET))
         servers = _vital("policy", partial(policy.servers.serve, self.incidents.note))
-        learning = [
-            _vital("sifter", partial(sift_groups, store)),
-            _service("learner", partial(run_learner, config, store, log)),
-        ]
-        publisher = _vital("publisher", partial(publish_versions, config, store, policy, log))
-        # The learner comes last, so that the first evaluation runs while it loads.
-        learner = _vital("learning", Supervisor(learning, budget=_LEARNER_BUDGET))
+        publishers, learners = [], []
+        if config.train:
+            publishers = [
+                _vital("publisher", partial(publish_versions, config, store, policy, log))
+            ]
+            learning = [
+                _service("learner", Learner(config, tasks.train, store, log).run),
+                _vital("sifter", partial(sift_groups, config.data, store)),  # once the pool is full
+            ]
+            learners = [_vital("learning", Supervisor(learning, budget=_LEARNER_BUDGET))]
+        elif subject and subject.weights:
+            publishers = [_vital("publisher", partial(self._serve_only, subject.weights))]
         children = [
             _vital("incidents", self.incidents.serve),
             # Servers that are already running cost nothing to try, so they are tried first.
             *([servers, environment] if config.policy.urls else [environment, servers]),
-            *([publisher] if config.train else []),
+            *publishers,
             _vital("scheduler", self._schedule),
-            *([learner] if config.train else []),
+            *learners,  # last, so that the first evaluation runs while it loads
         ]
         self.root = Supervisor(children, on_event=self.incidents.note)
 
     async def _schedule(self, *, task_status: TaskStatus[None]) -> None:
         self._observer.watch(self._progress)
         await self._scheduler.run(task_status=task_status)
+        if self._restores:  # the user's servers are left as they were found
+            await self._policy.publish(self._policy.base)
+
+    async def _serve_only(self, weights: Weights, *, task_status: TaskStatus[None]) -> None:
+        await self._policy.publish(weights)
+        task_status.started()
+        await anyio.sleep_forever()
 
     def _progress(self) -> Progress:
         counts, version = self._scheduler.counts, self._policy.current.version

@@ -21,7 +21,7 @@ class _Lines(app.Observer):
         print(printable(message), file=sys.stderr, flush=True)
 
 
-def doctor(config_file: Path, overrides: list[str]) -> int:
+def doctor(config_file: Path, overrides: list[str], train: bool) -> int:
     codes = [FINISHED]
 
     def report(finding: app.Finding) -> None:
@@ -39,7 +39,7 @@ def doctor(config_file: Path, overrides: list[str]) -> int:
     report(app.Finding("config", str(config_file)))
 
     async def examine() -> int:
-        await app.examine(config, _Lines(), report)
+        await app.examine(config, _Lines(), report, train=train)
         return max(codes)
 
     code = anyio.run(until_signalled, examine, _Lines(), **app.backend_options(config))

@@ -12,7 +12,7 @@ from dart.cli._doctor import doctor, emulate, prepare
 from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED
 from dart.cli._init import init, presets
 from dart.cli._inspect import export, status
-from dart.cli._run import run
+from dart.cli._run import evaluate, run
 from dart.report import format_error
 
 
@@ -42,8 +42,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=_version())
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(command: object, summary: str) -> argparse.ArgumentParser:
-        name = getattr(command, "__name__", "")
+    def add(command: object, summary: str, name: str = "") -> argparse.ArgumentParser:
+        name = name or getattr(command, "__name__", "")
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         added.set_defaults(command=command)
         return added
@@ -55,9 +55,10 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     for configured in (
-        add(doctor, "check every part of a config"),
+        checking := add(doctor, "check every part of a config"),
         add(prepare, "install the grader and fetch the tasks' downloads ahead"),
         add(run, "run, or resume the run in run.dir"),
+        scoring := add(evaluate, "score a model or a checkpoint, or compare two", "eval"),
     ):
         configured.add_argument("config_file", metavar="CONFIG", type=Path)
         configured.add_argument(
@@ -68,6 +69,17 @@ def _parser() -> argparse.ArgumentParser:
             metavar="KEY=VALUE",
             help="change a setting, such as run.seed=1",
         )
+
+    checking.add_argument(
+        "--train", action="store_true", help="also make one update at the longest prompt"
+    )
+    scoring.add_argument(
+        "--checkpoint",
+        metavar="WHICH",
+        help="base, latest, best, a version or a folder; by default the run's latest, or else base",
+    )
+    scoring.add_argument("--against", metavar="WHICH", help="another one, to compare with in pairs")
+    scoring.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
 
     showing = add(status, "show where a live or finished run stands")
     showing.add_argument("folder", metavar="RUN_DIR", type=Path)

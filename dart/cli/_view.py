@@ -49,7 +49,7 @@ class View(Observer):
                 print(line, file=sys.stderr if warning else sys.stdout, flush=True)
 
     def watch(self, progress: Callable[[], Progress]) -> None:
-        self._progress = progress
+        self._progress, self._first = progress, None
 
     async def keep_fresh(self) -> None:
         next_line = time.monotonic() + _LINE_SECONDS

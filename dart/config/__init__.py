@@ -1,18 +1,17 @@
 """The settings of a run, and how they are read."""
 
+from dart.config._learning import DataConfig, EvalConfig, TrainConfig
 from dart.config._load import load_config
 from dart.config._problems import ConfigError, install_command, read_text, require_extra, suggest
 from dart.config._schema import (
     AgentConfig,
     Config,
     EnvConfig,
-    EvalConfig,
     PolicyConfig,
     RolloutConfig,
     RunConfig,
     StoreConfig,
     TasksConfig,
-    TrainConfig,
 )
 from dart.config._secrets import public_settings, recover_store_url, without_password
 from dart.config._upstream import convert_upstream
@@ -21,6 +20,7 @@ __all__ = [
     "AgentConfig",
     "Config",
     "ConfigError",
+    "DataConfig",
     "EnvConfig",
     "EvalConfig",
     "PolicyConfig",

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from dart.config._problems import suggest
+from dart.config._learning_checks import learning_conflicts
+from dart.config._problems import Conflict, suggest
 from dart.config._schema import Config
-
-Conflict = tuple[tuple[str, ...], str]
-"""The keys involved, with the one to blame first, and the rest of a sentence about it."""
 
 _ENV_KINDS = ("miniwob", "osworld")
 OWN_FLAGS = ("--host", "--port", "--api-key", "--served-model-name", "--tensor-parallel-size")
@@ -22,8 +20,7 @@ def find_conflicts(config: Config) -> Iterator[Conflict]:
     yield from _osworld(config)
     yield from _policy(config)
     yield from _fleet(config)
-    if config.train:
-        yield from _training(config)
+    yield from learning_conflicts(config)
 
 
 def _addresses(config: Config) -> Iterator[Conflict]:
@@ -100,8 +97,12 @@ def _fleet(config: Config) -> Iterator[Conflict]:
             yield ("policy.vllm_args",), f"holds {flag}, which dart sets itself. Remove it."
         elif flag == "--hf-token":
             yield ("policy.vllm_args",), "holds a token, which others could read. Export HF_TOKEN."
-        elif re.search(r"m(ax|in)_pixels", argument) and config.agent.kind == "uitars":
-            yield ("policy.vllm_args",), "sets the image size. Use policy.max_pixels."
+        elif flag.startswith("--mm-processor-kwargs"):
+            yield (
+                ("policy.vllm_args",),
+                "sets how images are processed, which the learner must do alike. "
+                "Use policy.max_pixels or policy.processor.",
+            )
 
 
 def _policy(config: Config) -> Iterator[Conflict]:
@@ -110,32 +111,17 @@ def _policy(config: Config) -> Iterator[Conflict]:
     if loaded_here and policy.model.startswith("/") and not Path(policy.model).is_dir():
         yield ("policy.model",), f"names the folder {policy.model}, which does not exist."
     if config.uses_screenshots and config.env.observe == "text":
-        yield ("env.observe",), 'cannot be "text" with OSWorld or UI-TARS. Remove it.'
-    if config.uses_screenshots and config.train:
-        yield ("train",), "cannot be used with screenshots: the learner takes only text. Remove it."
-    elif config.uses_screenshots and config.loads_model:
-        yield (
-            ("policy.urls", "policy.gpus"),
-            "is missing, and the embedded server takes only text. Add the address of a vLLM "
-            "server under [policy], or gpus = [0] to have dart start one.",
-        )
+        yield ("env.observe",), 'cannot be "text" with OSWorld, UI-TARS or the clicker. Remove it.'
+    if any(re.search(r"m(ax|in)_pixels", key) for key in policy.processor) and (
+        config.agent.kind == "uitars"
+    ):
+        yield ("policy.processor",), "sets the image size. Use policy.max_pixels."
     devices = {"policy.device": policy.device, "train.device": (config.train or policy).device}
     for key, device in devices.items():
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device) and (
             config.train or key == "policy.device"
         ):
             yield (key,), f"cannot be {device!r}. Use auto, cpu, mps, cuda or cuda:N."
-
-
-def _training(config: Config) -> Iterator[Conflict]:
-    if config.rollout.group_size < 2:
-        yield ("rollout.group_size",), "must be at least 2: training compares a group's rewards."
-    if config.policy.temperature != 1:
-        yield (
-            ("policy.temperature",),
-            "must be 1 for training, because servers report logprobs from before temperature. "
-            "For evaluations, set eval.temperature.",
-        )
 
 
 def _split(url: str) -> SplitResult | None:

@@ -19,6 +19,7 @@ _PLAIN_WORDS = {
     "`int`": "a whole number",
     "`int | null`": "a whole number",
     "`float`": "a number",
+    "`float | null`": "a number",
     "`str`": "text in quotes",
     "`bool`": "true or false",
     "`array`": "a list",
@@ -140,6 +141,8 @@ class _Loader:
         """Make paths relative to the config file."""
         if isinstance(value, Path):
             return (self._folder / _expand_home(value)).resolve()
+        if isinstance(value, tuple):
+            return tuple(self._anchor(name, item) for item in value)
         if name in ("model", "browser", "python", "vllm") and value and "\0" not in value:
             path = self._folder / _expand_home(Path(value))
             if value.startswith((".", "~")) or (

@@ -12,8 +12,11 @@ from pathlib import Path
 
 from dart.actors import Fault
 
+Conflict = tuple[tuple[str, ...], str]
+"""The keys involved, with the one to blame first, and the rest of a sentence about it."""
+
 _EXTRAS = {
-    "train": ("torch", "transformers", "peft", "starlette", "uvicorn"),
+    "train": ("torch", "transformers", "peft", "PIL", "starlette", "uvicorn"),
     "browser": ("playwright", "miniwob"),
 }
 

@@ -3,21 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
-Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Positive = Annotated[float, Meta(gt=0, le=1e9)]
-NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
-Name = Annotated[str, Meta(min_length=1)]
+from dart._images import MIN_PIXELS
+from dart.config._learning import DataConfig, EvalConfig, TrainConfig
+from dart.config._section import Count, Name, NonNegative, Positive, Section, Whole
 
 
-class _Section(Struct, frozen=True, kw_only=True):
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}>"  # sections hold secrets
-
-
-class RunConfig(_Section, frozen=True, kw_only=True):
+class RunConfig(Section, frozen=True, kw_only=True):
     dir: Path = Path("runs/default")
     """The run's folder. Running again on it resumes."""
     seed: Whole = 0
@@ -28,7 +21,7 @@ class RunConfig(_Section, frozen=True, kw_only=True):
     """Seconds that a needed service may stay down before the run stops."""
 
 
-class TasksConfig(_Section, frozen=True, kw_only=True):
+class TasksConfig(Section, frozen=True, kw_only=True):
     names: tuple[Name, ...] = ()
     """The tasks, by name."""
     file: Path | None = None
@@ -37,7 +30,7 @@ class TasksConfig(_Section, frozen=True, kw_only=True):
     """The folder of task definitions. For MiniWoB++, by default the installed pages."""
 
 
-class EnvConfig(_Section, frozen=True, kw_only=True):
+class EnvConfig(Section, frozen=True, kw_only=True):
     kind: Name = "miniwob"
     """`miniwob`, `osworld`, or `package.module:factory` for your own."""
     urls: tuple[str, ...] = ()
@@ -55,14 +48,14 @@ class EnvConfig(_Section, frozen=True, kw_only=True):
     timeout: Positive = 900
     """Seconds that starting, observing, acting or scoring may take before it is a fault."""
     observe: Literal["auto", "text", "screenshot"] = "auto"
-    """What the agent is shown. `auto` is screenshots for OSWorld or UI-TARS, else text."""
+    """What the agent is shown. `auto` is text for the plain agent outside OSWorld."""
     browser: str = ""
     """Chromium or Chrome, as a command or path. By default it is looked up on PATH."""
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = field(default_factory=dict)
     """Free-form settings for your own environment."""
 
 
-class OsWorldConfig(_Section, frozen=True, kw_only=True):
+class OsWorldConfig(Section, frozen=True, kw_only=True):
     upstream_rules: bool = False
     """Score and sleep as DART-GUI does, to compare with published numbers."""
     boot_timeout: Positive = 360
@@ -73,9 +66,9 @@ class OsWorldConfig(_Section, frozen=True, kw_only=True):
     """For that installation and for the tasks' downloads. Runs can share it."""
 
 
-class AgentConfig(_Section, frozen=True, kw_only=True):
-    kind: Literal["plain", "uitars"] = "plain"
-    """`plain` replies with one short command, such as `click Submit`. `uitars` is UI-TARS's."""
+class AgentConfig(Section, frozen=True, kw_only=True):
+    kind: Literal["plain", "clicker", "uitars"] = "plain"
+    """`plain` replies with a short command. `clicker` sees only pixels. `uitars` is UI-TARS's."""
     max_images: Count = 5
     """Observations in a prompt, as screenshots or text, counting the current one."""
     max_texts: Whole = 35
@@ -86,9 +79,11 @@ class AgentConfig(_Section, frozen=True, kw_only=True):
     """Adds `call_user()` to UI-TARS's prompt, so that it can give up on an infeasible task."""
     page_text: bool = True
     """Whether text observations show the page's text as well as its elements."""
+    click_by: Literal["label", "point"] = "label"
+    """How the clicker says where to click."""
 
 
-class PolicyConfig(_Section, frozen=True, kw_only=True):
+class PolicyConfig(Section, frozen=True, kw_only=True):
     model: Name
     """A Hugging Face model name or a folder. With `urls`, the name that the servers know."""
     urls: tuple[str, ...] = ()
@@ -105,8 +100,10 @@ class PolicyConfig(_Section, frozen=True, kw_only=True):
     """More arguments for `vllm serve`."""
     start_timeout: Positive = 1800
     """Seconds that one of those servers may take to start."""
-    max_pixels: Annotated[int, Meta(ge=78_400, le=10**9)] = 12_845_056
+    max_pixels: Annotated[int, Meta(ge=MIN_PIXELS, le=10**9)] = 12_845_056
     """The most that UI-TARS sees of a screenshot. It sets the servers and the scale of clicks."""
+    processor: dict[str, Any] = field(default_factory=dict)
+    """Settings of the model's image processor, for dart's servers and the learner alike."""
     max_concurrent: Count = 32
     """Model calls at once, over all servers."""
     max_tokens: Count = 500
@@ -119,7 +116,7 @@ class PolicyConfig(_Section, frozen=True, kw_only=True):
     """The embedded server's torch device. `auto` takes CUDA, then MPS, then the CPU."""
 
 
-class RolloutConfig(_Section, frozen=True, kw_only=True):
+class RolloutConfig(Section, frozen=True, kw_only=True):
     group_size: Count = 8
     """Episodes on each task instance."""
     max_steps: Count = 30
@@ -130,45 +127,9 @@ class RolloutConfig(_Section, frozen=True, kw_only=True):
     """Faults of one episode, with every service up, before it is given up."""
 
 
-class StoreConfig(_Section, frozen=True, kw_only=True):
+class StoreConfig(Section, frozen=True, kw_only=True):
     url: str = ""
     """`mysql://user:password@host:port/database`. By default, SQLite in the run's folder."""
-
-
-class TrainConfig(_Section, frozen=True, kw_only=True):
-    learning_rate: Positive = 1e-5
-    """For AdamW."""
-    lora_rank: Count = 8
-    """Of the adapter, which covers every linear layer but the output."""
-    lora_alpha: Count = 16
-    """The adapter's output is scaled by `lora_alpha / lora_rank`."""
-    groups_per_update: Count = 4
-    """Groups with unequal rewards in one update."""
-    max_staleness: Whole = 1
-    """Versions that a trained step may lie behind the learner. 0 makes training synchronous."""
-    max_updates: Count | None = None
-    """Stop at this version, even if passes remain."""
-    clip_low: Annotated[float, Meta(gt=0, lt=1)] = 0.2
-    """How far below 1 a token's probability ratio still has a gradient."""
-    clip_high: Positive = 0.28
-    """How far above 1 a token's probability ratio still has a gradient."""
-    max_grad_norm: Positive = 2
-    """Gradients are scaled down to this norm."""
-    keep_checkpoints: Annotated[int, Meta(ge=2)] = 3
-    """The newest checkpoints to keep. Evaluated ones are kept as well."""
-    timeout: Positive = 7200
-    """Seconds that one update may take."""
-    device: Name = "auto"
-    """The learner's torch device. `auto` takes CUDA, then MPS, then the CPU."""
-
-
-class EvalConfig(_Section, frozen=True, kw_only=True):
-    episodes: Annotated[int, Meta(ge=0, le=100_000)] = 60
-    """Held-out episodes in each evaluation of a training run; 0 for none."""
-    every: Count = 10
-    """Updates between evaluations. The first and last versions are always evaluated."""
-    temperature: NonNegative = 1
-    """For sampling in evaluations; 0 is greedy."""
 
 
 class Origin(Struct, frozen=True):
@@ -182,7 +143,7 @@ class Origin(Struct, frozen=True):
         return f"<Origin {self.file}>"
 
 
-class Config(_Section, frozen=True, kw_only=True):
+class Config(Section, frozen=True, kw_only=True):
     policy: PolicyConfig
     run: RunConfig = RunConfig()
     tasks: TasksConfig = TasksConfig()
@@ -193,13 +154,19 @@ class Config(_Section, frozen=True, kw_only=True):
     store: StoreConfig = StoreConfig()
     train: TrainConfig | None = None
     """Without it, a run only collects."""
+    data: DataConfig = DataConfig()
     eval: EvalConfig = EvalConfig()
     origin: Origin = Origin()
 
     @property
     def uses_screenshots(self) -> bool:
-        needed = self.env.kind == "osworld" or self.agent.kind == "uitars"
+        needed = self.env.kind == "osworld" or self.agent.kind != "plain"
         return needed or self.env.observe == "screenshot"
+
+    @property
+    def image_settings(self) -> dict[str, Any]:
+        pixels = {"min_pixels": MIN_PIXELS, "max_pixels": self.policy.max_pixels}
+        return self.policy.processor | (pixels if self.agent.kind == "uitars" else {})
 
     @property
     def loads_model(self) -> bool:
@@ -207,7 +174,7 @@ class Config(_Section, frozen=True, kw_only=True):
         return bool(self.train) or not (self.policy.urls or self.policy.gpus)
 
 
-SECTIONS: dict[str, type[_Section]] = {
+SECTIONS: dict[str, type[Section]] = {
     "run": RunConfig,
     "tasks": TasksConfig,
     "env": EnvConfig,
@@ -217,5 +184,6 @@ SECTIONS: dict[str, type[_Section]] = {
     "rollout": RolloutConfig,
     "store": StoreConfig,
     "train": TrainConfig,
+    "data": DataConfig,
     "eval": EvalConfig,
 }

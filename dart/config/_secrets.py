@@ -31,6 +31,8 @@ def public_settings(config: Config) -> dict[str, Any]:
     settings: dict[str, Any] = msgspec.to_builtins(config, enc_hook=str)
     del settings["origin"], settings["policy"]["api_key"], settings["policy"]["vllm_args"]
     del settings["env"]["token"], settings["env"]["options"]
+    if config.train:
+        del settings["train"]["torchrun_args"]
     settings["store"]["url"] = without_password(config.store.url)
     return settings
 

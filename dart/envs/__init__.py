@@ -1,6 +1,15 @@
 """Where episodes are played."""
 
-from dart.envs._base import Check, Environment, EnvProvider
+from dart.envs._base import Check, Environment, EnvProvider, first_observation
 from dart.envs._factory import create_provider
+from dart.envs._split import TaskSplit, split_tasks
 
-__all__ = ["Check", "EnvProvider", "Environment", "create_provider"]
+__all__ = [
+    "Check",
+    "EnvProvider",
+    "Environment",
+    "TaskSplit",
+    "create_provider",
+    "first_observation",
+    "split_tasks",
+]

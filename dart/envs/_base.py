@@ -47,7 +47,7 @@ class EnvProvider(ABC):
 
     def tasks(self) -> list[Task]:
         """Called once, before anything starts. Raise `ConfigError` for bad input."""
-        return [Task(name) for name in read_task_names(self.config)]
+        return [Task(name, domain=name.rpartition("/")[0]) for name in read_task_names(self.config)]
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         """Hold what episodes share, such as a browser. It is restarted if it ends."""
@@ -77,11 +77,16 @@ class EnvProvider(ABC):
         """Install and download ahead, for `dart prepare`."""
 
     async def _open_one(self) -> str:
-        task = next(task for task in self.tasks() if not task.unsupported)
-        async with anyio.create_task_group() as services:
-            await services.start(self.serve)
-            with deadline(self.config.env.timeout, f"opening {task.id}"):
-                async with self.open(task, 0) as environment:
-                    instruction = (await environment.observe()).instruction
-            services.cancel_scope.cancel()
-        return f"opened {task.id}: {instruction}"
+        task, observation = await first_observation(self)
+        return f"opened {task.id}: {observation.instruction}"
+
+
+async def first_observation(provider: EnvProvider) -> tuple[Task, Observation]:
+    task = next(task for task in provider.tasks() if not task.unsupported)
+    async with anyio.create_task_group() as services:
+        await services.start(provider.serve)
+        with deadline(provider.config.env.timeout, f"opening {task.id}"):
+            async with provider.open(task, 0) as environment:
+                observation = await environment.observe()
+        services.cancel_scope.cancel()
+    return task, observation

@@ -11,17 +11,38 @@ _SHAPE = 'Write a list of names, ["a", "b"], or such lists by domain, {"domain":
 
 def task_source(config: Config) -> str:
     """The place to blame for a bad task name."""
-    return str(config.tasks.file or f"{config.origin.file or 'config'}: tasks.names")
+    own = str(config.tasks.file or f"{config.origin.file or 'config'}: tasks.names")
+    return f"{own} or {config.eval.file}" if config.eval.file else own
 
 
 def read_task_names(config: Config) -> list[str]:
-    """A task under a domain is named `domain/name`."""
-    names = _read_file(config.tasks.file) if config.tasks.file else list(config.tasks.names)
+    """Those to train on, then those only evaluated. One under a domain is `domain/name`."""
+    names = training_names(config)
+    known = {*names, *(name.rpartition("/")[2] for name in names)}
+    spelled_bare = {name for name in names if "/" not in name}
+    return names + [
+        name
+        for name in evaluation_names(config)
+        if name not in known and name.rpartition("/")[2] not in spelled_bare
+    ]
+
+
+def training_names(config: Config) -> list[str]:
+    file = config.tasks.file
+    names = _read_file(file) if file else list(config.tasks.names)
+    return _checked(names, file or f"{config.origin.file or 'config'}: tasks.names")
+
+
+def evaluation_names(config: Config) -> list[str]:
+    return _checked(_read_file(file), file) if (file := config.eval.file) else []
+
+
+def _checked(names: list[str], source: object) -> list[str]:
     if not names:
-        raise ConfigError(f"{task_source(config)}: names no task. Add at least one.")
+        raise ConfigError(f"{source}: names no task. Add at least one.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ConfigError(
-            f"{task_source(config)}: lists {repeated[0]!r} more than once. "
+            f"{source}: lists {repeated[0]!r} more than once. "
             "Keep one, and raise rollout.passes to repeat tasks."
         )
     return names

@@ -1,7 +1,8 @@
 """From stored groups to new weights on the model servers."""
 
 from dart.learn._batches import sift_groups
-from dart.learn._learner import run_learner
+from dart.learn._learner import Learner
 from dart.learn._publisher import publish_versions
+from dart.learn._trial import try_training
 
-__all__ = ["publish_versions", "run_learner", "sift_groups"]
+__all__ = ["Learner", "publish_versions", "sift_groups", "try_training"]

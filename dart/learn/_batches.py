@@ -1,36 +1,76 @@
-"""Which groups are trained on, and how much each episode counts."""
+"""Which groups are trained on, and which get a success from the experience pool."""
 
-import statistics
+import random
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from anyio.abc import TaskStatus
 
-from dart.config import TrainConfig
-from dart.learn._requests import Sample
-from dart.records import Episode, GroupState
-from dart.store import Store, Waiting
+from dart.config import Config, DataConfig, TrainConfig
+from dart.learn._requests import Trajectory
+from dart.records import SUCCESS, Episode, GroupState, Image, Sample
+from dart.store import Imported, Store, Waiting
 
 
-async def sift_groups(store: Store, *, task_status: TaskStatus[None]) -> None:
+@dataclass
+class Batch:
+    waiting: list[Waiting] = field(default_factory=list)
+    groups: list[list[Trajectory]] = field(default_factory=list)
+    pooled: dict[str, str] = field(default_factory=dict)
+    """For each group that the pool added to, the id of what it added."""
+
+
+async def sift_groups(data: DataConfig, store: Store, *, task_status: TaskStatus[None]) -> None:
     """Runs beside the learner, so that a useless group is replaced during an update."""
     task_status.started()
     while True:
         changed = store.changes.subscribe()
         verdicts: dict[GroupState, list[str]] = {}
         for group in await store.waiting("complete"):
-            verdicts.setdefault(_verdict(group), []).append(group.id)
+            verdicts.setdefault(await _verdict(group, data, store), []).append(group.id)
         for state, ids in verdicts.items():
             await store.mark_groups(ids, state)
         await changed.wait()
 
 
-def _verdict(group: Waiting) -> GroupState:
+async def next_batch(store: Store, config: Config, version: int) -> Batch:
+    assert config.train is not None
+    data, batch = config.data, Batch()
+    while not batch.groups:
+        for group in await _fresh_groups(store, config.train, version):
+            helpers = await _pool_offers(group, data, store)
+            has_room = len(batch.pooled) < data.pool_per_update
+            if _is_dropped(group, data) and not (helpers and has_room):
+                await store.mark_groups([group.id], "pool_full" if helpers else "no_signal")
+                continue
+            members = [_trajectory(one) for one in await store.scored_episodes(group.id)]
+            if helpers and has_room:
+                batch.pooled[group.id] = random.Random(group.id).choice(helpers)
+                members.append(
+                    _from_pool(group, await store.history.success(batch.pooled[group.id]))
+                )
+            batch.waiting.append(group)
+            batch.groups.append(members)
+    return batch
+
+
+async def _verdict(group: Waiting, data: DataConfig, store: Store) -> GroupState:
     if group.scored < 2:
         return "too_small"
-    return "ready" if group.rewards_differ else "no_signal"
+    useless = _is_dropped(group, data) and not await _pool_offers(group, data, store)
+    return "no_signal" if useless else "ready"
 
 
-async def next_batch(store: Store, settings: TrainConfig, version: int) -> list[Waiting]:
+def _is_dropped(group: Waiting, data: DataConfig) -> bool:
+    return data.drop_no_signal and group.lowest_reward == group.highest_reward
+
+
+async def _pool_offers(group: Waiting, data: DataConfig, store: Store) -> Sequence[str]:
+    in_need = data.pool and group.highest_reward < SUCCESS
+    return await store.history.successes(group.task_id) if in_need else ()
+
+
+async def _fresh_groups(store: Store, settings: TrainConfig, version: int) -> list[Waiting]:
     """Wait for groups to update `version` with. This is what guarantees the staleness bound."""
     while True:
         changed = store.changes.subscribe()
@@ -44,17 +84,23 @@ async def next_batch(store: Store, settings: TrainConfig, version: int) -> list[
         await changed.wait()
 
 
-def to_samples(groups: Sequence[Sequence[Episode]]) -> list[Sample]:
-    """Rewards are standardised within a group, and every episode weighs the same."""
-    samples, episode_count = [], sum(map(len, groups))
-    for group in groups:
-        rewards = [episode.reward for episode in group if episode.reward is not None]
-        mean, spread = statistics.fmean(rewards), statistics.stdev(rewards)
-        for episode, reward in zip(group, rewards, strict=True):
-            advantage = (reward - mean) / (spread + 1e-6)
-            weight = 1 / (episode_count * sum(len(step.token_ids) for step in episode.steps))
-            samples += [
-                Sample(step.prompt_token_ids, step.token_ids, step.logprobs, advantage, weight)
-                for step in episode.steps
-            ]
-    return samples
+def _trajectory(episode: Episode) -> Trajectory:
+    assert episode.reward is not None
+    samples = [
+        Sample(
+            step.prompt_token_ids,
+            step.token_ids,
+            step.logprobs,
+            [part for message in step.prompt for part in message.parts if isinstance(part, Image)],
+            step.policy_version,
+        )
+        for step in episode.steps
+    ]
+    return Trajectory(episode.id, episode.reward, samples)
+
+
+def _from_pool(group: Waiting, success: Episode | Imported) -> Trajectory:
+    """Whatever sampled it is too far away for a ratio to mean anything, so it has no logprobs."""
+    whole = _trajectory(success) if isinstance(success, Episode) else success
+    samples = [Sample(one.prompt, one.reply, images=one.images) for one in whole.samples]
+    return Trajectory(f"pool-{group.id}", whole.reward, samples)

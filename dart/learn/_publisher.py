@@ -33,7 +33,7 @@ async def publish_versions(
             prune = partial(
                 store.folder.remove_checkpoints,
                 below=weights.version + 1 - config.train.keep_checkpoints,
-                keep=await store.evaluated_versions(),
+                keep=await store.versions_to_keep(),
             )
             await anyio.to_thread.run_sync(prune)
         await changed.wait()
@@ -45,7 +45,7 @@ async def _unpublished(store: Store, policy: Policy) -> Weights | None:
     checkpoint = store.folder.checkpoint(newest)
     if not checkpoint.is_dir():
         raise ConfigError(f"{checkpoint}: is missing. Restore it, or choose another run.dir.")
-    return Weights(newest, (await store.version(newest)).name, checkpoint)
+    return policy.trained(newest, (await store.version(newest)).name, checkpoint)
 
 
 async def _publish_patiently(

@@ -1,38 +1,59 @@
 """What the learner process is asked, and what it answers."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from dart.config import TrainConfig
+from dart.records import Message, Sample
+
+FAILURE_FILE = "learner-failure.json"
+"""In the run's logs. One process's failure breaks the others, and this holds the first."""
 
 
-class Sample(Struct):
-    """One step, with the sampler's logprobs."""
-
-    prompt: list[int]
-    reply: list[int]
-    logprobs: list[float]
-    advantage: float
-    weight: float
-    """Each reply token's share of the loss. The shares of a batch add up to 1."""
+class Trajectory(Struct):
+    id: str
+    reward: float
+    samples: list[Sample]
 
 
 class Load(Struct, tag=True):
     model: str
     settings: TrainConfig
-    seed: int
-    checkpoint: str | None
+    folder: str
+    """The run's, for its screenshots and logs."""
+    image_settings: dict[str, Any] = {}
+    entropy_share: float = 1
+    seed: int = 0
+    checkpoint: str | None = None
 
 
 class Update(Struct, tag=True):
-    samples: list[Sample]
+    groups: list[list[Trajectory]]
     checkpoint: str
     """The folder to write."""
+    version: int = 0
+    """Of the weights before the update."""
 
 
 class Updated(Struct):
     digest: str | None
-    """Of the new weights. None if the gradient was not finite, and nothing changed."""
+    """Of the new weights. None if nothing changed, for want of samples or of a finite gradient."""
     metrics: dict[str, float]
+    unused: dict[str, str] = {}
+    """Trajectories of which no step was trained on, each with the reason."""
 
 
-Request = Load | Update
+class Score(Struct, tag=True):
+    """The answer is each reply's logprobs."""
+
+    samples: list[Sample]
+
+
+class Tokenize(Struct, tag=True):
+    """Prompts and replies. The answer is a sample for each, without logprobs."""
+
+    steps: list[tuple[list[Message], str]]
+
+
+Request = Load | Update | Score | Tokenize

@@ -3,6 +3,15 @@
 from dart.policy._policy import Policy, Session
 from dart.policy._protocol import ContextFull, Sample, encode_image
 from dart.policy._replica import Weights
-from dart.policy._vllm import find_vllm
+from dart.policy._vllm import find_vllm, lora_flags
 
-__all__ = ["ContextFull", "Policy", "Sample", "Session", "Weights", "encode_image", "find_vllm"]
+__all__ = [
+    "ContextFull",
+    "Policy",
+    "Sample",
+    "Session",
+    "Weights",
+    "encode_image",
+    "find_vllm",
+    "lora_flags",
+]

@@ -3,8 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyio
 import httpx
@@ -12,11 +13,11 @@ import httpx
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
 from dart.policy._checkpoint import require_whole
-from dart.policy._endpoint import unfit
 from dart.policy._probe import probe, require_trainable
 from dart.policy._protocol import ContextFull, Sample, encode_chat
 from dart.policy._replica import ReloadFailed, Replica, Weights
 from dart.policy._servers import Servers, not_running
+from dart.policy._turns import Turns
 from dart.records import Message
 
 _RETRY_DELAYS = (0.1, 0.5, 2)
@@ -31,13 +32,21 @@ class Call:
 
 
 class Policy:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, may_reload: bool = False) -> None:
         self._config = config
+        self._full = may_reload or bool(config.train and config.train.weights == "full")
+        self._turns = Turns()
         self.slots = LeasePool(config.policy.max_concurrent)
         self.base = self.current = Weights(0, config.policy.model)
         self.published = Signal()
-        self.servers = Servers(config, self.base, self._newest)
+        self.servers = Servers(config, self.base, self._newest, may_reload=self._full)
         self._rolling_out: Weights | None = None
+
+    def trained(self, version: int, name: str, folder: Path) -> Weights:
+        """The weights that this run's learner wrote to `folder`."""
+        return (
+            Weights(version, name, None, folder) if self._full else Weights(version, name, folder)
+        )
 
     async def check(self) -> None:
         """Raise unless some server generates with the current weights."""
@@ -58,8 +67,8 @@ class Policy:
         """
         if weights.checkpoint:
             await anyio.to_thread.run_sync(require_whole, weights.checkpoint, self.base.name)
-        replicas, failures, self._rolling_out = self.servers.replicas, [], weights
-        async with self.servers.client() as client:
+        async with self._turn_of(weights), self.servers.client() as client:
+            replicas, failures, self._rolling_out = self.servers.replicas, [], weights
             try:
                 for replica in replicas:
                     try:
@@ -79,10 +88,27 @@ class Policy:
                 if replica.healthy:
                     await replica.unload_all_but(client, weights)
 
+    async def ask(
+        self,
+        replica: Replica,
+        weights: Weights,
+        prompt: Sequence[Message],
+        images: Mapping[str, bytes],
+        seed: int,
+    ) -> Sample:
+        """One call to one server, with no second try."""
+        settings = {"seed": seed, "temperature": 1, "max_tokens": self._config.policy.max_tokens}
+
+        def body_for(model: str) -> list[bytes]:
+            return encode_chat(prompt, images, model=model, **settings)
+
+        async with self.servers.client() as client:
+            return (await replica.chat(client, lambda _: weights, body_for))[0]
+
     @asynccontextmanager
     async def session(self, pinned: Weights | None = None) -> AsyncIterator["Session"]:
         """For one episode. Unless `pinned`, each call takes the newest weights."""
-        async with self.servers.client() as client:
+        async with self._turn_of(pinned), self.servers.client() as client:
             session = Session(self, client, pinned)
             try:
                 yield session
@@ -91,7 +117,14 @@ class Policy:
 
     def _newest(self, holds: Weights | None) -> Weights:
         """A server that took a checkpoint whose roll-out then failed goes back to `current`."""
-        return holds if holds and holds == self._rolling_out else self.current
+        if self._rolling_out:
+            return holds if holds and holds == self._rolling_out else self.current
+        return self._turns.weights or self.current
+
+    def _turn_of(self, weights: Weights | None) -> AbstractAsyncContextManager[None]:
+        if weights and (self._full or weights.checkpoint or self.current.checkpoint):
+            return self._turns.take(weights)
+        return nullcontext()
 
 
 class Session:
@@ -139,19 +172,13 @@ class Session:
 
     async def _call(self, body_for: Callable[[str], list[bytes]]) -> Call:
         policy, replica, started_at = self._policy, self._choose(), time.time()
-        choose = self._pinned_weights if self._pinned else policy._newest
-        sample, weights = await replica.chat(self._client, choose, body_for)
+        sample, weights = await replica.chat(self._client, self._weights_for, body_for)
         require_trainable(policy._config, sample, replica)
         replica.healthy = True
         return Call(sample, weights.version, started_at, time.time())
 
-    def _pinned_weights(self, holds: Weights | None) -> Weights:
-        """Swapping full weights back for one episode would stall all the others."""
-        pinned, base = self._pinned, self._policy.base
-        assert pinned is not None
-        if pinned.full_part(base) != self._policy._newest(holds).full_part(base):
-            raise unfit(f"version {pinned.version} is no longer served")
-        return pinned
+    def _weights_for(self, holds: Weights | None) -> Weights:
+        return self._pinned or self._policy._newest(holds)
 
     def _choose(self) -> Replica:
         replicas = self._policy.servers.replicas

@@ -31,8 +31,10 @@ async def examine(
 ) -> Sample:
     """Raise unless the server can do all that this run will ask of it."""
     sample = await probe(config, client, replica, choose)
-    if config.train:
+    if config.train and config.train.weights == "lora":
         await replica.require_adapter_route(client)
+    elif config.train:
+        await replica.require_reload_route(client)
     if config.uses_screenshots:
         await _probe_image(config, client, replica, choose)
     return sample
@@ -44,6 +46,8 @@ def require_trainable(config: Config, sample: Sample, replica: Replica) -> None:
             f"{replica} does not return the prompt's token ids, which training needs. "
             "Upgrade vLLM to 0.35, or remove [train] to only collect."
         )
+    if config.train and max(sample.logprobs) > 1e-3:
+        raise unfit(f"{replica} returns logits for logprobs. Start it without --logprobs-mode.")
 
 
 async def _probe_image(

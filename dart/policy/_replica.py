@@ -15,6 +15,7 @@ from dart.policy._protocol import Sample, decode_chat
 
 _CHAT = "/v1/chat/completions"
 _LOAD = "/v1/load_lora_adapter"
+_RELOAD_FLAGS = "Use vLLM 0.35 with VLLM_SERVER_DEV_MODE=1."
 _LORA_FLAGS = "Start vLLM with --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1."
 
 
@@ -40,8 +41,10 @@ class ReloadFailed(Fault):
 
 
 class Replica:
-    def __init__(self, endpoint: Endpoint, base: Weights) -> None:
+    def __init__(self, endpoint: Endpoint, base: Weights, *, may_reload: bool = False) -> None:
+        """With `may_reload`, full weights that an earlier start left on it are replaced."""
         self.endpoint = endpoint
+        self._may_reload = may_reload
         self.sessions = 0
         self.healthy = True
         """Whether its last answer was a good one."""
@@ -75,6 +78,10 @@ class Replica:
         finally:
             self._in_flight -= Counter([weights.name])
             self._changed.notify()
+        left_over = any(label.startswith("dart-") for label in sample.weight_labels)
+        if self._may_reload and left_over and not weights.checkpoint:
+            self._may_reload, self._holds = False, None
+            return await self.chat(client, choose, body_for)
         self._verify_label(sample, weights)
         return sample, weights
 
@@ -99,6 +106,13 @@ class Replica:
         except Refused as refusal:
             if refusal.status in (404, 405):
                 raise unfit(f"{self} cannot load adapters. {_LORA_FLAGS}") from None
+
+    async def require_reload_route(self, client: httpx.AsyncClient) -> None:
+        try:
+            await self.endpoint.post(client, "/collective_rpc")
+        except Refused as refusal:
+            if refusal.status in (404, 405):
+                raise unfit(f"{self} cannot reload its weights. {_RELOAD_FLAGS}") from None
 
     def _lacks(self, weights: Weights) -> bool:
         no_adapter = weights.adapter is not None and weights.name not in self._adapters
@@ -151,9 +165,7 @@ class Replica:
         except Refused as refusal:
             if refusal.status == 404:
                 self._holds = before
-                raise unfit(
-                    f"{self} cannot reload its weights. Use vLLM 0.35 with VLLM_SERVER_DEV_MODE=1."
-                ) from None
+                raise unfit(f"{self} cannot reload its weights. {_RELOAD_FLAGS}") from None
             raise ReloadFailed(f"cannot load {full.name}: {refusal}", boundary="policy") from None
         finally:
             self.swapping = False
@@ -165,5 +177,5 @@ class Replica:
             if weights.checkpoint and label != weights.name:
                 self._holds = None
                 raise Fault(f"{self} has lost the weights {weights.name}", boundary="policy")
-            if not weights.checkpoint and label.startswith("dart-v"):
+            if not weights.checkpoint and label.startswith("dart-"):
                 raise unfit(f"{self} holds the weights {label} of another run. Restart it.")

@@ -26,11 +26,12 @@ _START_SLACK = 3600
 
 
 class Servers:
-    def __init__(self, config: Config, base: Weights, newest: Choose) -> None:
+    def __init__(self, config: Config, base: Weights, newest: Choose, *, may_reload: bool) -> None:
         self.replicas: list[Replica] = []
         self._config = config
         self._base = base
         self._newest = newest
+        self._may_reload = may_reload
         self._joined = Signal()
 
     def client(self) -> httpx.AsyncClient:
@@ -60,7 +61,8 @@ class Servers:
 
     async def examine(self, url: str, api_key: str) -> tuple[Replica, bool]:
         """A working replica, and whether it returns what training needs."""
-        replica = Replica(Endpoint(url, api_key, self._config.policy.timeout), self._base)
+        endpoint = Endpoint(url, api_key, self._config.policy.timeout)
+        replica = Replica(endpoint, self._base, may_reload=self._may_reload)
         async with self.client() as client:
             sample = await examine(self._config, client, replica, self._newest)
         return replica, bool(sample.prompt_token_ids)

@@ -13,13 +13,11 @@ from pathlib import Path
 import anyio
 
 from dart._http import open_client
-from dart._images import MIN_PIXELS
 from dart.actors import Fault, Process, ProcessExited, open_process
 from dart.config import Config, ConfigError, install_command
 from dart.policy._endpoint import Endpoint
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-_PROCESSOR_FLAG = "--mm-processor-kwargs"
 _ERROR_LINE = re.compile(r"\b(?:\w+\.)*\w*(?:Error|Exception): .+|\berror: .+")
 _ONLY_AN_ECHO = re.compile(r"See (root cause|stack trace)|EngineDeadError|initialization failed")
 
@@ -43,23 +41,24 @@ def find_vllm(config: Config) -> str:
     )
 
 
+def lora_flags(rank: int) -> list[str]:
+    rank = next((allowed for allowed in _LORA_RANKS if allowed >= rank), rank)
+    return ["--enable-lora", "--max-lora-rank", str(rank), "--max-loras", "2"]
+
+
 def serve_command(config: Config, port: int) -> list[str]:
     """The user's flags come last, and so win."""
     policy = config.policy
     flags = {"--host": "127.0.0.1", "--port": str(port), "--generation-config": "vllm"}
     flags["--tensor-parallel-size"] = str(policy.tensor_parallel)
-    extra = [part for flag in policy.vllm_args for part in _split_flag(flag)]
     if config.uses_screenshots:
         flags["--limit-mm-per-prompt"] = json.dumps({"image": config.agent.max_images})
-    if config.agent.kind == "uitars":
-        pixels = {"min_pixels": MIN_PIXELS, "max_pixels": policy.max_pixels}
-        flags[_PROCESSOR_FLAG] = json.dumps(_take_processor_settings(extra) | pixels)
-    if train := config.train:
-        rank = next((rank for rank in _LORA_RANKS if rank >= train.lora_rank), train.lora_rank)
-        flags |= {"--max-lora-rank": str(rank), "--max-loras": "2"}
-        extra.insert(0, "--enable-lora")
+    if config.image_settings:
+        flags["--mm-processor-kwargs"] = json.dumps(config.image_settings)
+    train = config.train
+    lora = lora_flags(train.lora_rank) if train and train.weights == "lora" else []
     ours = [part for pair in flags.items() for part in pair]
-    return [find_vllm(config), "serve", policy.model, *ours, *extra]
+    return [find_vllm(config), "serve", policy.model, *ours, *lora, *policy.vllm_args]
 
 
 @asynccontextmanager
@@ -69,9 +68,9 @@ async def open_vllm(config: Config, gpus: Sequence[int]) -> AsyncIterator[tuple[
         port = placeholder.getsockname()[1]
     url, key, name = f"http://127.0.0.1:{port}", secrets.token_urlsafe(), set_name(gpus)
     env = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    env |= {"VLLM_API_KEY": key, "PYTHONUNBUFFERED": "1"}
-    if config.train:
-        env |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_SERVER_DEV_MODE": "1"}
+    env |= {"VLLM_API_KEY": key, "PYTHONUNBUFFERED": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+    if config.train and config.train.weights == "full":
+        env["VLLM_SERVER_DEV_MODE"] = "1"
     log = config.run.dir / "logs" / f"{name}.log"
     async with (
         open_process(name, serve_command(config, port), log=log, env=env, grace=15) as process,
@@ -105,20 +104,3 @@ async def _report_death(process: Process) -> None:
     causes = [error for error in errors if not _ONLY_AN_ECHO.search(error)]
     cause = f"vLLM's last error was {causes[-1][:600]}\n" if causes else ""
     raise ProcessExited(f"{cause}{fault}", boundary="policy")
-
-
-def _split_flag(flag: str) -> list[str]:
-    name, equals, value = flag.partition("=")
-    return [name.replace("_", "-"), *([value] if equals else [])] if flag[:2] == "--" else [flag]
-
-
-def _take_processor_settings(flags: list[str]) -> dict[str, object]:
-    if _PROCESSOR_FLAG not in flags:
-        return {}
-    place = flags.index(_PROCESSOR_FLAG)
-    try:
-        settings = dict(json.loads(flags[place + 1]))
-    except (IndexError, ValueError, TypeError):
-        raise ConfigError(f"policy.vllm_args: {_PROCESSOR_FLAG} needs a JSON object.") from None
-    del flags[place : place + 2]
-    return settings

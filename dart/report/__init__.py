@@ -2,6 +2,7 @@
 
 from dart.report._dart_gui import export_dart_gui
 from dart.report._export import export_jsonl
+from dart.report._scores import format_scores, to_scores
 from dart.report._text import format_duration, format_error, format_summary, printable
 from dart.report._timeline import Timeline, format_timeline, read_timeline
 
@@ -11,8 +12,10 @@ __all__ = [
     "export_jsonl",
     "format_duration",
     "format_error",
+    "format_scores",
     "format_summary",
     "format_timeline",
     "printable",
     "read_timeline",
+    "to_scores",
 ]

@@ -2,11 +2,13 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 
 from dart.actors import ErrorDict, headline
-from dart.records import Evaluation, Summary
+from dart.records import Change, Evaluation, Summary
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_METRICS = ("entropy", "kl", "clip_fraction", "grad_norm", "logprob_gap")
 _STATES = {"crashed": "crashed (it ended without saying why; the same command resumes it)"}
 
 
@@ -56,11 +58,19 @@ def format_summary(summary: Summary) -> str:
         rows.append(("Groups", ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in states)))
     if summary.evals:
         rows.append(("Held out", "\n".join(map(_evaluation, summary.evals))))
-    evaluated = [result.version for result in summary.evals]
-    if summary.policy_version and {0, summary.policy_version} <= set(evaluated):
-        rows.append(("Change", _change(summary.evals[0], summary.evals[-1])))
-    if summary.adapter:
-        rows.append(("Adapter", summary.adapter))
+    if summary.change:
+        before, after = summary.evals[0], summary.evals[-1]
+        rates = f"{before.success_rate:.1%} before, {after.success_rate:.1%} after"
+        rows.append(("Change", f"{rates}: {format_change(summary.change)}"))
+    if summary.fates:
+        rows.append(("Use", _fates(summary)))
+    if summary.metrics:
+        shown = [(name, summary.metrics[name]) for name in _METRICS if name in summary.metrics]
+        rows.append(("Last update", ", ".join(f"{n.replace('_', ' ')} {v:.2g}" for n, v in shown)))
+    if summary.checkpoint:
+        rows.append(("Checkpoint", summary.checkpoint))
+    if summary.best_checkpoint not in (None, summary.checkpoint):
+        rows.append(("Best", str(summary.best_checkpoint)))
     if summary.set_aside:
         reasons = (f"{task}: {why.splitlines()[0]}" for task, why in summary.set_aside.items())
         rows.append(("Set aside", "\n".join(reasons)))
@@ -71,8 +81,19 @@ def format_summary(summary: Summary) -> str:
         rows.append(("Restarted", f"{last.source}, after {headline(last.error)}"))
     if summary.error:
         rows.append(("Error", format_error(summary.error)))
-    lines = (f"{name:<12}{textwrap.indent(text, ' ' * 12).lstrip()}" for name, text in rows)
+    return format_rows(rows)
+
+
+def format_rows(rows: Iterable[tuple[str, str]]) -> str:
+    lines = (f"{name:<12}{textwrap.indent(text, ' ' * 12)[12:]}" for name, text in rows)
     return printable("\n".join(lines))
+
+
+def format_change(change: Change) -> str:
+    return (
+        f"{change.difference * 100:+.1f} points ({change.n} pairs, "
+        f"95% interval {change.low * 100:+.0f} to {change.high * 100:+.0f})"
+    )
 
 
 def _success(summary: Summary) -> str:
@@ -91,12 +112,11 @@ def _evaluation(result: Evaluation) -> str:
     )
 
 
-def _change(first: Evaluation, last: Evaluation) -> str:
-    points = (last.success_rate - first.success_rate) * 100
-    partly = (
-        "" if (first.n, last.n) == (first.planned, last.planned) else ", on partial evaluations"
-    )
-    return (
-        f"{first.success_rate:.1%} before, {last.success_rate:.1%} after "
-        f"({points:+.1f} points{partly})"
-    )
+def _fates(summary: Summary) -> str:
+    lines = [f"{'':<26}{'episodes':>8}{'steps':>7}{'reward':>8}"]
+    for one in summary.fates:
+        name = f"{one.fate}: {one.reason.replace('_', ' ')}" if one.reason else one.fate
+        lines.append(f"{name:<26}{one.n:>8}{one.mean_steps:>7.1f}{one.mean_reward:>8.2f}")
+    if summary.pool_episodes:
+        lines.append(f"{'added from the pool':<26}{summary.pool_episodes:>8}")
+    return "\n".join(lines + [f"Skew: {skew}." for skew in summary.skews])

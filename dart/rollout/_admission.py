@@ -4,8 +4,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from dart.config import Config
+from dart.envs import TaskSplit
 from dart.policy import Policy
-from dart.records import Group, Task
+from dart.records import Group
+from dart.rollout._fitting import fit_to_task
 from dart.rollout._ledger import Job, Ledger
 from dart.rollout._plan import evaluation_groups, exam_of, training_groups
 from dart.store import Backlog, GroupProgress, Store
@@ -13,8 +15,9 @@ from dart.store import Backlog, GroupProgress, Store
 
 class Admission:
     def __init__(
-        self, config: Config, tasks: Sequence[Task], store: Store, policy: Policy, ledger: Ledger
+        self, config: Config, tasks: TaskSplit, store: Store, policy: Policy, ledger: Ledger
     ) -> None:
+        """With no task to train on, it only evaluates the policy's current weights."""
         self._config = config
         self._tasks = tasks
         self._store = store
@@ -29,12 +32,12 @@ class Admission:
 
     async def resume(self) -> None:
         """Take up what an earlier start left unfinished."""
-        stored, listed = await self._store.all_groups(), {task.id for task in self._tasks}
-        exam = exam_of(self._config, self._tasks)
+        stored, listed = await self._store.all_groups(), {task.id for task in self._tasks.train}
+        exam = exam_of(self._config, self._tasks.eval)
         for progress in stored:
             group = progress.group
             self.groups_begun += group.split == "train"
-            playable = group.task_id in listed and group.exam in (None, exam)
+            playable = group.exam == exam if group.exam else group.task_id in listed
             if group.eval_version is not None and playable:
                 self._evaluated.add(group.eval_version)
             if progress.state == "open":
@@ -44,14 +47,14 @@ class Admission:
             elif progress.state == "set_aside" and playable:
                 self._retries.append(progress)
         known = {progress.group.id for progress in stored}
-        plan = training_groups(self._config, self._tasks)
+        plan = training_groups(self._config, self._tasks.train)
         self._planned = (group for group in plan if group.id not in known)
 
     async def next_job(self) -> Job | None:
         """None when there is nothing to do until something changes, or `finished` is set."""
         every, published = self._config.eval.every, self._policy.current.version
-        if 0 not in self._evaluated:
-            await self._evaluate(0)
+        if (first := 0 if self._tasks.train else published) not in self._evaluated:
+            await self._evaluate(first)
         if published // every > max(self._evaluated) // every:
             await self._evaluate(published)
         while not self._ledger.awaits_verdict():
@@ -72,9 +75,9 @@ class Admission:
         return None
 
     def _has_more(self, backlog: Backlog | None) -> bool:
-        if self._trained_enough(backlog):
+        if self._trained_enough(backlog) or not self._tasks.train:
             return False
-        if len(self._ledger.set_aside) == len(self._tasks):
+        if all(task.id in self._ledger.set_aside for task in self._tasks.train):
             raise self._ledger.stop("every task keeps faulting")
         while self._upcoming is None or self._upcoming.task_id in self._ledger.set_aside:
             if (group := next(self._planned, None)) is None:
@@ -100,7 +103,7 @@ class Admission:
         if group := self._upcoming:
             self._upcoming = None
             self.groups_begun += 1
-            await self._add([group])
+            await self._add([await fit_to_task(group, self._config, self._store)])
         else:
             await self._reopen(self._retries.popleft())
 
@@ -125,8 +128,8 @@ class Admission:
 
     async def _evaluate(self, version: int) -> None:
         self._evaluated.add(version)
-        if self._config.train:
-            await self._add(evaluation_groups(self._config, self._tasks, version))
+        if self._config.train or not self._tasks.train:
+            await self._add(evaluation_groups(self._config, self._tasks.eval, version))
 
     async def _add(self, groups: Sequence[Group]) -> None:
         await self._store.add_groups(groups)

@@ -27,7 +27,9 @@ class Runner:
         self._agent = agent
         self._folder = RunFolder(config.run.dir)
 
-    async def play(self, episode: Episode, task: Task, pinned: Weights | None) -> None:
+    async def play(
+        self, episode: Episode, task: Task, pinned: Weights | None, max_steps: int
+    ) -> None:
         """Fill in `episode`. It has exactly one outcome when this returns or is cancelled."""
         try:
             async with AsyncExitStack() as stack:
@@ -38,7 +40,7 @@ class Runner:
                     self._provider.open(task, episode.seed)
                 )
                 starting.deadline = math.inf
-                ending = await self._take_steps(episode, environment, session)
+                ending = await self._take_steps(episode, environment, session, max_steps)
                 with deadline(self._config.env.timeout, "scoring"):
                     reward = _require_number(await environment.score(ending))
                 episode.outcome, episode.ending, episode.reward = "scored", ending, reward
@@ -59,12 +61,12 @@ class Runner:
                 episode.outcome = "cancelled"
 
     async def _take_steps(
-        self, episode: Episode, environment: Environment, session: Session
+        self, episode: Episode, environment: Environment, session: Session, max_steps: int
     ) -> Ending:
         config, images = self._config, dict[str, bytes]()
         temperature = (config.eval if episode.split == "eval" else config.policy).temperature
         upstream = config.osworld.upstream_rules  # its last step gives up without a reply
-        for number in range(max(config.rollout.max_steps - upstream, 1)):
+        for number in range(max(max_steps - upstream, 1)):
             with deadline(self._config.env.timeout, "observing"):
                 observation = await environment.observe()
             episode.instruction = observation.instruction.encode(errors="replace").decode()

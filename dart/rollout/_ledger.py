@@ -124,5 +124,6 @@ class Ledger:
 
     async def _close(self, group: Group) -> None:
         scored = self._open[group.id].scored
-        await self._store.mark_groups([group.id], "complete" if scored else "set_aside")
+        enough = group.size if group.split == "eval" else 1
+        await self._store.mark_groups([group.id], "complete" if scored >= enough else "set_aside")
         del self._open[group.id]

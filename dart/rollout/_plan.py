@@ -2,12 +2,15 @@
 
 import hashlib
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from dart.config import Config
 from dart.records import Group, Task
+
+_EVALUATION_EPISODES = 60
 
 
 def derive_seed(*parts: object) -> int:
@@ -37,7 +40,9 @@ def exam_of(config: Config, tasks: Sequence[Task]) -> str:
         config.uses_screenshots,
         config.osworld.upstream_rules,
         config.policy.max_pixels,
-        config.eval.episodes,
+        config.policy.processor,
+        evaluation_size(config, tasks),
+        config.eval.repeats,
         float(config.eval.temperature),
         config.policy.max_tokens,
         config.rollout.max_steps,
@@ -45,10 +50,24 @@ def exam_of(config: Config, tasks: Sequence[Task]) -> str:
     return hashlib.sha256(msgspec.json.encode(conditions)).hexdigest()[:12]
 
 
+def evaluation_size(config: Config, tasks: Sequence[Task]) -> int:
+    """Before repeats. By default, an evaluation on its own plays every task equally often."""
+    if config.eval.episodes is not None:
+        return config.eval.episodes
+    if config.train:
+        return _EVALUATION_EPISODES
+    rounds = -(-_EVALUATION_EPISODES // len(tasks)) if all(task.varies for task in tasks) else 1
+    return rounds * len(tasks)
+
+
 def evaluation_groups(config: Config, tasks: Sequence[Task], version: int) -> list[Group]:
-    """Their seeds are odd, so held out, and the same for every version and every run."""
+    """One for each instance. Their seeds are odd, so held out, and the same in every run."""
     # Lists are often sorted by domain, and the evaluation may be shorter than the list.
     mixed = sorted(tasks, key=lambda task: derive_seed("eval order", task.id))
+    draws = Counter(
+        index if mixed[index % len(mixed)].varies else index % len(mixed)
+        for index in range(evaluation_size(config, tasks))
+    )
     exam = exam_of(config, tasks)
     return [
         Group(
@@ -56,9 +75,9 @@ def evaluation_groups(config: Config, tasks: Sequence[Task], version: int) -> li
             split="eval",
             task_id=mixed[index % len(mixed)].id,
             seed=derive_seed("eval", index) | 1,
-            size=1,
+            size=times * config.eval.repeats,
             eval_version=version,
             exam=exam,
         )
-        for index in range(config.eval.episodes)
+        for index, times in draws.items()
     ]

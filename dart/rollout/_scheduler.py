@@ -14,9 +14,9 @@ from structlog.typing import FilteringBoundLogger
 from dart.actors import Fault, Signal, headline
 from dart.agents import Agent
 from dart.config import Config
-from dart.envs import EnvProvider
+from dart.envs import EnvProvider, TaskSplit
 from dart.policy import Policy, Weights
-from dart.records import SUCCESS, Counts, Episode, Task
+from dart.records import SUCCESS, Counts, Episode
 from dart.rollout._admission import Admission
 from dart.rollout._episode import Runner
 from dart.rollout._health import Health
@@ -33,7 +33,7 @@ class Scheduler:
     def __init__(
         self,
         config: Config,
-        tasks: Sequence[Task],
+        tasks: TaskSplit,
         provider: EnvProvider,
         policy: Policy,
         agent: Agent,
@@ -45,7 +45,8 @@ class Scheduler:
         """Kept up to date from those that the store had at the start."""
         self.recent_successes: deque[bool] = deque(maxlen=_RECENT)
         self._config = config
-        self._tasks = {task.id: task for task in tasks}
+        self._tasks = {task.id: task for task in (*tasks.train, *tasks.eval)}
+        self._planned_groups = config.rollout.passes * len(tasks.train)
         self._provider = provider
         self._policy = policy
         self._store = store
@@ -82,12 +83,12 @@ class Scheduler:
 
     def episodes_left(self) -> int:
         """Not counting evaluations that have yet to begin."""
-        rollout = self._config.rollout
-        groups = rollout.passes * len(self._tasks) - self._admission.groups_begun
-        return self._ledger.unsettled() + max(groups, 0) * rollout.group_size
+        groups = max(self._planned_groups - self._admission.groups_begun, 0)
+        return self._ledger.unsettled() + groups * self._config.rollout.group_size
 
     async def _attempt(self, job: Job, *, task_status: TaskStatus[None]) -> None:
-        group, began = job.group, anyio.current_time()
+        group, began, limit = job.group, anyio.current_time(), self._config.rollout.max_steps
+        max_steps = min(group.max_steps or limit, limit)
         episode = Episode(
             id=uuid.uuid4().hex,
             task_id=group.task_id,
@@ -103,7 +104,7 @@ class Scheduler:
                 self.counts.running += 1
                 pinned = await self._weights(group.eval_version)
                 await self._store.save_episode(episode)
-                await self._runner.play(episode, self._tasks[group.task_id], pinned)
+                await self._runner.play(episode, self._tasks[group.task_id], pinned, max_steps)
                 self._count(episode)
                 if episode.fault:  # it keeps its slot, so that failing is no faster than that
                     return await self._recover(job, episode, began)
@@ -127,10 +128,13 @@ class Scheduler:
         self._settled.notify()
 
     async def _weights(self, version: int | None) -> Weights | None:
-        if not version:
-            return None if version is None else self._policy.base
+        if version is None:
+            return None
+        for known in (self._policy.current, self._policy.base):
+            if known.version == version:
+                return known
         name = (await self._store.version(version)).name
-        return Weights(version, name, self._store.folder.checkpoint(version))
+        return self._policy.trained(version, name, self._store.folder.checkpoint(version))
 
     def _count(self, episode: Episode) -> None:
         self.counts.running -= 1

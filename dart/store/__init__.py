@@ -1,19 +1,25 @@
 """What a run keeps: rows in SQLite or MySQL, and files in its folder."""
 
 from dart.store._folder import RunFolder
+from dart.store._history import Imported, Played
 from dart.store._open import check_database, open_for_reading, open_for_run
 from dart.store._reader import Reader, Span
+from dart.store._results import Trial, compare
 from dart.store._store import Backlog, GroupProgress, Store, Waiting
 
 __all__ = [
     "Backlog",
     "GroupProgress",
+    "Imported",
+    "Played",
     "Reader",
     "RunFolder",
     "Span",
     "Store",
+    "Trial",
     "Waiting",
     "check_database",
+    "compare",
     "open_for_reading",
     "open_for_run",
 ]

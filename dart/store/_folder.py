@@ -17,7 +17,8 @@ from dart.config import ConfigError
 from dart.records import Image
 
 FORMAT = 1
-_CONTENTS = "run.json vms.json scratch lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs"
+_CONTENTS = """run.json vms.json scratch lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs
+    evaluations trial"""
 
 
 class Manifest(msgspec.Struct, kw_only=True):

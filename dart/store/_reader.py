@@ -1,6 +1,5 @@
 """Questions about a run, live or over."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from dart.records import (
     SUCCESS,
     Counts,
     Episode,
-    Evaluation,
     Incident,
     Rate,
     Summary,
@@ -22,7 +20,9 @@ from dart.records import (
     Version,
 )
 from dart.store._database import Database
+from dart.store._fates import read_fates
 from dart.store._folder import Manifest, RunFolder
+from dart.store._results import Results, Trial, best_version, compare, to_evaluation
 from dart.store._rows import RunRows, error_from_json
 from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, steps, tasks, versions
 
@@ -50,6 +50,7 @@ class Reader:
         self._database = database
         self._manifest = manifest
         self._rows = RunRows(manifest.id)
+        self._results = Results(self._rows)
 
     async def settings(self) -> dict[str, Any]:
         """Those of the latest start, without secrets."""
@@ -84,10 +85,33 @@ class Reader:
         )
         return {task_id: msgspec.json.decode(body, type=Task) for task_id, body in rows}
 
+    async def trials(self, exam: str) -> dict[int, list[Trial]]:
+        load = partial(self._results.trials, exam=exam)
+        return await self._database.transact(load) if self._database else {}
+
+    async def trained_tasks(self) -> set[str]:
+        query = self._rows.select(groups, groups.c.task_id).where(groups.c.state == "trained")
+        if not self._database:
+            return set()
+        return await self._database.transact(lambda db: set(db.scalars(query)))
+
+    async def successes(self) -> list[tuple[str, str]]:
+        """The id and the task of each training episode that succeeded."""
+        query = self._rows.select(episodes, episodes.c.id, episodes.c.task_id)
+        won = query.where(episodes.c.split == "train", episodes.c.reward >= SUCCESS)
+        if not self._database:
+            return []
+        return await self._database.transact(lambda db: [(a, b) for a, b in db.execute(won)])
+
+    async def episode(self, id: str) -> Episode:
+        assert self._database
+        query = self._rows.select(episodes).where(episodes.c.id == id)
+        return (await self._database.transact(partial(self._rows.load_episodes, query=query)))[0]
+
     async def spans(self) -> list[Span]:
         staleness = groups.c.trained_version - 1 - steps.c.policy_version
         of_episode = (steps.c.run_id == episodes.c.run_id) & (steps.c.episode_id == episodes.c.id)
-        trained = case((episodes.c.outcome == "scored", staleness))
+        trained = case(((episodes.c.outcome == "scored") & episodes.c.unused.is_(None), staleness))
         query = (
             self._rows.select(steps, groups.c.split, steps.c.started_at, steps.c.ended_at, trained)
             .join(episodes, of_episode)
@@ -130,8 +154,7 @@ class Reader:
             success_rate=successes / counts.scored if counts.scored else None,
             by_tag=self._by_tag(db),
             policy_version=version,
-            adapter=str(self.folder.checkpoint(version)) if version else None,
-            evals=self._evaluations(db),
+            **self._learning(db, version),
             groups=dict(db.execute(states.group_by(groups.c.state)).all()),
             set_aside=self._set_aside(db),
             last_fault=error_from_json(
@@ -140,28 +163,25 @@ class Reader:
             incidents=self._incidents(db),
         )
 
-    def _evaluations(self, db: Connection) -> list[Evaluation]:
-        """Only those that can be compared with the latest."""
-        latest = (
-            self._rows.select(groups, groups.c.exam)
-            .join(episodes, SAME_GROUP)
-            .where(groups.c.split == "eval")
-            .order_by(episodes.c.started_at.desc())
-        )
-        version, same_exam = groups.c.eval_version, groups.c.exam == db.scalar(latest.limit(1))
-        sizes = self._rows.select(groups, version, func.sum(groups.c.size)).where(same_exam)
-        planned = {number: int(size) for number, size in db.execute(sizes.group_by(version))}
-        scores = (
-            self._rows.select(groups, version, func.count(), _SUCCESSES)
-            .join(episodes, SAME_GROUP)
-            .where(groups.c.split == "eval", same_exam, episodes.c.outcome == "scored")
-            .group_by(version)
-            .order_by(version)
-        )
-        return [
-            Evaluation(number, n, planned[number], wins / n, *wilson_interval(wins, n))
-            for number, n, wins in db.execute(scores)
-        ]
+    def _learning(self, db: Connection, version: int) -> dict[str, Any]:
+        """It shows only the evaluations that can be compared with the latest."""
+        trials = self._results.trials(db, self._results.latest_exam(db))
+        evals = [found for pair in trials.items() if (found := to_evaluation(*pair))]
+        facts: dict[str, Any] = {"evals": evals}
+        if len(evals) > 1:
+            first, last = trials[evals[0].version], trials[evals[-1].version]
+            facts["change"] = compare(first, last, strict=False)
+        if (best := best_version(trials)) and self.folder.checkpoint(best).is_dir():
+            facts["best_checkpoint"] = str(self.folder.checkpoint(best))
+        if version:
+            facts["checkpoint"] = str(self.folder.checkpoint(version))
+            facts["metrics"] = self._rows.load_versions(db, versions.c.number == version)[0].metrics
+            pooled = self._rows.select(groups, func.count(groups.c.pool_episode))
+            facts["pool_episodes"] = db.scalar(pooled)
+        settings = db.scalar(self._rows.select(runs, runs.c.settings))
+        if msgspec.json.decode(settings or "{}").get("train"):
+            facts["fates"], facts["skews"] = read_fates(db, self._rows)
+        return facts
 
     def _by_tag(self, db: Connection) -> dict[str, Rate]:
         tagged = self._rows.select(tasks, tasks.c.id, tasks.c.tags).where(tasks.c.tags != "[]")
@@ -183,7 +203,7 @@ class Reader:
     def _set_aside(self, db: Connection) -> dict[str, str]:
         failed = self._rows.select(groups, groups.c.task_id).where(groups.c.state == "set_aside")
         marked = self._rows.select(tasks, tasks.c.id, tasks.c.set_aside)
-        reasons = dict.fromkeys(db.scalars(failed), "a group gave only faults")
+        reasons = dict.fromkeys(db.scalars(failed), "faults cut a group short")
         reasons.update(db.execute(marked.where(tasks.c.set_aside.is_not(None))).all())
         return dict(sorted(reasons.items()))
 
@@ -194,11 +214,3 @@ class Reader:
             for row in reversed(db.execute(query.limit(_RECENT_INCIDENTS)).all())
             if (error := error_from_json(row.error))
         ]
-
-
-def wilson_interval(successes: int, n: int) -> tuple[float, float]:
-    """At 95%."""
-    z = 1.959964
-    centre = (successes + z * z / 2) / (n + z * z)
-    reach = z * math.sqrt(successes * (n - successes) / n + z * z / 4) / (n + z * z)
-    return 0.0 if successes == 0 else centre - reach, 1.0 if successes == n else centre + reach

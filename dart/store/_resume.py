@@ -8,7 +8,7 @@ from dart.records import Summary
 from dart.store._folder import RunFolder
 
 _FIXED_BY_EPISODES = ("policy.model", "run.seed", "env.kind", "agent.kind")
-_FIXED_BY_TRAINING = ("train.lora_rank", "train.lora_alpha")
+_FIXED_BY_TRAINING = ("train.weights", "train.lora_rank", "train.lora_alpha", "train.lora_targets")
 
 
 def check_resumable(
@@ -31,6 +31,7 @@ def check_resumable(
     for key in keys:
         section, name = key.split(".")
         was, now = earlier[section][name], settings[section][name]
+        now = list(now) if isinstance(now, tuple) else now
         if was != now and _beside_run(was, earlier) != _beside_run(now, settings):
             problems.append(
                 f"{folder.path}: this run has {key} = {was!r}, and the config says {now!r}. "

@@ -1,5 +1,6 @@
 """Between records and rows, within one run."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -32,6 +33,11 @@ _STEP = msgspec.msgpack.Decoder(Step)
 def to_record(row: RowMapping, kind: type[Record], **changes: object) -> Record:
     # Column names are of a subclass of str, which msgspec refuses as keys.
     return msgspec.convert({"".join(name): value for name, value in row.items()} | changes, kind)
+
+
+def task_hash(task_id: str) -> str:
+    """A key of fixed length, since an id may have any."""
+    return hashlib.sha256(task_id.encode()).hexdigest()
 
 
 def to_json(value: object) -> str | None:
@@ -74,6 +80,7 @@ class RunRows:
         del row["steps"]
         row["fault"] = to_json(episode.fault)
         row["oldest_version"] = min((step.policy_version for step in episode.steps), default=None)
+        row |= {"task_hash": task_hash(episode.task_id), "length": len(episode.steps)}
         unfinished = self.update(
             episodes, episodes.c.id == episode.id, episodes.c.outcome == "running"
         )

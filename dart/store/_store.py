@@ -1,8 +1,7 @@
 """What a live run writes, and what its scheduler and learner ask of each other."""
 
-import hashlib
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +12,9 @@ from dart.actors import ErrorDict, Signal
 from dart.records import Episode, Group, GroupState, Incident, RunState, Task, Version
 from dart.store._database import Database, Work
 from dart.store._folder import RunFolder
-from dart.store._rows import RunRows, to_json, to_record
+from dart.store._history import History
+from dart.store._results import Results
+from dart.store._rows import RunRows, task_hash, to_json, to_record
 from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, tasks, versions
 
 _ROWS_AT_ONCE = 500
@@ -43,8 +44,10 @@ class Waiting:
     """A training group, by its scored episodes."""
 
     id: str
+    task_id: str
     scored: int
-    rewards_differ: bool
+    lowest_reward: float
+    highest_reward: float
     oldest_version: int
 
 
@@ -55,6 +58,7 @@ class Store:
         """Notified when a group changes state, a version is added or draining begins."""
         self._database = database
         self._rows = RunRows(run_id)
+        self.history = History(database, self._rows)
 
     async def begin(self, settings: dict[str, Any]) -> None:
         """Start or resume. Episodes that a crash cut off count as cancelled."""
@@ -83,7 +87,7 @@ class Store:
         """Every task gets a fresh chance. One that is no longer listed keeps its definition."""
         rows = [
             {
-                "id_hash": _hash(task.id),
+                "id_hash": task_hash(task.id),
                 "id": task.id,
                 "body": _TASK.encode(task),
                 "tags": to_json(task.tags),
@@ -103,7 +107,7 @@ class Store:
         await self._database.transact(work)
 
     async def set_task_aside(self, task_id: str, reason: str) -> None:
-        marking = self._rows.update(tasks, tasks.c.id_hash == _hash(task_id))
+        marking = self._rows.update(tasks, tasks.c.id_hash == task_hash(task_id))
         await self._database.transact(lambda db: db.execute(marking.values(set_aside=reason)))
 
     async def add_groups(self, new: Sequence[Group]) -> None:
@@ -114,22 +118,40 @@ class Store:
         """Call it at the start and at the end. An outcome, once saved, never changes."""
         await self._database.transact(lambda db: self._rows.save_episode(db, episode))
 
-    async def mark_groups(self, ids: Collection[str], state: GroupState) -> None:
+    async def mark_groups(
+        self, ids: Collection[str], state: GroupState, unused: Mapping[str, str] = {}
+    ) -> None:
+        def work(connection: Connection) -> None:
+            connection.execute(self._rows.update(groups, groups.c.id.in_(ids)).values(state=state))
+            self._mark_unused(connection, unused)
+
         if ids:
-            marking = self._rows.update(groups, groups.c.id.in_(ids)).values(state=state)
-            await self._change(lambda db: db.execute(marking))
+            await self._change(work)
 
     async def start_draining(self) -> None:
         await self._change(lambda db: db.execute(self._rows.update(runs).values(draining=True)))
 
-    async def add_version(self, version: Version, trained: Collection[str]) -> None:
-        """The version and the groups that it consumed commit together."""
+    async def add_version(
+        self,
+        version: Version,
+        trained: Collection[str],
+        unused: Mapping[str, str] = {},
+        pooled: Mapping[str, str] = {},
+    ) -> None:
+        """The version and the groups that it consumed commit together.
+
+        `unused` has the reason for each episode left out, and `pooled` what was added to a group.
+        """
         row = {**msgspec.structs.asdict(version), "metrics": to_json(version.metrics)}
         consumed = self._rows.update(groups, groups.c.id.in_(trained))
 
         def work(connection: Connection) -> None:
             self._rows.insert_new(connection, versions, [row])
             connection.execute(consumed.values(state="trained", trained_version=version.number))
+            self._mark_unused(connection, unused)
+            for group_id, added in pooled.items():
+                helped = self._rows.update(groups, groups.c.id == group_id)
+                connection.execute(helped.values(pool_episode=added))
 
         await self._change(work)
 
@@ -149,9 +171,8 @@ class Store:
             )
         )
 
-    async def evaluated_versions(self) -> set[int]:
-        query = self._rows.select(groups, groups.c.eval_version).where(groups.c.split == "eval")
-        return await self._database.transact(lambda db: set(db.scalars(query.distinct())))
+    async def versions_to_keep(self) -> set[int]:
+        return await self._database.transact(Results(self._rows).versions_to_keep)
 
     async def all_groups(self) -> list[GroupProgress]:
         members = (
@@ -174,10 +195,9 @@ class Store:
     async def waiting(self, state: GroupState) -> list[Waiting]:
         """The training groups in a state, with the oldest first."""
         oldest, reward = func.min(episodes.c.oldest_version), episodes.c.reward
+        facts = (func.min(groups.c.task_id), func.count(), func.min(reward), func.max(reward))
         query = (
-            self._rows.select(
-                groups, groups.c.id, func.count(), func.min(reward), func.max(reward), oldest
-            )
+            self._rows.select(groups, groups.c.id, *facts, func.coalesce(oldest, 0))
             .join(episodes, SAME_GROUP)
             .where(groups.c.split == "train", groups.c.state == state)
             .where(episodes.c.outcome == "scored")
@@ -185,7 +205,7 @@ class Store:
             .order_by(oldest, func.min(episodes.c.started_at))
         )
         rows = await self._database.transact(lambda db: db.execute(query).all())
-        return [Waiting(id, count, low != high, age or 0) for id, count, low, high, age in rows]
+        return [Waiting(*row) for row in rows]
 
     async def scored_episodes(self, group_id: str) -> list[Episode]:
         query = (
@@ -201,11 +221,11 @@ class Store:
         finally:
             self.changes.notify()
 
+    def _mark_unused(self, connection: Connection, reasons: Mapping[str, str]) -> None:
+        for episode_id, reason in reasons.items():
+            marking = self._rows.update(episodes, episodes.c.id == episode_id)
+            connection.execute(marking.values(unused=reason))
+
     def _cancel_running(self, connection: Connection) -> None:
         running = self._rows.update(episodes, episodes.c.outcome == "running")
         connection.execute(running.values(outcome="cancelled"))
-
-
-def _hash(task_id: str) -> str:
-    """A key of fixed length, since an id may have any."""
-    return hashlib.sha256(task_id.encode()).hexdigest()

@@ -61,10 +61,12 @@ groups = _table(
     _required("task_id", _TEXT),
     _required("seed", BigInteger),
     _required("size", Integer),
+    Column("max_steps", Integer),
     Column("eval_version", Integer),
     Column("exam", String(16)),
     _required("state", String(16)),
     Column("trained_version", Integer),
+    Column("pool_episode", String(32)),
     UniqueConstraint("run_id", "split", "state", "id", name="dart_groups_by_state"),
 )
 episodes = _table(
@@ -75,15 +77,20 @@ episodes = _table(
     _required("split", String(8)),
     _required("task_id", _TEXT),
     _required("seed", BigInteger),
+    _required("task_hash", String(64)),
     _required("instruction", _TEXT),
     _required("outcome", String(16)),
     Column("ending", String(16)),
     Column("reward", Double),
     Column("fault", _TEXT),
     Column("oldest_version", Integer),
+    _required("length", Integer),
+    Column("unused", String(16)),
     _required("started_at", Double),
     Column("ended_at", Double),
     UniqueConstraint("run_id", "group_id", "id", name="dart_episodes_by_group"),
+    UniqueConstraint("run_id", "task_hash", "started_at", "id", name="dart_episodes_by_task"),
+    UniqueConstraint("run_id", "started_at", "id", name="dart_episodes_by_time"),
 )
 steps = _table(
     "steps",
@@ -103,6 +110,15 @@ versions = _table(
     _required("episodes", Integer),
     _required("staleness", Integer),
     _required("metrics", _TEXT),
+)
+pool = _table(
+    "pool",
+    _key("id", String(32)),
+    _required("task_hash", String(64)),
+    _required("source", _TEXT),
+    _required("reward", Double),
+    _required("samples", _BYTES),
+    UniqueConstraint("run_id", "task_hash", "id", name="dart_pool_by_task"),
 )
 incidents = _table(
     "incidents",

@@ -70,10 +70,10 @@ class _Browser:
         if isinstance(request, Act):
             await perform(page, request.action)
             return await page.evaluate("cap => dartPage.settle(cap)", request.settle)
-        if request.screenshot:
-            instruction = await page.evaluate("dartPage.instruction()")
-            return Observation(instruction, screenshot=await page.screenshot())
-        return msgspec.json.decode(await page.evaluate("dartPage.observe()"), type=Observation)
+        seen = msgspec.json.decode(await page.evaluate("dartPage.observe()"), type=Observation)
+        if request.screenshot:  # the elements stay, so that a reply can name one
+            return Observation(seen.instruction, "", seen.elements, await page.screenshot())
+        return seen
 
     async def _open(self, request: Open) -> bool:
         self._pages[request.tab] = None

@@ -46,7 +46,7 @@ def find_tasks(config: Config) -> list[Task]:
         raise ConfigError(
             *(f"{source}: {name!r} is not a task. {suggest(name, pages)}" for name in unknown[:20])
         )
-    return [Task(name, {"url": pages[name].as_uri()}) for name in names]
+    return [Task(name, {"url": pages[name].as_uri()}, domain=name, varies=True) for name in names]
 
 
 def _installed_pages() -> Path:

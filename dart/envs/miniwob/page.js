@@ -117,7 +117,6 @@ window.dartPage = (() => {
   return {
     start,
     settle,
-    instruction,
     observe: () => JSON.stringify({ instruction: instruction(), text: pageText(), elements: elements() }),
     reward: () => (WOB_DONE_GLOBAL ? Math.max(0, WOB_RAW_REWARD_GLOBAL) : 0),
   };

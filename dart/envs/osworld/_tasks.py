@@ -111,5 +111,6 @@ def _load(path: Path) -> Task:
         path.stem,
         data | {"raw": {"task_type": path.parent.name, "task_id": path.stem}},
         tags=tuple(tag for tag, applies in tags.items() if applies),
+        domain=path.parent.name,
         unsupported="it needs a Google account" if types & _NEEDS_GOOGLE else "",
     )

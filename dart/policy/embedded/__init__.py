@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from msgspec import Struct
 
@@ -17,13 +18,15 @@ _START_TIMEOUT = 3600  # the model may have to be downloaded
 class Start(Struct):
     model: str
     device: str
+    image_settings: dict[str, Any]
     api_key: str
 
 
 @asynccontextmanager
 async def open_embedded_server(config: Config) -> AsyncIterator[tuple[str, str]]:
     """Gives the server's loopback address and its key."""
-    request = Start(config.policy.model, config.policy.device, secrets.token_urlsafe())
+    policy = config.policy
+    request = Start(policy.model, policy.device, config.image_settings, secrets.token_urlsafe())
     log = config.run.dir / "logs" / "policy.log"
     async with open_worker("model server", "dart.policy.embedded._server", log=log) as worker:
         port = await worker.call(request, int, timeout=_START_TIMEOUT)

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from dart._model import Reading
 from dart.policy.embedded._model import Layers, ServedModel
 
 
 @dataclass(eq=False)
 class Generation:
     adapter: str | None
-    prompt: list[int]
+    prompt: Reading
     max_tokens: int
     temperature: float
     stop_tokens: Collection[int]
@@ -88,7 +89,7 @@ class Batch:
             self._adapter,
             torch.tensor([row.tokens[-1:] for row in self._rows], device=device),
             self._layers,
-            position_ids=lengths,
+            position_ids=torch.tensor([[_position(row)] for row in self._rows], device=device),
             attention_mask=torch.arange(width + 1, device=device) >= width - lengths,
         )
         for row, row_logits in zip(self._rows, logits, strict=True):
@@ -96,4 +97,8 @@ class Batch:
 
 
 def _cached_length(row: Generation) -> int:
-    return len(row.prompt) + len(row.tokens) - 1
+    return len(row.prompt.keys) + len(row.tokens) - 1
+
+
+def _position(row: Generation) -> int:
+    return int(row.prompt.positions.max()) + len(row.tokens)

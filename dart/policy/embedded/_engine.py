@@ -24,7 +24,12 @@ class RemoveAdapter:
     adapter: str
 
 
-Job = Generation | AddAdapter | RemoveAdapter
+@dataclass
+class ReplaceWeights:
+    name: str
+
+
+Job = Generation | AddAdapter | RemoveAdapter | ReplaceWeights
 
 
 class Engine:
@@ -54,11 +59,17 @@ class Engine:
             envelope.reply(None)
         else:
             try:
-                await anyio.to_thread.run_sync(self._model.add_adapter, job.adapter, job.folder)
+                await anyio.to_thread.run_sync(self._load, job)
                 envelope.reply(None)
-            except Exception as error:  # noqa: BLE001 - one bad adapter must not stop the server
+            except Exception as error:  # noqa: BLE001 - bad weights must not stop the server
                 traceback.print_exc()
                 envelope.fail(error)
+
+    def _load(self, job: AddAdapter | ReplaceWeights) -> None:
+        if isinstance(job, AddAdapter):
+            self._model.add_adapter(job.adapter, job.folder)
+        else:
+            self._model.replace_weights(job.name)
 
     async def _advance_oldest(self) -> None:
         """Serving the oldest request's adapter starves no one, and seldom switches adapters."""

@@ -1,8 +1,7 @@
 """The model with its adapters, and a cache of the prompts it has read."""
 
-import platform
+import inspect
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from peft import PeftModel
 from torch import Tensor
 from transformers import DynamicCache
 
-from dart._torch import cache_keyword, shared_length
+from dart._model import Reader, Reading, load_network, shared_length
 
 Layers = list[tuple[Tensor, Tensor]]
 """Keys and values for each layer, shaped (batch, heads, tokens, width)."""
@@ -21,7 +20,7 @@ _CACHE_BYTES = 192 * 2**20
 @dataclass(eq=False)
 class Prefill:
     adapter: str | None
-    tokens: list[int]
+    keys: list[int]
     layers: Layers
     logits: Tensor
     """For the token after the prompt."""
@@ -31,19 +30,21 @@ class Prefill:
 
 
 class ServedModel:
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        _use_onednn(model)
-        self._cache_keyword = cache_keyword(model)
+    def __init__(self, network: Any, reader: Reader) -> None:
+        self._network = network
+        self._reader = reader
+        # transformers is renaming this argument, and ignores unknown ones.
+        renamed = "cache" in inspect.signature(network.forward).parameters
+        self._cache_keyword = "cache" if renamed else "past_key_values"
         self._peft: Any = None
         self._active: str | None = None
         self._prefills: list[Prefill] = []
-        self.device: torch.device = model.device
+        self.device: torch.device = network.device
         self.prefilled_tokens = 0
 
     def add_adapter(self, adapter: str, folder: str) -> None:
         if self._peft is None:
-            self._peft = PeftModel.from_pretrained(self._model, folder, adapter_name=adapter)
+            self._peft = PeftModel.from_pretrained(self._network, folder, adapter_name=adapter)
         else:
             self._peft.load_adapter(folder, adapter_name=adapter)
         self._activate(adapter)
@@ -55,38 +56,55 @@ class ServedModel:
             self._activate(others[-1])
             self._peft.delete_adapter(adapter)
         else:
-            self._model, self._peft, self._active = self._peft.unload(), None, None
+            self._network, self._peft, self._active = self._peft.unload(), None, None
+
+    def replace_weights(self, name: str) -> None:
+        self._network.load_state_dict(load_network(name, self.device).state_dict())
+        self._prefills.clear()
+        if self._reader.vision:
+            self._reader.vision.forget()
 
     def forward(
-        self, adapter: str | None, tokens: Tensor, layers: Layers, **inputs: Tensor
+        self,
+        adapter: str | None,
+        keys: Tensor,
+        layers: Layers,
+        image_rows: Tensor | None = None,
+        **inputs: Tensor,
     ) -> tuple[Tensor, Layers]:
         """The logits after each row's last token, and the extended keys and values."""
         if adapter != self._active:
             self._activate(adapter)
         cache: Any = DynamicCache()
-        for index, (keys, values) in enumerate(layers):
-            cache.update(keys, values, index)
+        for index, layer in enumerate(layers):
+            cache.update(*layer, index)
         arguments = {self._cache_keyword: cache, "use_cache": True, "logits_to_keep": 1, **inputs}
         with torch.no_grad():
-            logits = self._model(input_ids=tokens, **arguments).logits
+            embedded = Reader.embed(self._network.get_input_embeddings(), keys, image_rows)
+            logits = self._network(inputs_embeds=embedded, **arguments).logits
         return logits[:, -1].float(), [(layer.keys, layer.values) for layer in cache.layers]
 
-    def prefill(self, adapter: str | None, tokens: list[int]) -> Prefill:
+    def prefill(self, adapter: str | None, prompt: Reading) -> Prefill:
         """Read a prompt, but not the part that starts a prompt read before."""
-        shared, nearest = 0, None
+        shared, nearest, keys = 0, None, prompt.keys
         for known in self._prefills:
             if known.adapter == adapter:
-                if known.tokens == tokens:
+                if known.keys == keys:
                     self._prefills.remove(known)
                     self._prefills.append(known)
                     return known
-                if (length := shared_length(known.tokens, tokens[:-1])) > shared:
+                if (length := shared_length(known.keys, keys[:-1])) > shared:
                     shared, nearest = length, known
         past = [(k[:, :, :shared], v[:, :, :shared]) for k, v in nearest.layers] if nearest else []
-        rest = torch.tensor([tokens[shared:]], device=self.device)
-        logits, layers = self.forward(adapter, rest, past)
-        self.prefilled_tokens += len(tokens) - shared
-        self._prefills.append(Prefill(adapter, tokens, layers, logits))
+        logits, layers = self.forward(
+            adapter,
+            torch.tensor([keys[shared:]], device=self.device),
+            past,
+            self._reader.image_rows(keys[shared:], prompt.pictures),
+            position_ids=prompt.positions[..., None, shared:].to(self.device),
+        )
+        self.prefilled_tokens += len(keys) - shared
+        self._prefills.append(Prefill(adapter, keys, layers, logits))
         while len(self._prefills) > 1 and sum(map(Prefill.size, self._prefills)) > _CACHE_BYTES:
             del self._prefills[0]
         return self._prefills[-1]
@@ -99,17 +117,3 @@ class ServedModel:
             self._peft.base_model.enable_adapter_layers()
             self._peft.set_adapter(adapter, inference_mode=True)
         self._active = adapter
-
-
-def _use_onednn(model: Any) -> None:
-    """torch multiplies float32 with MKL, which is slow on few rows and on AMD processors."""
-    linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-    if linear is None or model.device.type != "cpu" or platform.machine() != "x86_64":
-        return
-
-    def forward(layer: torch.nn.Linear, inputs: Tensor) -> Any:
-        return linear(inputs, layer.weight, layer.bias, "none", [], "")
-
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            layer.forward = partial(forward, layer)  # type: ignore[method-assign]

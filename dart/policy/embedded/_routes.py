@@ -4,76 +4,45 @@ import itertools
 import random
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Literal
 
 import anyio
 import msgspec
-from msgspec import Meta, Struct
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from dart._model import Chat, ImageMismatch, Reader, Reading
 from dart.actors import Fault, RemoteError
 from dart.policy.embedded import Start
 from dart.policy.embedded._batch import Generation
-from dart.policy.embedded._engine import AddAdapter, Engine, Job, RemoveAdapter
+from dart.policy.embedded._bodies import Completion, Lora, Reload
+from dart.policy.embedded._engine import AddAdapter, Engine, Job, RemoveAdapter, ReplaceWeights
 
 _JOB_TIMEOUT = 3600
-_Zero = Annotated[float, Meta(ge=0, le=0)]
-_One = Annotated[float, Meta(ge=1, le=1)]
+# The client lets its requests end before a reload, and the reload itself clears the caches.
+_NOTHING_TO_DO = "pause resume update_weight_version reset_prefix_cache reset_encoder_cache"
 Handler = Callable[[Request], Awaitable[Response]]
 
 
-class _Text(Struct):
-    type: Literal["text"]
-    text: str
-
-
-class _Message(Struct):
-    role: str
-    content: str | list[_Text]
-
-
-class _Chat(Struct):
-    model: str
-    messages: Annotated[list[_Message], Meta(min_length=1)]
-    max_tokens: Annotated[int, Meta(ge=1)] = 512
-    temperature: Annotated[float, Meta(ge=0)] = 1
-    seed: int | None = None
-    # What it cannot do is refused, not ignored.
-    n: Literal[1] = 1
-    top_k: Literal[-1, 0] = -1
-    top_p: _One = 1
-    min_p: _Zero = 0
-    repetition_penalty: _One = 1
-    frequency_penalty: _Zero = 0
-    presence_penalty: _Zero = 0
-
-
-class _Lora(Struct):
-    lora_name: str
-    lora_path: str = ""
-
-
 class Routes:
-    def __init__(self, start: Start, engine: Engine, model: Any, tokenizer: Any) -> None:
+    def __init__(self, start: Start, engine: Engine, reader: Reader, template: Chat) -> None:
         self._start = start
         self._engine = engine
-        self._tokenizer = tokenizer
-        self._context: int = getattr(model.config, "max_position_embeddings", 4096)
-        ends = model.generation_config.eos_token_id
-        self._stop_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self._reader = reader
+        self._template = template
         self._adapters: dict[str, str] = {}
         """From a served name to one that is safe as a torch module's name."""
         self._numbers = itertools.count()
 
     def app(self) -> Starlette:
-        posts = {
+        posts: dict[str, Handler] = {
             "/v1/chat/completions": self._chat,
             "/v1/load_lora_adapter": self._load,
             "/v1/unload_lora_adapter": self._unload,
+            "/collective_rpc": self._reload,
+            **{f"/{name}": _succeed for name in _NOTHING_TO_DO.split()},
         }
         routes = [Route(path, self._guard(post), methods=["POST"]) for path, post in posts.items()]
         return Starlette(routes=[*routes, Route("/health", Response())])
@@ -87,7 +56,7 @@ class Routes:
                 return await handler(request)
             except HTTPException as error:
                 return _error(error.status_code, error.detail)
-            except msgspec.DecodeError as error:
+            except (msgspec.DecodeError, ImageMismatch) as error:
                 return _error(400, str(error))
             except (Fault, RemoteError) as error:
                 return _error(500, str(error))
@@ -95,21 +64,21 @@ class Routes:
         return guarded
 
     async def _chat(self, request: Request) -> Response:
-        chat = msgspec.json.decode(await request.body(), type=_Chat)
-        prompt = self._tokenize(chat.messages)
+        chat = msgspec.json.decode(await request.body(), type=Completion)
+        prompt, reading = self._read(chat)
         if chat.model != self._start.model and chat.model not in self._adapters:
             raise HTTPException(404, f"The model `{chat.model}` does not exist.")
         row = Generation(
             self._adapters.get(chat.model),
-            prompt,
-            min(chat.max_tokens, self._context - len(prompt)),
+            reading,
+            min(chat.max_tokens, self._reader.context - len(prompt)),
             chat.temperature,
-            self._stop_tokens,
+            self._template.ends,
             random.Random(chat.seed),
         )
         await self._run_while_connected(row, request)
         shown = row.tokens[:-1] if row.finish_reason == "stop" else row.tokens
-        text = self._tokenizer.decode(shown, skip_special_tokens=True)
+        text = self._template.tokenizer.decode(shown, skip_special_tokens=True)
         logprobs = [
             {"token": f"token_id:{token}", "logprob": logprob}
             for token, logprob in zip(row.tokens, row.logprobs, strict=False)
@@ -123,26 +92,15 @@ class Routes:
         }
         return JSONResponse({"model": chat.model, "choices": [choice], "prompt_token_ids": prompt})
 
-    def _tokenize(self, messages: list[_Message]) -> list[int]:
-        turns = [
-            {
-                "role": message.role,
-                "content": message.content
-                if isinstance(message.content, str)
-                else "\n".join(part.text for part in message.content),
-            }
-            for message in messages
-        ]
-        prompt: list[int] = self._tokenizer.apply_chat_template(
-            turns, add_generation_prompt=True, return_dict=False
-        )
-        if len(prompt) >= self._context:
+    def _read(self, completion: Completion) -> tuple[list[int], Reading]:
+        tokens, pictures = self._template.prompt(completion.turns())
+        if len(tokens) >= self._reader.context:
             raise HTTPException(
                 400,
-                f"The prompt has {len(prompt)} tokens, "
-                f"and the model's maximum context length is {self._context}.",
+                f"The prompt has {len(tokens)} tokens, "
+                f"and the model's maximum context length is {self._reader.context}.",
             )
-        return prompt
+        return tokens, self._reader.read(tokens, pictures)
 
     async def _run_while_connected(self, job: Job, request: Request) -> None:
         async def watch() -> None:
@@ -162,7 +120,7 @@ class Routes:
             raise failure
 
     async def _load(self, request: Request) -> Response:
-        lora = msgspec.json.decode(await request.body(), type=_Lora)
+        lora = msgspec.json.decode(await request.body(), type=Lora)
         if lora.lora_name in self._adapters:
             raise HTTPException(400, f"The adapter '{lora.lora_name}' has already been loaded.")
         # PEFT would take any other path for the name of something to download, or unpickle it.
@@ -174,12 +132,21 @@ class Routes:
         return PlainTextResponse("Success")
 
     async def _unload(self, request: Request) -> Response:
-        name = msgspec.json.decode(await request.body(), type=_Lora).lora_name
+        name = msgspec.json.decode(await request.body(), type=Lora).lora_name
         if name not in self._adapters:
             raise HTTPException(404, f"The adapter '{name}' cannot be found.")
         job = RemoveAdapter(self._adapters.pop(name))
         await self._engine.mailbox.cast(job, timeout=_JOB_TIMEOUT)
         return PlainTextResponse("Success")
+
+    async def _reload(self, request: Request) -> Response:
+        name = msgspec.json.decode(await request.body(), type=Reload).kwargs.weights_path
+        await self._engine.mailbox.call(ReplaceWeights(name), timeout=_JOB_TIMEOUT)
+        return PlainTextResponse("Success")
+
+
+async def _succeed(_: Request) -> Response:
+    return PlainTextResponse("Success")
 
 
 def _error(status: int, message: str) -> Response:

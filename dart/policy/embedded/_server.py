@@ -6,10 +6,9 @@ from functools import partial
 import anyio
 import uvicorn
 from anyio.abc import TaskGroup
-from transformers import AutoTokenizer
 
-from dart._torch import load_model
-from dart.actors import Fault, serve_parent
+from dart._model import Chat, Reader, load_network, pick_device
+from dart.actors import serve_parent
 from dart.policy.embedded import Start
 from dart.policy.embedded._engine import Engine
 from dart.policy.embedded._model import ServedModel
@@ -17,15 +16,11 @@ from dart.policy.embedded._routes import Routes
 
 
 async def _start(tasks: TaskGroup, request: Start) -> int:
-    model = load_model(request.model, request.device)
-    tokenizer = AutoTokenizer.from_pretrained(request.model)
-    if not getattr(tokenizer, "chat_template", None):
-        raise Fault(
-            f"{request.model} has no chat template. Set policy.model to an instruct model.",
-            retryable=False,
-        )
-    engine = Engine(ServedModel(model))
-    app = Routes(request, engine, model, tokenizer).app()
+    device = pick_device(request.device)
+    network = load_network(request.model, device).to(device)
+    reader = Reader(network, request.model, request.image_settings)
+    engine = Engine(ServedModel(network, reader))
+    app = Routes(request, engine, reader, Chat(network, request.model, reader.vision)).app()
     settings = uvicorn.Config(
         app, log_level="warning", lifespan="off", timeout_keep_alive=60, timeout_graceful_shutdown=1
     )

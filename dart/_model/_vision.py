@@ -1,0 +1,118 @@
+"""Images as tokens and as features. The vision tower is frozen, so each is computed once."""
+
+import io
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import PIL.Image
+import torch
+import transformers
+from torch import Tensor
+
+_CACHE_BYTES = 2 * 2**30
+_CACHE_IMAGES = 512
+
+
+class ImageMismatch(ValueError):
+    """A prompt's image tokens are not those of its images."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    sha256: str
+    size: tuple[int, int]
+    read: Callable[[], bytes] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Layout:
+    tokens: list[int]
+    """What replaces the chat template's placeholder."""
+    grid: tuple[int, int] | None = None
+    """Rows and columns, for a model whose positions follow the image."""
+
+
+class Vision(ABC):
+    def __init__(self, network: Any, name: str, settings: Mapping[str, Any]) -> None:
+        self.token: int = network.config.image_token_id
+        self.layout = lru_cache(maxsize=64)(self._layout_of_size)
+        self.images_seen = 0
+        self._network = network
+        self._processor = self._load_processor(name, settings)
+        self._features = OrderedDict[str, Tensor]()
+
+    def features(self, picture: Picture) -> Tensor:
+        """One row for each of its image tokens, on the CPU."""
+        cache = self._features
+        if picture.sha256 not in cache:
+            image = PIL.Image.open(io.BytesIO(picture.read())).convert("RGB")
+            with torch.no_grad():
+                output = self._network.model.get_image_features(**self._pixels(image))
+            cache[picture.sha256] = torch.cat(list(output.pooler_output)).flatten(0, -2).cpu()
+            self.images_seen += 1
+        cache.move_to_end(picture.sha256)
+        while len(cache) > 1 and (
+            len(cache) > _CACHE_IMAGES or sum(one.nbytes for one in cache.values()) > _CACHE_BYTES
+        ):
+            cache.popitem(last=False)
+        return cache[picture.sha256]
+
+    def forget(self) -> None:
+        self._features.clear()
+
+    def save_processor(self, folder: str) -> None:
+        self._processor.save_pretrained(folder)
+
+    def _layout_of_size(self, size: tuple[int, int]) -> Layout:
+        return self._layout(PIL.Image.new("RGB", size))
+
+    def _on_device(self, inputs: Any, *names: str) -> dict[str, Tensor]:
+        return {name: inputs[name].to(self._network.device) for name in names}
+
+    @abstractmethod
+    def _load_processor(self, name: str, settings: Mapping[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def _layout(self, image: PIL.Image.Image) -> Layout: ...
+
+    @abstractmethod
+    def _pixels(self, image: PIL.Image.Image) -> dict[str, Tensor]: ...
+
+
+class _Qwen(Vision):
+    def _load_processor(self, name: str, settings: Mapping[str, Any]) -> Any:
+        # The whole processor also takes videos, for which it needs torchvision.
+        return transformers.AutoImageProcessor.from_pretrained(name, **settings)
+
+    def _layout(self, image: PIL.Image.Image) -> Layout:
+        _, *sides = self._processor(images=[image], return_tensors="pt")["image_grid_thw"][0]
+        rows, columns = (int(side) // self._processor.merge_size for side in sides)
+        return Layout([self.token] * (rows * columns), (rows, columns))
+
+    def _pixels(self, image: PIL.Image.Image) -> dict[str, Tensor]:
+        inputs = self._processor(images=[image], return_tensors="pt")
+        return self._on_device(inputs, "pixel_values", "image_grid_thw")
+
+
+class _SmolVlm(Vision):
+    def _load_processor(self, name: str, settings: Mapping[str, Any]) -> Any:
+        return transformers.AutoProcessor.from_pretrained(name, **settings)
+
+    def _layout(self, image: PIL.Image.Image) -> Layout:
+        text = self._processor.image_token
+        inputs = self._processor(text=text, images=[image], add_special_tokens=False)
+        return Layout(list(map(int, inputs["input_ids"][0])))
+
+    def _pixels(self, image: PIL.Image.Image) -> dict[str, Tensor]:
+        inputs = self._processor.image_processor(images=[[image]], return_tensors="pt")
+        return self._on_device(inputs, "pixel_values", "pixel_attention_mask")
+
+
+FAMILIES: dict[str, Callable[[Any, str, Mapping[str, Any]], Vision]] = {
+    "qwen2_5_vl": _Qwen,
+    "idefics3": _SmolVlm,
+}

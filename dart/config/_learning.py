@@ -1,0 +1,111 @@
+"""The settings of training and evaluation, with their defaults."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from dart.config._section import Count, Name, NonNegative, Positive, Section, Share, Whole
+
+
+class TrainConfig(Section, frozen=True, kw_only=True):
+    weights: Literal["lora", "full"] = "lora"
+    """An adapter, or the whole language model. The vision tower stays frozen."""
+    learning_rate: Positive | None = None
+    """For AdamW. By default 1e-5 for LoRA and 1e-6 for full weights."""
+    weight_decay: NonNegative = 0
+    """For AdamW."""
+    lora_rank: Count = 8
+    """Of the adapter."""
+    lora_alpha: Count = 16
+    """The adapter's output is scaled by `lora_alpha / lora_rank`."""
+    lora_targets: tuple[Name, ...] = ()
+    """Linear layers of the language model, such as `q_proj`. By default all but the output."""
+    groups_per_update: Count = 4
+    """Groups in one update."""
+    max_samples: Count = 768
+    """Steps in one update. Past that, they are chosen at random."""
+    optimizer_steps: Count = 1
+    """An update's steps are split into this many mini-batches."""
+    max_staleness: Whole = 1
+    """Versions that a trained step may lie behind the learner. 0 makes training synchronous."""
+    max_updates: Count | None = None
+    """Stop at this version, even if passes remain."""
+    loss: Literal["grpo", "gspo"] = "grpo"
+    """A probability ratio for each token, or one for each reply."""
+    advantage: Literal["episode", "step"] = "episode"
+    """Standardise rewards over a group's episodes, or over its steps as DART-GUI does."""
+    average: Literal["episode", "sequence", "token"] = "episode"
+    """What weighs the same in the loss: each episode, each reply or each token."""
+    importance: Literal["truncated", "ratio", "off"] = "truncated"
+    """Correct for the sampler by a capped weight, inside the clipped ratio, or not at all."""
+    importance_cap: Positive = 1
+    """The largest truncated weight."""
+    clip_low: Annotated[float, Meta(gt=0, lt=1)] = 0.2
+    """How far below 1 a probability ratio still has a gradient."""
+    clip_high: Positive = 0.28
+    """How far above 1 a probability ratio still has a gradient."""
+    dual_clip: NonNegative = 10
+    """The largest ratio with a gradient when the advantage is negative; 0 for no limit."""
+    kl: NonNegative = 0
+    """The weight of the KL divergence from the base model."""
+    max_grad_norm: Positive = 2
+    """Gradients are scaled down to this norm."""
+    max_length: Count = 32_768
+    """A step with more tokens in its prompt and reply is set aside."""
+    micro_batch_tokens: Count = 4096
+    """Tokens in one forward pass; a longer step goes alone. Halved when memory runs out."""
+    gradient_checkpointing: bool = True
+    """Saves most of the memory for activations, and costs a second forward pass."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """For computing. `auto` is bfloat16 on CUDA. Trained weights are kept in float32."""
+    device: Name = "auto"
+    """The learner's torch device. `auto` takes CUDA, then MPS, then the CPU."""
+    gpus: tuple[Whole, ...] = ()
+    """The learner's GPUs, numbered as by `nvidia-smi`. Several run under torchrun with FSDP2."""
+    torchrun_args: tuple[str, ...] = ()
+    """torchrun's rendezvous flags, for several nodes."""
+    keep_checkpoints: Annotated[int, Meta(ge=2)] = 3
+    """The newest checkpoints to keep. The one with the best evaluation is kept as well."""
+    timeout: Positive = 7200
+    """Seconds that one update may take."""
+
+
+class DataConfig(Section, frozen=True, kw_only=True):
+    dynamic_rollouts: bool = False
+    """Give smaller groups to tasks that mostly succeed."""
+    easy_above: Share = 0.6
+    """The mean reward from which a task's groups shrink."""
+    min_group_size: Annotated[int, Meta(ge=2, le=10**9)] = 2
+    """The smallest that they become."""
+    dynamic_steps: bool = False
+    """Limit a task's steps by the length of its recent successes."""
+    step_margin: NonNegative = 0.25
+    """The share that is added to the longest of them, and at least one step."""
+    pool: bool = False
+    """Add a stored success of the same task to a group in which every episode failed."""
+    pool_from: tuple[Path, ...] = ()
+    """More successes for the pool: folders of earlier runs, or of DART-GUI's trajectories."""
+    pool_per_update: Count = 4
+    """The most episodes that the pool adds to one update."""
+    entropy_share: Share = 1
+    """The share of each group's steps to train on, by highest entropy. DART's paper has 0.8."""
+    drop_no_signal: bool = True
+    """Drop groups whose rewards are all equal."""
+
+
+class EvalConfig(Section, frozen=True, kw_only=True):
+    episodes: Annotated[int, Meta(ge=0, le=100_000)] | None = None
+    """Drawn from the tasks in turn; 0 for none. By default 60, or for `dart eval` every task."""
+    repeats: Annotated[int, Meta(ge=1, le=1000)] = 1
+    """Times that each of those is played, for pass@k."""
+    every: Count = 10
+    """Updates between evaluations. The first and last versions are always evaluated."""
+    temperature: NonNegative = 1
+    """For sampling in evaluations; 0 is greedy."""
+    file: Path | None = None
+    """A list of tasks to evaluate on, in the form of `tasks.file`."""
+    held_out: Annotated[float, Meta(ge=0, lt=1)] = 0
+    """In place of `file`: the share of the tasks that is evaluated on and never trained on."""
+    split_seed: Whole = 0
+    """Chooses that share."""

@@ -1,0 +1,74 @@
+"""Settings of training and evaluation that are wrong together."""
+
+import re
+from collections.abc import Iterator
+
+from dart.config._learning import TrainConfig
+from dart.config._problems import Conflict
+from dart.config._schema import Config
+
+# With these, vLLM samples from one distribution and reports another, or reports no logprobs.
+_DISTORTING = re.compile(
+    r"--logits.processors|--masked.token.ids|masked_token_ids|(raw|processed)_logits"
+)
+_SHARED_GPU = re.compile(r"--gpu.memory.utilization[= ]0?\.[0-5]")
+
+
+def learning_conflicts(config: Config) -> Iterator[Conflict]:
+    if config.eval.file and config.eval.held_out:
+        yield ("eval.held_out", "eval.file"), "and eval.file are both set. Keep one."
+    if config.data.pool_from and not config.data.pool:
+        yield ("data.pool_from", "data.pool"), "is set, and the pool is off. Add pool = true."
+    for source in config.data.pool_from if config.train else ():
+        if not source.is_dir():
+            yield ("data.pool_from",), f"names {source}, which is not a folder. Correct it."
+        elif source == config.run.dir:
+            yield ("data.pool_from",), "names this run, whose successes it has anyway. Remove it."
+    if config.train:
+        yield from _sampling(config)
+        yield from _loss(config.train)
+        yield from _gpus(config, config.train)
+
+
+def _sampling(config: Config) -> Iterator[Conflict]:
+    if config.rollout.group_size < 2:
+        yield ("rollout.group_size",), "must be at least 2: training compares a group's rewards."
+    if config.policy.temperature != 1:
+        yield (
+            ("policy.temperature",),
+            "must be 1 for training, because servers report logprobs from before temperature. "
+            "For evaluations, set eval.temperature.",
+        )
+    if found := _DISTORTING.search(" ".join(config.policy.vllm_args)):
+        yield (
+            ("policy.vllm_args",),
+            f"holds {found[0]}, so the learner could not compute the logprobs of what was really "
+            "sampled. Remove it.",
+        )
+
+
+def _loss(train: TrainConfig) -> Iterator[Conflict]:
+    if 0 < train.dual_clip <= 1:
+        yield ("train.dual_clip",), "must be above 1, or 0 for no limit."
+
+
+def _gpus(config: Config, train: TrainConfig) -> Iterator[Conflict]:
+    if len(set(train.gpus)) < len(train.gpus):
+        yield ("train.gpus",), "names a GPU twice. Keep one."
+    if train.gpus and train.device not in ("auto", "cuda", "cpu"):
+        yield ("train.device", "train.gpus"), "and train.gpus are both set. Keep one."
+    if train.torchrun_args and not train.gpus:
+        yield (
+            ("train.gpus",),
+            "is missing, and train.torchrun_args needs it. Name this node's GPUs.",
+        )
+    if train.device in ("cpu", "mps") or _SHARED_GPU.search(" ".join(config.policy.vllm_args)):
+        return
+    index = train.device.partition(":")[2]
+    used = train.gpus or (int(index) if index.isdigit() else 0,)
+    if shared := sorted(set(used) & set(config.policy.gpus)):
+        yield (
+            ("train.gpus", "policy.gpus"),
+            f"must keep the learner off GPU {shared[0]}, which vLLM fills. Give each its own, or "
+            'share it with policy.vllm_args = ["--gpu-memory-utilization", "0.4"].',
+        )

@@ -1,0 +1,1 @@
+"""What runs in the learner's own processes, on torch."""

@@ -1,0 +1,175 @@
+"""One update: choose the steps, accumulate their gradients, step, and save."""
+
+import math
+import random
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor
+
+from dart.learn._engine._checkpoint import load_checkpoint, save_checkpoint
+from dart.learn._engine._intake import Intake
+from dart.learn._engine._loss import Tokens, kl_estimate, policy_loss
+from dart.learn._engine._metrics import Means, peak_gib
+from dart.learn._engine._packing import Pack, pack_rows, share_of
+from dart.learn._engine._rows import (
+    Row,
+    cap,
+    keep_high_entropy,
+    kept,
+    mini_batches,
+    to_rows,
+    unused_trajectories,
+    weigh,
+)
+from dart.learn._engine._student import Student
+from dart.learn._engine._team import Team
+from dart.learn._requests import Load, Update, Updated
+from dart.records import Message, Sample
+
+_LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}
+
+
+class Trainer:
+    def __init__(self, request: Load, team: Team) -> None:
+        self._request, self._team = request, team
+        self._settings = settings = request.settings
+        self._student = student = Student(request, team)
+        self._intake = Intake(student, Path(request.folder), settings.max_length)
+        # A pack's own mask replaces the model's sliding window, so a pack must fit inside that.
+        window = getattr(student.network.config.get_text_config(), "sliding_window", None)
+        self._pack_tokens = min(window or settings.micro_batch_tokens, settings.micro_batch_tokens)
+        self._parameters = list(student.trained().values())
+        self._optimizer = torch.optim.AdamW(
+            self._parameters,
+            lr=settings.learning_rate or _LEARNING_RATES[settings.weights],
+            weight_decay=settings.weight_decay,
+        )
+        if request.checkpoint:
+            load_checkpoint(Path(request.checkpoint), student, self._optimizer)
+
+    def update(self, request: Update) -> Updated:
+        settings, started = self._settings, time.monotonic()
+        dice = random.Random(f"{self._request.seed} {request.version}")
+        rows = self._choose(request, dice)
+        means, steps = Means(), []
+        for batch in mini_batches(kept(rows), settings.optimizer_steps, dice):
+            steps.append(self._step(batch, request.version, means))
+        taken = [step for step in steps if step]
+        if not taken:
+            return Updated(None, {"skipped_steps": len(steps)}, unused_trajectories(rows))
+        reasons = Counter(f"set_aside_{row.set_aside}" for row in rows if row.set_aside)
+        metrics = {
+            "loss": sum(loss for loss, _ in taken) / len(taken),
+            "grad_norm": max(norm for _, norm in taken),
+            **{
+                name: mean for name, mean in means.result(self._team).items() if math.isfinite(mean)
+            },
+            "samples": len(kept(rows)),
+            "skipped_steps": len(steps) - len(taken),
+            **reasons,
+            "seconds": time.monotonic() - started,
+        }
+        folder = Path(request.checkpoint)
+        digest = save_checkpoint(folder, self._student, self._optimizer, self._team)
+        metrics["peak_gib"] = peak_gib(self._student.device, self._team)
+        print(f"{folder.name}: {metrics}")
+        return Updated(digest, metrics, unused_trajectories(rows))
+
+    def score(self, samples: Sequence[Sample]) -> list[list[float]]:
+        self._look_ahead(rows := [Row(sample) for sample in samples])
+        return [row.old or [] for row in rows]
+
+    def tokenize(self, steps: Sequence[tuple[list[Message], str]]) -> list[Sample]:
+        return [self._intake.tokenize(prompt, reply) for prompt, reply in steps]
+
+    def _choose(self, request: Update, dice: random.Random) -> list[Row]:
+        rows, share = to_rows(request.groups, self._settings.advantage), self._request.entropy_share
+        self._intake.screen(rows)
+        cap(kept(rows), self._settings.max_samples, dice)
+        # With one optimizer step, the training pass itself gives the old logprobs.
+        if share < 1 or self._settings.optimizer_steps > 1:
+            self._look_ahead(kept(rows))
+        if share < 1:
+            keep_high_entropy(kept(rows), share)
+        return rows
+
+    def _own_packs(self, rows: Sequence[Row]) -> list[Pack]:
+        readings = ((row, self._intake.read(row.sample)) for row in rows)
+        packs = list(pack_rows(readings, self._pack_tokens))
+        return share_of(packs, self._team.rank, self._team.size)
+
+    @torch.no_grad()
+    def _look_ahead(self, rows: Sequence[Row]) -> None:
+        """Give every row its logprobs and mean entropy under the present weights."""
+        lengths = [len(row.sample.reply) for row in rows]
+        table = torch.zeros(2, sum(lengths))
+        cells = dict(zip(rows, table.split(lengths, 1), strict=True))
+        for pack in self._own_packs(rows):
+            scores = torch.stack(self._student.scorer.score(pack, self._student.reader)).cpu()
+            parts = scores.split([len(row.sample.reply) for row in pack.rows], 1)
+            for row, part in zip(pack.rows, parts, strict=True):
+                cells[row].copy_(part)
+        self._team.sum(table)
+        for row, (logprobs, entropies) in cells.items():
+            row.old, row.entropy = logprobs.tolist(), float(entropies.mean())
+
+    def _step(self, rows: list[Row], version: int, means: Means) -> tuple[float, float] | None:
+        """The loss and the gradient's norm. None if either is not finite, and nothing changed."""
+        weigh(rows, self._settings.average)
+        own = sum(
+            self._accumulate(pack, version, means, first=number == 0)
+            for number, pack in enumerate(self._own_packs(rows))
+        )
+        loss = float(self._team.sum(torch.tensor(own)))
+        total = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm)
+        norm = float(total.full_tensor() if isinstance(total, DTensor) else total)
+        if finite := math.isfinite(loss) and math.isfinite(norm):
+            self._optimizer.step()
+        self._optimizer.zero_grad()
+        return (loss, norm) if finite else None
+
+    def _accumulate(self, pack: Pack, version: int, means: Means, *, first: bool) -> float:
+        student, settings, reference = self._student, self._settings, None
+        # Without a KL term, one micro-batch is enough for the log.
+        if student.has_reference and (settings.kl or first):
+            with student.reference() as scorer:
+                reference = scorer.score(pack, student.reader)[0]
+        current, entropies = student.scorer.score(pack, student.reader)
+        if not pack.rows:
+            current.sum().backward()
+            return 0
+        replies = torch.repeat_interleave(
+            torch.tensor([len(row.sample.reply) for row in pack.rows])
+        )
+
+        def by_token(values: Sequence[float]) -> Tensor:
+            return torch.tensor(values)[replies].to(current.device)
+
+        def joined(lists: Sequence[list[float] | None], missing: Tensor) -> Tensor:
+            parts = zip(lists, missing.split(replies.bincount().tolist()), strict=True)
+            return torch.cat([part.new_tensor(given) if given else part for given, part in parts])
+
+        samples = [row.sample for row in pack.rows]
+        old = joined([row.old for row in pack.rows], current.detach())
+        # The pool's samples have no logprobs, which makes their importance weight 1.
+        sampled = joined([sample.logprobs for sample in samples], old)
+        advantages = by_token([row.advantage for row in pack.rows])
+        tokens = Tokens(current, old, sampled, advantages, replies.to(current.device))
+        losses, clipped = policy_loss(tokens, settings)
+        if reference is not None:
+            means.add("kl", kl := kl_estimate(current, reference))
+            losses = losses + settings.kl * kl if settings.kl else losses
+        loss = (losses * by_token([row.weight for row in pack.rows])).sum()
+        (loss * self._team.size).backward()  # FSDP averages the processes' gradients
+        gaps, known = (old - sampled).abs(), by_token([bool(one.logprobs) for one in samples])
+        fresh = by_token([one.version == version for one in samples])
+        means.add("logprob_gap", gaps[known])
+        means.add("fresh_logprob_gap", gaps[known & fresh])
+        means.add("clip_fraction", clipped)
+        means.add("entropy", entropies)
+        return loss.item()

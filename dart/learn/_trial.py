@@ -1,0 +1,148 @@
+"""`dart doctor --train`: sample at the longest prompt, update, publish, and sample again."""
+
+import shutil
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import anyio
+from msgspec.structs import replace
+
+from dart._images import plain_png, png_size
+from dart.actors import Fault, Worker, describe
+from dart.agents import create_agent
+from dart.config import Config
+from dart.learn._collapse import MAX_FRESH_GAP
+from dart.learn._learner import MEMORY_ADVICE
+from dart.learn._process import open_learner, ran_out_of_memory
+from dart.learn._recordings import unsampled_step
+from dart.learn._requests import Request, Score, Trajectory, Update, Updated
+from dart.policy import ContextFull, Policy, Weights, encode_image
+from dart.records import Action, Image, Message, Observation, Sample, Step
+from dart.store import RunFolder
+
+Report = Callable[[str, str | Exception], None]
+
+
+async def try_training(config: Config, observation: Observation, report: Report) -> None:
+    """Reports each stage, and raises at one that the rest depend on. It leaves nothing behind."""
+    assert config.train is not None
+    policy, folder = Policy(config), RunFolder(config.run.dir / "trial")
+    folder.logs.mkdir(parents=True, exist_ok=True)
+    trial = _Trial(config, policy, folder, observation, report)
+    try:
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(policy.servers.serve)
+            async with open_learner(config, config.train, folder, None) as worker:
+                await trial.publish(worker, await trial.update(worker, await trial.sample()))
+            tasks.cancel_scope.cancel()
+    except Exception as exception:
+        if ran_out_of_memory(describe(exception)):
+            raise Fault(f"the learner ran out of memory. {MEMORY_ADVICE}") from exception
+        raise
+    finally:
+        shutil.rmtree(folder.path, ignore_errors=True)
+
+
+class _Trial:
+    def __init__(
+        self,
+        config: Config,
+        policy: Policy,
+        folder: RunFolder,
+        observation: Observation,
+        report: Report,
+    ) -> None:
+        assert config.train is not None
+        self._config, self._settings, self._policy = config, config.train, policy
+        self._folder, self._observation, self._report = folder, observation, report
+        self._prompts: list[list[Message]] = []
+
+    async def sample(self) -> list[Sample]:
+        """Two for each of the learner's processes. Each shows other images, as episodes do."""
+        count, words = 2 * max(len(self._settings.gpus), 1), self._config.policy.max_tokens
+        samples: list[Sample] = []
+        while len(samples) < count:
+            prompt = self._longest_prompt(words, len(samples))
+            with suppress(ContextFull):
+                sample = await self._ask(0, self._policy.base, prompt)
+                if len(sample.prompt) + len(sample.reply) <= self._settings.max_length:
+                    samples.append(sample)
+                    self._prompts.append(prompt)
+                    continue
+            if not words:
+                raise Fault(
+                    "the last step's prompt is longer than the server or train.max_length allows. "
+                    "Raise those, or lower agent.max_images or policy.max_pixels."
+                )
+            words = words * 3 // 4
+        longest = max(len(sample.prompt) for sample in samples)
+        self._report(
+            "sample", f"{count} replies, to {longest} tokens with {len(sample.images)} images"
+        )
+        return samples
+
+    async def update(self, worker: Worker[Request], samples: Sequence[Sample]) -> Weights:
+        group = [Trajectory(str(n), n % 2, [sample]) for n, sample in enumerate(samples)]
+        request = Update([group], str(self._folder.checkpoint(1)))
+        result = await worker.call(request, Updated, timeout=self._settings.timeout)
+        if result.digest is None:
+            why = ", ".join(set(result.unused.values())) or "the gradient is not finite"
+            raise Fault(f'the update changed nothing ({why}). Try train.dtype = "float32".')
+        metrics = result.metrics
+        self._report(
+            "update",
+            f"{metrics['seconds'] / metrics['samples']:.2g} s per sample, "
+            f"peak memory {metrics['peak_gib']:.1f} GiB",
+        )
+        self._report(
+            "logprobs", _judge(metrics["logprob_gap"], "the server and the learner differ")
+        )
+        return self._policy.trained(1, f"dart-trial-{result.digest}", self._folder.checkpoint(1))
+
+    async def publish(self, worker: Worker[Request], weights: Weights) -> None:
+        for number, replica in enumerate(self._policy.servers.replicas):
+            try:
+                sample = await self._ask(number, weights, self._prompts[0])
+            except Fault as fault:
+                self._report("publish", fault)
+                continue
+            timeout = self._settings.timeout
+            [ours] = await worker.call(Score([sample]), list[list[float]], timeout=timeout)
+            gap = statistics.fmean(abs(a - b) for a, b in zip(ours, sample.logprobs, strict=True))
+            self._report("publish", _judge(gap, f"{replica} read the checkpoint, and then differs"))
+        if self._config.policy.urls:
+            await self._policy.publish(self._policy.base)
+
+    async def _ask(self, server: int, weights: Weights, prompt: list[Message]) -> Sample:
+        shown = [part for message in prompt for part in message.parts if isinstance(part, Image)]
+        images = {
+            image.sha256: encode_image(self._folder.image_path(image.sha256).read_bytes())
+            for image in shown
+        }
+        replica, seed = self._policy.servers.replicas[server], len(self._prompts)
+        reply = await self._policy.ask(replica, weights, prompt, images, seed)
+        return Sample(reply.prompt_token_ids, reply.token_ids, reply.logprobs, shown, 0)
+
+    def _longest_prompt(self, words: int, variant: int) -> list[Message]:
+        """That of an episode's last step, after replies of `words` tokens each."""
+        config, agent, history = self._config, create_agent(self._config), list[Step]()
+        size = png_size(self._observation.screenshot or b"")
+        for number in range(min(config.rollout.max_steps, _window(config))):
+            grey = (variant * config.agent.max_images + number) % 256
+            screenshot = self._folder.save_image(plain_png(*size, grey)) if size else None
+            prompt = agent.prompt(self._observation, screenshot, history)
+            step = unsampled_step(prompt, f"{variant}{' the' * words}")
+            history.append(replace(step, screenshot=screenshot, actions=[Action("wait")]))
+        return history[-1].prompt
+
+
+def _window(config: Config) -> int:
+    return max(config.agent.max_images, config.agent.max_texts + 1)
+
+
+def _judge(gap: float, subject: str) -> str | Fault:
+    found = f"{subject} by {gap:.1e} per token"
+    if gap <= MAX_FRESH_GAP:
+        return found
+    return Fault(f"{found}. Give both the same model, precision and image settings.")

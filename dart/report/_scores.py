@@ -1,0 +1,125 @@
+"""The result of `dart eval`, as data and as text."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from dart._stats import pass_at, rate_interval
+from dart.app import Examination, Sitting
+from dart.records import Change
+from dart.report._text import format_change, format_rows
+from dart.store import Trial, compare
+
+
+class Share(Struct, frozen=True):
+    n: int
+    trials: int
+    """Instances of tasks. Repeats of one narrow the interval less than new ones do."""
+    success_rate: float
+    low: float
+    high: float
+
+
+class Score(Struct, frozen=True):
+    name: str
+    folder: str
+    scored: Share | None
+    with_faults: Share | None
+    """Episodes that were never scored count as failures."""
+    faulted_attempts: int
+    domains: dict[str, Share]
+    pass_at: dict[int, float]
+    set_aside: dict[str, str]
+
+
+class Scores(Struct, frozen=True):
+    results: list[Score]
+    change: Change | None
+    """From the first of two results to the second."""
+    change_with_faults: Change | None
+    warning: str | None
+
+
+def to_scores(examination: Examination) -> Scores:
+    domains = {task.id: task.domain for task in examination.tasks}
+    sittings = examination.sittings
+    results = [_score(sitting, domains) for sitting in sittings]
+    if len(sittings) < 2:
+        return Scores(results, None, None, examination.warning)
+    before, after = sittings[0].trials, sittings[1].trials
+    changes = compare(before, after, strict=False), compare(before, after, strict=True)
+    return Scores(results, *changes, examination.warning)
+
+
+def format_scores(scores: Scores) -> str:
+    blocks = [_rows(score) for score in scores.results]
+    if scores.change_with_faults:
+        names = " to ".join(score.name for score in scores.results)
+        rows = [("Change", f"from {names}")]
+        rows += [("", format_change(scores.change))] if scores.change else []
+        if scores.change != scores.change_with_faults:
+            rows.append(
+                ("", f"{format_change(scores.change_with_faults)}, with faults as failures")
+            )
+        blocks.append(rows)
+    if scores.warning:
+        blocks.append([("Warning", scores.warning)])
+    return "\n\n".join(map(format_rows, blocks))
+
+
+def _score(sitting: Sitting, domain_of: Mapping[str, str]) -> Score:
+    trials, by_domain = sitting.trials, defaultdict(list)
+    for trial in trials:
+        by_domain[domain_of[trial.task_id] or "other"].append(trial)
+    tallies = [trial.tally(strict=True) for trial in trials]
+    most = min((tally.n for tally in tallies), default=0)
+    sizes = sorted({2**power for power in range(most.bit_length())} | {most} - {0})
+    return Score(
+        name=sitting.label,
+        folder=str(sitting.folder),
+        scored=_share(trials),
+        with_faults=_share(trials, strict=True),
+        faulted_attempts=sum(trial.faults for trial in trials),
+        domains={name: share for name in sorted(by_domain) if (share := _share(by_domain[name]))},
+        pass_at={k: statistics.fmean(pass_at(k, tally) for tally in tallies) for k in sizes},
+        set_aside=sitting.set_aside,
+    )
+
+
+def _share(trials: Sequence[Trial], *, strict: bool = False) -> Share | None:
+    tallies = [tally for trial in trials if (tally := trial.tally(strict=strict)).n]
+    total = sum(tally.n for tally in tallies)
+    return Share(total, len(tallies), *rate_interval(tallies)) if tallies else None
+
+
+def _rows(score: Score) -> list[tuple[str, str]]:
+    rows = [("Model", score.name), ("Success", _text(score.scored))]
+    lost = (score.with_faults.n if score.with_faults else 0) - (
+        score.scored.n if score.scored else 0
+    )
+    faults = f"{score.faulted_attempts} attempts faulted, and {lost} episodes were never scored"
+    if lost:
+        faults += f"\n{_text(score.with_faults)}, with those as failures"
+    rows.append(("Faults", faults if score.faulted_attempts or lost else "none"))
+    if len(score.pass_at) > 1:
+        rows.append(("pass@k", ", ".join(f"@{k} {rate:.1%}" for k, rate in score.pass_at.items())))
+    if len(score.domains) > 1:
+        width = max(map(len, score.domains)) + 1
+        lines = (f"{name:<{width}}{_text(share, 7)}" for name, share in score.domains.items())
+        rows.append(("Domains", "\n".join(lines)))
+    if score.set_aside:
+        reasons = (f"{task}: {why.splitlines()[0]}" for task, why in score.set_aside.items())
+        rows.append(("Set aside", "\n".join(reasons)))
+    return [*rows, ("Episodes", score.folder)]
+
+
+def _text(share: Share | None, width: int = 0) -> str:
+    if share is None:
+        return "unknown: no episode is scored"
+    repeats = f" of {share.trials} instances" if share.trials < share.n else ""
+    return (
+        f"{f'{share.success_rate:.1%}':>{width}} ({share.n} episodes{repeats}, "
+        f"95% interval {share.low:.0%} to {share.high:.0%})"
+    )
