@@ -17,10 +17,9 @@ from statistics import fmean
 
 import anyio
 import torch
-from transformers import AutoTokenizer
 
 import dart
-from dart._torch import load_model
+from dart._model import Chat, Reader, Turn, load_network
 from dart.agents import create_agent
 from dart.agents._plain import _by_name
 from dart.envs import Environment, create_provider
@@ -33,10 +32,12 @@ Weigh = Callable[[tuple[Message, ...], tuple[str, ...]], list[float]]
 
 
 def weigh_by_model(name: str) -> Weigh:
-    served, tokenizer = ServedModel(load_model(name, "auto")), AutoTokenizer.from_pretrained(name)
+    network = load_network(name, torch.device("cpu"))
+    reader, chat = Reader(network, name, {}), Chat(network, name, None)
+    served, tokenizer = ServedModel(network, reader), chat.tokenizer
 
     def probability(prompt: list[int], reply: str) -> float:
-        prefill, total = served.prefill(None, prompt), 0.0
+        prefill, total = served.prefill(None, reader.read(prompt)), 0.0
         logits, layers = prefill.logits, prefill.layers
         for token in tokenizer.encode(reply, add_special_tokens=False):
             total += logits[0].log_softmax(-1)[token]
@@ -47,8 +48,7 @@ def weigh_by_model(name: str) -> Weigh:
 
     @cache
     def weigh(prompt: tuple[Message, ...], replies: tuple[str, ...]) -> list[float]:
-        turns = [{"role": message.role, "content": message.parts[0]} for message in prompt]
-        tokens = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=False)
+        tokens, _ = chat.prompt([Turn(message.role, message.parts) for message in prompt])
         return [probability(tokens, reply) for reply in replies]
 
     return weigh

@@ -1,4 +1,5 @@
 import pytest
+from support.fake_learner import FakeLearner
 from support.fake_vllm import FakeVllm
 from support.mysql import MysqlServer, find_server
 from support.osworld import TOKEN
@@ -34,12 +35,32 @@ def vllm():
         yield server
 
 
+@pytest.fixture
+def learner(monkeypatch):
+    monkeypatch.setattr("dart.learn._process.open_worker", (fake := FakeLearner()).open)
+    return fake
+
+
+@pytest.fixture(scope="session", params=["qwen", "smolvlm"])
+def tiny_vision_model(request, tmp_path_factory):
+    from support import tiny_vision
+
+    return getattr(tiny_vision, f"write_{request.param}")(tmp_path_factory.mktemp(request.param))
+
+
 @pytest.fixture(scope="session")
 def mysql():
     if (program := find_server()) is None:
         pytest.skip("no mysqld or mariadbd; DART_TEST_MYSQLD can name one")
     with MysqlServer(program) as server:
         yield server
+
+
+@pytest.fixture(params=["sqlite", "mysql"])
+def store_setting(request):
+    if request.param == "sqlite":
+        return []
+    return [f"store.url={request.getfixturevalue('mysql').new_url()}"]
 
 
 @pytest.fixture(scope="session")

@@ -39,9 +39,9 @@ def started(tmp_path, gpus):
 
 async def test_one_server_for_each_set_of_gpus(fleet, tmp_path):
     (hooks := Hooks()).screenshot = png()
-    extra = json.dumps(['--mm_processor_kwargs={"fps": 1}', "--dtype", "half"])
+    extra = json.dumps(["--dtype", "half"])
     settings = ["policy.gpus=0,1,2,3", "policy.tensor_parallel=2", f"policy.vllm_args={extra}"]
-    settings += ["agent.kind=uitars", "policy.max_pixels=1003520"]
+    settings += ["agent.kind=uitars", "policy.max_pixels=1003520", "policy.processor.fps=1"]
     assert (await dart.arun(fleet(*settings, hooks=hooks))).episodes == Counts(scored=8)
     one, other = started(tmp_path, "0,1"), started(tmp_path, "2,3")
     flags = dict(zip(one["arguments"][::2], one["arguments"][1::2], strict=True))
@@ -125,6 +125,26 @@ async def two_servers(tmp_path, vllm):
 async def ask(policy):
     async with policy.session() as session:
         return await session.sample([Message("user", ("Hi",))], {}, 1, 1)
+
+
+async def test_a_call_outlasts_a_server_that_dies_while_it_waits_for_a_slot(tmp_path, vllm):
+    policy, calls = Policy(game_config(tmp_path, vllm, "policy.max_concurrent=1")), []
+
+    async def record_a_call():
+        calls.append(await ask(policy))
+
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(policy.servers.serve)
+        async with policy.slots.lease():
+            tasks.start_soon(record_a_call)
+            await until(lambda: policy.slots.statistics().waiting)
+            replicas, policy.servers.replicas = policy.servers.replicas, []
+        await anyio.wait_all_tasks_blocked()
+        policy.servers.replicas = replicas
+        policy.servers._joined.notify()
+        await until(lambda: calls)
+        tasks.cancel_scope.cancel()
+    assert calls[0].sample.text == "type a"
 
 
 async def test_a_checkpoint_rolls_out_while_the_other_server_serves(tmp_path, vllm):

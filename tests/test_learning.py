@@ -3,13 +3,14 @@
 import json
 
 import pytest
+from support.fake_vllm import MODEL, error
 from support.runs import ROOT, run_dart, status, write_config
 
 TRAIN = "train.learning_rate = 0.005\ntrain.groups_per_update = 2\npolicy.max_tokens = 1\n"
 SABOTAGE = """
 import os, signal, sys
-if "dart.learn._worker" in sys.orig_argv:
-    import dart.learn._loss
+if "dart.learn" in sys.orig_argv:
+    import dart.learn._engine._loss
 
     class NeedsTwo(Exception):
         def __init__(self, code, detail):
@@ -18,7 +19,7 @@ if "dart.learn._worker" in sys.orig_argv:
     def sabotage(*_):
         {}
 
-    dart.learn._loss.grpo_loss = sabotage
+    dart.learn._engine._loss.policy_loss = sabotage
 """
 
 
@@ -39,7 +40,7 @@ def test_a_tiny_model_learns_across_a_resume(tmp_path, tiny_model):
         assert (result.returncode, result.stderr) == (0, "")
     found = status(tmp_path / "run")
     assert found["evals"][0]["success_rate"] < 0.4 < 0.7 < found["evals"][-1]["success_rate"]
-    assert f"Adapter     {found['adapter']}" in result.stdout
+    assert f"Checkpoint  {found['checkpoint']}" in result.stdout
     assert all(u["logprob_gap"] < 1e-4 for u in updates(tmp_path / "run") if not u["staleness"])
 
 
@@ -62,10 +63,50 @@ def test_the_learners_own_failure_reaches_terminal_and_store(
     result = train_tiny(tmp_path, tiny_model, "rollout.passes=40", python_path=[tmp_path])
     found = status(tmp_path / "run")
     assert (result.returncode, found["state"]) == (1, "failed")
-    for error in (found["error"]["cause"], found["incidents"][0]["error"]):
-        assert (error["type"], error["boundary"]) == (kind, "learner")
-        assert all(word in error["message"] + error["traceback"] for word in words)
+    for told in (found["error"]["cause"], found["incidents"][0]["error"]):
+        assert (told["type"], told["boundary"]) == (kind, "learner")
+        assert all(word in told["message"] + told["traceback"] for word in words)
     assert all(word in result.stderr for word in [kind, *words])
+
+
+def test_full_weights_train_under_torchrun_and_are_evaluated(tmp_path, tiny_model):
+    settings = ["train.weights=full", "train.gpus=0,1", "train.device=cpu", "train.max_updates=8"]
+    result = train_tiny(tmp_path, tiny_model, *settings, "rollout.passes=40")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert all(u.get("fresh_logprob_gap", 0) < 1e-4 for u in updates(tmp_path / "run"))
+    flags = [
+        "--against=base",
+        "--json",
+        f"--set=policy.model={tiny_model}",
+        "--set=rollout.max_steps=1",
+    ]
+    change = json.loads(run_dart("eval", "config.toml", *flags, cwd=tmp_path).stdout)["change"]
+    assert change == pytest.approx(status(tmp_path / "run")["change"])
+    assert change["low"] > 0
+
+
+def test_doctor_proves_training_or_names_the_server_at_fault(tmp_path, tiny_model, vllm):
+    flags = [
+        "doctor",
+        write_config(tmp_path, text=TRAIN),
+        "--train",
+        f"--set=policy.model={tiny_model}",
+    ]
+    result = run_dart(*flags, cwd=tmp_path)
+    assert (result.returncode, list((tmp_path / "run").glob("trial"))) == (0, [])
+    for words in ("s per sample, peak memory", "learner differ by", "read the checkpoint"):
+        assert words in result.stdout
+
+    def answer(path, body):
+        if "lora_path" in body:
+            return error(404, "No adapter found.")
+        return usual(path, body | {"model": MODEL})
+
+    usual, vllm.answer = vllm.answer, answer
+    result = run_dart(*flags, f"--set=policy.urls={vllm.url}", cwd=tmp_path)
+    assert result.returncode == 1
+    assert "FAIL logprobs" in result.stdout
+    assert f"FAIL publish   the model server at {vllm.url}" in result.stdout
 
 
 def test_a_real_model_trains_in_a_real_browser(tmp_path):

@@ -94,7 +94,7 @@ async def test_a_group_goes_from_open_to_trained(config):
         assert [(one.group, one.scored) for one in await store.all_groups()] == [(group(), {0})]
         await store.save_episode(episode(1, 0.0, version=2))
         await store.mark_groups(["g"], "ready")
-        assert await store.waiting("ready") == [Waiting("g", 2, True, 2)]
+        assert await store.waiting("ready") == [Waiting("g", group().task_id, 2, 0, 1, 2)]
         assert await store.backlog() == Backlog(version=0, pending=1, draining=False)
         await store.add_version(version(5), ["g"])
         await store.start_draining()

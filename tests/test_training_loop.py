@@ -1,9 +1,5 @@
 """Pacing, staleness, publishing and evaluation, with a stand-in for the torch process."""
 
-import uuid
-from contextlib import asynccontextmanager
-
-import anyio
 import pytest
 from support.fake_env import Hooks
 from support.fake_vllm import by_seed, completion, error
@@ -11,42 +7,11 @@ from support.runs import game_config, stored_episodes
 from support.waiting import until
 
 import dart
-from dart.learn import _learner
-from dart.learn._requests import Update, Updated
+from dart.learn._requests import Updated
 from dart.report import read_timeline
 from dart.store import open_for_reading
 
 pytestmark = pytest.mark.anyio
-
-
-class FakeLearner:
-    def __init__(self):
-        self.batches = []
-        self.loaded = []
-        self.script = []
-        """For the next updates: an error to raise, or a result."""
-
-    @asynccontextmanager
-    async def open(self, *_, **__):
-        yield self
-
-    async def call(self, request, reply, *, timeout):
-        if not isinstance(request, Update):
-            return self.loaded.append(request.checkpoint)
-        if self.script and (scripted := self.script.pop(0)):
-            if isinstance(scripted, Exception):
-                raise scripted
-            return scripted
-        await anyio.sleep(0.1)
-        await anyio.Path(request.checkpoint).mkdir(parents=True, exist_ok=True)
-        self.batches.append(request.samples)
-        return Updated(uuid.uuid4().hex[:8], {})
-
-
-@pytest.fixture
-def learner(monkeypatch):
-    monkeypatch.setattr(_learner, "open_worker", (fake := FakeLearner()).open)
-    return fake
 
 
 @pytest.fixture
@@ -105,21 +70,65 @@ async def test_a_last_partial_batch_is_trained(configure):
 async def test_a_run_without_signal_ends_untrained(configure, vllm):
     vllm.reply = lambda _: completion("type b")
     summary = await dart.arun(configure())
-    assert (summary.groups, summary.adapter, len(summary.evals)) == ({"no_signal": 12}, None, 1)
+    assert (summary.groups, summary.checkpoint, len(summary.evals)) == ({"no_signal": 12}, None, 1)
 
 
 async def test_a_non_finite_update_makes_no_version(configure, learner):
-    learner.script = [Updated(None, {})]
+    learner.script = [Updated(None, {"skipped_steps": 1})]
     summary = await dart.arun(configure())
     assert (summary.groups["non_finite"], summary.policy_version) == (2, len(learner.batches))
 
 
 async def test_a_restarted_learner_takes_up_its_checkpoint(configure, learner):
-    learner.script = [None, MemoryError("out")]
+    learner.script = [None, OSError("out")]
     summary = await dart.arun(config := configure())
     assert learner.loaded == [None, str(config.run.dir / "checkpoints" / "v000001")]
-    assert [one.error["type"] for one in summary.incidents] == ["MemoryError"]
+    assert [one.error["type"] for one in summary.incidents] == ["OSError"]
     assert sum(map(len, learner.batches)) == summary.groups["trained"] * 4
+
+
+async def test_micro_batches_shrink_until_one_step_alone_is_too_large(configure, learner):
+    learner.script = [RuntimeError("CUDA out of memory")]
+    summary = await dart.arun(configure("train.max_updates=1"))
+    assert [one.micro_batch_tokens for one in learner.settings] == [4096, 20]  # of 8 steps of 5
+    assert (summary.policy_version, summary.incidents) == (1, [])
+    learner.script = [RuntimeError("CUDA out of memory")] * 99
+    with pytest.raises(dart.RemoteError) as caught:
+        await dart.arun(configure("train.max_updates=2"))
+    assert "one step of 5 tokens does not fit" in caught.value.error["cause"]["message"]
+
+
+async def test_the_best_checkpoint_outlasts_newer_ones(configure, vllm):
+    vllm.reply = lambda request: (
+        by_seed(request)
+        if request["temperature"]
+        else completion(f"type {'ba'['-v2-' in request['model']]}")
+    )
+    more = ["train.max_updates=7", "rollout.passes=50", "train.keep_checkpoints=2", "eval.every=1"]
+    summary = await dart.arun(config := configure(*more, "eval.temperature=0"))
+    kept = sorted(path.name for path in config.run.dir.glob("checkpoints/*"))
+    assert summary.best_checkpoint.endswith("v000002")
+    assert {"v000002", "v000006", "v000007"} <= set(kept) <= {f"v00000{n}" for n in (2, 5, 6, 7)}
+
+
+async def test_evaluations_of_full_weights_are_pinned_too(configure, vllm):
+    vllm.reply = lambda request: completion(
+        f"{by_seed(request)[1]['choices'][0]['message']['content']}\n{vllm.label}"
+    )
+    more = ["train.weights=full", "rollout.passes=50", "eval.every=1", "env.options.seconds=0.02"]
+    await dart.arun(configure(*more, "train.max_updates=3", "eval.episodes=20"))
+    # A new exam needs the base model again, from a server that still holds version 3.
+    summary = await dart.arun(config := configure(*more, "train.max_updates=5"))
+    assert (summary.episodes.fault, summary.evals[0].version, summary.policy_version) == (0, 0, 5)
+    for episode in await stored_episodes(config):
+        [step] = episode.steps
+        label = step.reply.splitlines()[1]
+        assert label.startswith(
+            f"dart-v{step.policy_version}-" if step.policy_version else ("default", "fake")
+        )
+        assert episode.split == "train" or episode.group_id.startswith(
+            f"eval-{step.policy_version}-"
+        )
 
 
 async def test_a_longer_resume_samples_from_the_newest_weights(configure, vllm):
@@ -130,7 +139,8 @@ async def test_a_longer_resume_samples_from_the_newest_weights(configure, vllm):
     await dart.arun(config := configure(*more))
     assert all(request["model"].startswith("dart-v") for request in vllm.requests)
     kept = sorted(path.name for path in config.run.dir.glob("checkpoints/*"))
-    assert kept == ["v000001", "v000005", "v000006"]
+    assert kept[-2:] == ["v000005", "v000006"]
+    assert not {"v000002", "v000003", "v000004"} & set(kept)
 
 
 async def test_a_changed_exam_gets_its_own_baseline(configure, vllm):

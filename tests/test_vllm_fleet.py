@@ -17,7 +17,7 @@ from dart.records import Image, Message
 
 PROGRAM = os.environ.get("DART_TEST_VLLM")
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-FLAGS = ["--max-model-len=2048", '--mm-processor-kwargs={"do_image_splitting":false}']
+FLAGS = ["--max-model-len=2048", "--enable-lora"]
 pytestmark = [
     pytest.mark.vllm,
     pytest.mark.anyio,
@@ -33,6 +33,7 @@ def anyio_backend():
 def fleet_config(folder, *overrides):
     settings = [f"policy.model={MODEL}", "policy.gpus=0", f"policy.vllm={os.path.abspath(PROGRAM)}"]  # noqa: PTH100
     settings += [f"policy.vllm_args={json.dumps(FLAGS)}", "policy.max_tokens=8"]
+    settings += ["policy.processor.do_image_splitting=false"]
     return game_config(folder, None, *settings, *overrides)
 
 
@@ -71,7 +72,7 @@ async def test_it_collects_with_images(tmp_path):
 
 
 async def test_weights_roll_out_under_load_and_survive_a_kill(tmp_path):
-    policy = Policy(fleet_config(tmp_path, "train.lora_rank=8"))
+    policy = Policy(fleet_config(tmp_path, "train.weights=full", "train.device=cpu"))
     prompt = [Message("user", (Image("grey", 96, 64), "What is this?"))]
     images, calls, events = {"grey": encode_image(plain_png(96, 64))}, [], []
 

@@ -234,7 +234,9 @@ def test_a_vm_of_the_old_token_is_named_and_blocks_nothing(tmp_path, emulator, v
 
 def test_a_closed_terminal_leaks_no_vm(tmp_path, emulator, vllm):
     config = write_osworld(tmp_path, emulator, vllm)
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     with start_dart("run", config, "--set=env.settle_after_reset=400", cwd=tmp_path) as process:
+        signal.signal(signal.SIGHUP, inherited)
         wait_for(lambda: len(emulator.vms) == 2)
         process.send_signal(signal.SIGHUP)
         assert (process.wait(60), emulator.vms) == (130, {})

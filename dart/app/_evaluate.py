@@ -37,7 +37,7 @@ async def evaluate(config: Config, wanted: Sequence[str | None], observer: Obser
         raise ConfigError(f"{config.origin.file}: eval.episodes is 0. Raise or remove it.")
     run, trained = None, set[str]()
     if RunFolder(config.run.dir).read_manifest():
-        async with open_for_reading(config.run.dir) as reader:
+        async with open_for_reading(config.run.dir, config.store.url) as reader:
             run, trained = await reader.summary(), await reader.trained_tasks()
     subjects = [await find_subject(config, name, run) for name in wanted]
     split = split_tasks(config, load_parts(subjects[0].config)[1])
@@ -52,7 +52,7 @@ async def _sit(subject: Subject, tasks: Sequence[Task], observer: Observer) -> S
     config, version = subject.config, subject.weights.version if subject.weights else 0
 
     async def read() -> Sitting:
-        async with open_for_reading(config.run.dir) as reader:
+        async with open_for_reading(config.run.dir, config.store.url) as reader:
             trials = (await reader.trials(exam_of(config, tasks))).get(version, [])
             return Sitting(
                 subject.label, config.run.dir, trials, (await reader.summary()).set_aside

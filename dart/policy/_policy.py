@@ -158,6 +158,8 @@ class Session:
             await policy.servers.wait_for_one()
             try:
                 async with policy.slots.lease():
+                    if not policy.servers.replicas:  # the last one died during the wait for a slot
+                        continue
                     return await self._call(body_for)
             except Fault as fault:
                 if isinstance(fault, ContextFull) or not (delays and self._replica):

@@ -82,6 +82,8 @@ class Servers:
         with anyio.move_on_after(self._config.run.outage_timeout):
             while not self.replicas:
                 await self._joined.subscribe().wait()
+        if not self.replicas:
+            raise not_running()
 
     async def _run(self, name: str, opener: Opener, *, task_status: TaskStatus[None]) -> None:
         async with opener() as (url, api_key):

@@ -66,7 +66,8 @@ async def open_for_run(
 
 
 @asynccontextmanager
-async def open_for_reading(path: Path) -> AsyncIterator[Reader]:
+async def open_for_reading(path: Path, store_url: str = "") -> AsyncIterator[Reader]:
+    """`store_url` is for a caller that has the run's config, and so its password."""
     folder = RunFolder(path)
     if (manifest := folder.read_manifest()) is None:
         raise ConfigError(f"{path}: holds no run. Give the folder that run.dir names.")
@@ -77,7 +78,7 @@ async def open_for_reading(path: Path) -> AsyncIterator[Reader]:
         raise _not_in_this_store(folder, manifest)
     candidates = (folder.path / name for name in manifest.config_files)
     config_file = next((file for file in candidates if file.is_file()), None)
-    url = manifest.store_url and recover_store_url(manifest.store_url, config_file)
+    url = manifest.store_url and (store_url or recover_store_url(manifest.store_url, config_file))
     async with open_database(url, folder.database) as database:
         await database.transact(migrate)
         reader = Reader(database, folder, manifest)

@@ -3,6 +3,7 @@
 from contextlib import asynccontextmanager
 
 import anyio
+from msgspec.structs import replace
 
 from dart.envs import EnvProvider
 from dart.records import Observation
@@ -31,6 +32,10 @@ class Game(EnvProvider):
     def __init__(self, config):
         super().__init__(config)
         self.hooks = config.env.options.get("hooks") or Hooks()
+
+    def tasks(self):
+        varies = self.config.env.options.get("varies", True)
+        return [replace(task, varies=varies) for task in super().tasks()]
 
     async def check(self):
         await self.hooks.check()

@@ -62,7 +62,7 @@ class FakeVllm(ThreadingHTTPServer):
             if body["model"] not in (MODEL, *self.adapters):
                 return error(404, f"The model `{body['model']}` does not exist.")
             if "seed" not in body:
-                return self.probe
+                return self._labelled(*self.probe)
             self.requests.append(body)
             return self._generate(body)
         if not path.startswith("/v1/"):
@@ -82,12 +82,16 @@ class FakeVllm(ThreadingHTTPServer):
         assert not self.corrupt or self.paused, "this request would kill the engine"
         if self.paused:
             return error(503, "Generation is paused")
-        status, reply = self.reply(body)
+        return self._labelled(*self.reply(body))
+
+    def _labelled(self, status, reply):
         if status == 200 and isinstance(reply, dict):
             reply["choices"][0]["weight_versions"] = [{"version": self.label}]
         return status, reply
 
     def _steer(self, path, body):
+        if path == "/collective_rpc" and "method" not in body:
+            return error(400, "Missing 'method' in request body")
         self.control.append(path)
         if path in ("/pause", "/resume"):
             self.paused = path == "/pause"

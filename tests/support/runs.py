@@ -39,7 +39,7 @@ def game_config(folder, server, *overrides, hooks=None):
 
 async def stored_episodes(config):
     episodes = []
-    async with open_for_reading(config.run.dir) as reader:
+    async with open_for_reading(config.run.dir, config.store.url) as reader:
         await reader.each_episode(episodes.append)
     return episodes
 

@@ -88,7 +88,7 @@ class Scorer(torch.nn.Module):
     def _choose(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         logprobs = self.head(hidden).float().log_softmax(-1)
         entropies = torch.special.entr(logprobs.detach().exp()).sum(-1)
-        return logprobs.gather(-1, tokens[:, None])[:, 0], entropies
+        return logprobs[torch.arange(len(tokens), device=tokens.device), tokens], entropies
 
     def _require_plain_head(self, network: Any) -> None:
         tokens = torch.tensor([[0, 1]])

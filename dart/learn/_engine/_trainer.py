@@ -77,7 +77,8 @@ class Trainer:
         folder = Path(request.checkpoint)
         digest = save_checkpoint(folder, self._student, self._optimizer, self._team)
         metrics["peak_gib"] = peak_gib(self._student.device, self._team)
-        print(f"{folder.name}: {metrics}")
+        if self._team.leads:
+            print(f"{folder.name}: {metrics}")
         return Updated(digest, metrics, unused_trajectories(rows))
 
     def score(self, samples: Sequence[Sample]) -> list[list[float]]:
@@ -125,7 +126,7 @@ class Trainer:
             self._accumulate(pack, version, means, first=number == 0)
             for number, pack in enumerate(self._own_packs(rows))
         )
-        loss = float(self._team.sum(torch.tensor(own)))
+        loss = float(self._team.sum(torch.tensor(float(own))))
         total = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm)
         norm = float(total.full_tensor() if isinstance(total, DTensor) else total)
         if finite := math.isfinite(loss) and math.isfinite(norm):
@@ -142,7 +143,7 @@ class Trainer:
         current, entropies = student.scorer.score(pack, student.reader)
         if not pack.rows:
             current.sum().backward()
-            return 0
+            return 0.0
         replies = torch.repeat_interleave(
             torch.tensor([len(row.sample.reply) for row in pack.rows])
         )

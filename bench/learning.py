@@ -1,10 +1,11 @@
-"""Runs the quickstart once for each seed, and measures its gain, time, memory and overlap.
+"""Runs a config once for each seed, and measures its gain, time, memory and overlap.
 
-Usage: python bench/quickstart.py [--seeds 0 1 2] [--out FOLDER] [--set key=value]...
+Usage: python bench/learning.py CONFIG [--seeds 0 1 2] [--out FOLDER] [--set key=value]...
 """
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,9 @@ from pathlib import Path
 
 import psutil
 
-CONFIG = Path(__file__).parents[1] / "config" / "quickstart.toml"
+HEADER = (
+    "| Seed | Before | After | Points | Episodes | Updates | Minutes | GiB | Overlap | Staleness |"
+)
 DART = [sys.executable, "-m", "dart"]
 
 
@@ -28,12 +31,12 @@ def memory_of_tree(root: psutil.Process) -> int:
     return total
 
 
-def measure(folder: Path, overrides: list[str]) -> str:
+def measure(config: Path, folder: Path, overrides: list[str]) -> str:
     if folder.exists():
         sys.exit(f"{folder} exists, and a resumed run is no measure. Choose another --out.")
     settings = [f"--set={setting}" for setting in [f"run.dir={folder}", *overrides]]
     started, peak = time.monotonic(), 0
-    with psutil.Popen([*DART, "run", str(CONFIG), *settings], stdout=sys.stderr) as run:
+    with psutil.Popen([*DART, "run", str(config), *settings], stdout=sys.stderr) as run:
         while run.poll() is None:
             peak = max(peak, memory_of_tree(run))
             time.sleep(2)
@@ -42,8 +45,11 @@ def measure(folder: Path, overrides: list[str]) -> str:
         sys.exit(f"The run in {folder} exited with code {run.returncode}.")
     status = json.loads(subprocess.check_output([*DART, "status", folder, "--json", "--timeline"]))
     before, after, timeline = status["evals"][0], status["evals"][-1], status["timeline"]
+    change = status["change"] or dict.fromkeys(["difference", "low", "high"], math.nan)
+    gain, low, high = (f"{100 * change[key]:+.0f}" for key in ("difference", "low", "high"))
     return (
-        f"{before['success_rate']:.0%} | {after['success_rate']:.0%} | {after['n']} | "
+        f"{before['success_rate']:.0%} | {after['success_rate']:.0%} | {gain} ({low} to {high}) | "
+        f"{after['n']} | "
         f"{after['version']} | {minutes:.1f} | {peak / 2**30:.1f} | "
         f"{timeline['overlap_seconds'] / timeline['training_seconds']:.0%} | "
         f"{timeline['max_staleness']}"
@@ -52,17 +58,17 @@ def measure(folder: Path, overrides: list[str]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, help="where to keep the runs")
     parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
     out = (arguments.out or Path(tempfile.mkdtemp(prefix="dart-bench-"))).absolute()
-    rows = [
-        f"| {seed} | {measure(out / f'seed-{seed}', [f'run.seed={seed}', *arguments.set])} |"
-        for seed in arguments.seeds
-    ]
-    print("| Seed | Before | After | Episodes | Updates | Minutes | GiB | Overlap | Staleness |")
-    print("|---" * 9 + "|", *rows, sep="\n")
+    rows = []
+    for seed in arguments.seeds:
+        overrides = [f"run.seed={seed}", *arguments.set]
+        rows.append(f"| {seed} | {measure(arguments.config, out / f'seed-{seed}', overrides)} |")
+    print(HEADER, "|---" * (HEADER.count("|") - 1) + "|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,134 @@
+"""Every variant of the loss, against the formulas written out one token at a time."""
+
+import itertools
+import math
+import random
+
+import pytest
+import torch
+from peft import PeftModel
+from support.learners import (
+    assert_close,
+    plain_logprobs,
+    random_groups,
+    record_gradients,
+    samples_of,
+    train_config,
+    trainer,
+)
+from transformers import AutoModelForCausalLM
+
+from dart.learn._engine._loss import Tokens, kl_estimate, policy_loss
+from dart.learn._engine._rows import to_rows, weigh
+from dart.learn._requests import Update
+
+CHOICES = {
+    "loss": ["grpo", "gspo"],
+    "advantage": ["episode", "step"],
+    "average": ["episode", "sequence", "token"],
+    "importance": ["truncated", "ratio", "off"],
+    "dual_clip": [0, 1.5],
+    "kl": [0, 0.1],
+}
+VARIANTS = [dict(zip(CHOICES, one, strict=True)) for one in itertools.product(*CHOICES.values())]
+
+
+def reference_advantage(group, episode, rule):
+    rewards = []
+    for member in group:
+        rewards += [member.reward] * (len(member.samples) if rule == "step" else 1)
+    mean = sum(rewards) / len(rewards)
+    deviation = math.sqrt(sum((r - mean) ** 2 for r in rewards) / (len(rewards) - 1))
+    return (episode.reward - mean) / (deviation + 1e-6)
+
+
+def reference_reply(s, advantage, now, old, sampled, base):
+    """The loss of each token."""
+    anchor, losses = sampled if s.importance == "ratio" else old, []
+    for t in range(len(now)):
+        if s.loss == "gspo":  # as its paper has it: one ratio, with the gradient of the whole reply
+            ratio = torch.exp(sum(now[i] - anchor[i] for i in range(len(now))) / len(now))
+            ratio = ratio.detach() * torch.exp(now[t]) / torch.exp(now[t]).detach()
+        else:
+            ratio = torch.exp(now[t] - anchor[t])
+        clipped = min(max(ratio, 1 - s.clip_low), 1 + s.clip_high)
+        loss = max(-advantage * ratio, -advantage * clipped)
+        if advantage < 0 and s.dual_clip:
+            loss = min(loss, -advantage * s.dual_clip)
+        if s.importance == "truncated":
+            loss = loss * min(math.exp(old[t] - sampled[t]), s.importance_cap)
+        losses.append(loss + s.kl * (torch.exp(base[t] - now[t]) - (base[t] - now[t]) - 1))
+    return losses
+
+
+def reference_loss(s, groups, logprobs):
+    """`logprobs` gives a sample's current, old and base logprobs."""
+    episodes = []
+    for group in groups:
+        for episode in group:
+            advantage = reference_advantage(group, episode, s.advantage)
+            episodes.append([])
+            for sample in episode.samples:
+                now, old, base = logprobs(sample)
+                sampled = sample.logprobs or old
+                episodes[-1].append(reference_reply(s, advantage, now, old, sampled, base))
+    replies = [reply for episode in episodes for reply in episode]
+    units = {
+        "episode": [[loss for reply in episode for loss in reply] for episode in episodes],
+        "sequence": replies,
+        "token": [[loss for reply in replies for loss in reply]],
+    }[s.average]
+    return sum(sum(unit) / len(unit) for unit in units) / len(units)
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda v: "-".join(map(str, v.values())))
+def test_value_and_gradient(variant):
+    settings, groups = train_config(**variant, importance_cap=1.2), random_groups()
+    dice, table = random.Random(1), {}
+    for sample in samples_of(groups):
+        old = [one + dice.gauss(0, 0.4) for one in sample.logprobs or [-2] * len(sample.reply)]
+        now, base = ([one + dice.gauss(0, 0.6) for one in old] for _ in range(2))
+        table[id(sample)] = torch.tensor(now, requires_grad=True), old, base
+    leaves = [now for now, _, _ in table.values()]
+    expected = reference_loss(settings, groups, lambda sample: table[id(sample)])
+
+    weigh(rows := to_rows(groups, settings.advantage), settings.average)
+    facts = [
+        (old, sampled, base, row.advantage, row.weight, number)
+        for number, (row, (_, olds, bases)) in enumerate(zip(rows, table.values(), strict=True))
+        for old, sampled, base in zip(olds, row.sample.logprobs or olds, bases, strict=True)
+    ]
+    old, sampled, base, advantages, weights, replies = torch.tensor(facts).T
+    tokens = Tokens(torch.cat(leaves), old, sampled, advantages, replies.long())
+    losses, clipped = policy_loss(tokens, settings)
+    found = ((losses + settings.kl * kl_estimate(tokens.current, base)) * weights).sum()
+
+    assert 0 < clipped.sum() < len(clipped)
+    assert found.item() == pytest.approx(expected.item(), abs=1e-5)
+    gradients = (torch.cat(torch.autograd.grad(loss, leaves)) for loss in (found, expected))
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("variant", random.Random(0).sample(VARIANTS, 6), ids=str)
+@pytest.mark.parametrize("weights", ["lora", "full"])
+def test_the_learner_computes_that_loss_on_a_real_model(tiny_model, tmp_path, weights, variant):
+    variant = variant | {"weights": weights, "max_grad_norm": 1e6, "micro_batch_tokens": 14}
+    learner, groups = trainer(tiny_model, **variant), random_groups()
+    learner.update(Update(random_groups(1), str(tmp_path / "1")))  # away from the base model
+    gradients = record_gradients(learner)
+    metrics = learner.update(Update(groups, str(tmp_path / "2"))).metrics
+
+    base = AutoModelForCausalLM.from_pretrained(tiny_model)
+    model = AutoModelForCausalLM.from_pretrained(
+        tmp_path / "1" if weights == "full" else tiny_model
+    )
+    if weights == "lora":
+        model = PeftModel.from_pretrained(model, tmp_path / "1", is_trainable=True)
+
+    def logprobs(sample):
+        now = plain_logprobs(model, sample.prompt, sample.reply)
+        return now, now.tolist(), plain_logprobs(base, sample.prompt, sample.reply).tolist()
+
+    (loss := reference_loss(train_config(**variant), groups, logprobs)).backward()
+    assert metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
+    assert_close(gradients[0], {n: p.grad for n, p in model.named_parameters() if p.requires_grad})

@@ -1,0 +1,101 @@
+"""Two real FSDP2 processes under torchrun, on the CPU."""
+
+import sys
+
+import anyio
+import psutil
+import pytest
+import torch
+from msgspec.structs import replace
+from support.learners import assert_close, random_groups, samples_of, train_config, trainer
+from support.runs import ROOT, game_config
+from support.waiting import free_port
+
+from dart.actors import describe, open_process
+from dart.learn._process import open_learner, ran_out_of_memory
+from dart.learn._requests import Score, Update, Updated
+from dart.store import RunFolder
+
+pytestmark = pytest.mark.anyio
+SHORT_OF_MEMORY = """
+import os
+if os.environ.get("RANK") == "1":
+    import torch
+    from dart.learn._engine._scorer import Scorer
+
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory on rank 1")
+
+    Scorer._choose = fail
+"""
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+def start(folder, model, checkpoint=None, **settings):
+    config = game_config(folder, None, f"policy.model={model}")
+    sharded = train_config(**{"gpus": (0, 1), "micro_batch_tokens": 14} | settings)
+    return open_learner(config, sharded, RunFolder(config.run.dir), checkpoint)
+
+
+def saved_moments(model, checkpoint, **settings):
+    """Adam's first moment is the gradients, not yet divided by their size."""
+    learner = trainer(model, checkpoint, **settings)
+    trained = learner._student.trained()
+    return {name: learner._optimizer.state[one]["exp_avg"] for name, one in trained.items()}
+
+
+def listening_addresses():
+    children = psutil.Process().children(recursive=True)
+    sockets = [one for c in children if "dart.learn" in c.cmdline() for one in c.net_connections()]
+    return {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
+
+
+@pytest.mark.parametrize("weights", ["lora", "full"])
+async def test_two_processes_give_the_update_of_one_large_batch(tiny_model, tmp_path, weights):
+    settings = {"weights": weights, "kl": 0.1, "optimizer_steps": 2}
+    alone = trainer(tiny_model, **settings)
+    one_pack = [[replace(e, samples=e.samples[:1]) for e in random_groups()[0][:2]]]
+    batches = [random_groups(0), random_groups(1), one_pack]
+    expected = [alone.update(Update(b, str(tmp_path / f"a{n}"))) for n, b in enumerate(batches)]
+    async with start(tmp_path, tiny_model, tmp_path / "a0", **settings) as worker:
+        assert listening_addresses() == {"127.0.0.1"}
+        for number in (1, 2):  # in the last, one process has no sample
+            request = Update(batches[number], str(tmp_path / f"s{number}"))
+            metrics = (await worker.call(request, Updated, timeout=300)).metrics
+            for name in ("loss", "grad_norm", "entropy", "kl", "logprob_gap"):
+                assert metrics[name] == pytest.approx(expected[number].metrics[name], abs=2e-4)
+        samples = samples_of(batches[0])
+        scores = await worker.call(Score(samples), list[list[float]], timeout=300)
+    assert_close(*(saved_moments(tiny_model, tmp_path / n, **settings) for n in ("s2", "a2")), 1e-3)
+    assert scores == [pytest.approx(one, abs=1e-3) for one in alone.score(samples)]
+
+
+async def test_the_error_of_any_process_is_the_one_reported(tiny_model, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(SHORT_OF_MEMORY)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}")
+    with pytest.raises(Exception, match="rank 1") as caught:
+        async with start(tmp_path, tiny_model) as worker:
+            await worker.call(Update(random_groups(), str(tmp_path / "v")), Updated, timeout=300)
+    assert ran_out_of_memory(describe(caught.value))
+
+
+async def test_a_second_node_joins_by_torchruns_own_flags(tiny_model, tmp_path, monkeypatch):
+    """In bfloat16, and with the coordinator beside the node that is not the first."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    flags = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    other = [sys.executable, "-m", "torch.distributed.run", *flags, "--node-rank=0"]
+    own = {"gpus": (0,), "torchrun_args": (*flags, "--node-rank=1"), "dtype": "bfloat16"}
+    with anyio.fail_after(600):
+        async with (
+            open_process("node", [*other, "-m", "dart.learn"], log=tmp_path / "node.log"),
+            start(tmp_path, tiny_model, **own) as worker,
+        ):
+            await worker.call(Update(random_groups(), str(tmp_path / "s")), Updated, timeout=300)
+    trainer(tiny_model).update(Update(random_groups(), str(tmp_path / "a")))
+    moments = [saved_moments(tiny_model, tmp_path / name) for name in "sa"]
+    assert {one.dtype for one in moments[0].values()} == {torch.float32}
+    assert_close(*moments, tolerance=0.1)

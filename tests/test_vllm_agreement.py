@@ -1,0 +1,73 @@
+"""Opt-in: the learner's logprobs against a real vLLM's, on seven steps with five images."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import anyio
+import pytest
+from support.learners import trainer
+from support.runs import ROOT, game_config
+from support.tiny_vision import play, uitars_prompts, write_qwen
+
+from dart.learn._requests import Trajectory, Update
+from dart.policy import Policy
+from dart.store import RunFolder
+
+PROGRAM = os.environ.get("DART_TEST_VLLM")
+RECORDED = ROOT.parent / "shared" / "data" / "trajectories" / "site-layout"
+pytestmark = [
+    pytest.mark.vllm,
+    pytest.mark.anyio,
+    pytest.mark.skipif(not PROGRAM, reason="DART_TEST_VLLM does not name a vllm command"),
+    pytest.mark.skipif(not RECORDED.is_dir(), reason="../shared/data is absent"),
+]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+def recorded_episode():
+    messages = json.loads(next(RECORDED.glob("*trace*.json")).read_text())
+    replies = [one["content"][0]["text"] for one in messages if one["role"] == "assistant"]
+    screenshots = [path.read_bytes() for path in sorted(RECORDED.glob("*/image_*.png"))]
+    return screenshots, [re.sub(r"<\|box_\w+\|>", "", reply) for reply in [*replies, ""]]
+
+
+@pytest.mark.parametrize("weights", ["lora", "full"])
+@pytest.mark.parametrize("family", ["qwen", "smolvlm"])
+async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
+    settings = ["policy.gpus=0", f"policy.vllm={Path.cwd() / PROGRAM}", "policy.max_tokens=24"]
+    settings += ["agent.kind=uitars", "policy.max_pixels=200704", "rollout.max_steps=7"]
+    settings += [f"train.weights={weights}", "train.device=cpu"]
+    settings += ["policy.vllm_args=--max-model-len=8192"]
+    if family == "qwen":
+        model = write_qwen(tmp_path / "model")
+    else:
+        model = "HuggingFaceTB/SmolVLM-256M-Instruct"
+        settings += ["policy.processor.do_image_splitting=false"]
+    config = game_config(tmp_path, None, f"policy.model={model}", *settings)
+    folder, policy = RunFolder(config.run.dir), Policy(config)
+    prompts = uitars_prompts(config, folder, *recorded_episode())
+    own = {"weights": weights, "learning_rate": 1e-3 if weights == "lora" else 2e-5}
+    learner = trainer(model, folder=folder.path, images=config.image_settings, **own)
+
+    def largest_gap(samples):
+        pairs = zip(learner.score(samples), samples, strict=True)
+        return max(abs(a - b) for ours, s in pairs for a, b in zip(ours, s.logprobs, strict=True))
+
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(policy.servers.serve)
+        before = largest_gap(samples := await play(policy, folder, prompts))
+        group = [Trajectory("won", 1, samples[:1]), Trajectory("lost", 0, samples[1:2])]
+        learner.update(Update([group], str(folder.checkpoint(1))))
+        moved = largest_gap(samples[:1])
+        await policy.publish(policy.trained(1, "dart-v1", folder.checkpoint(1)))
+        after = largest_gap(samples := await play(policy, folder, prompts))
+        tasks.cancel_scope.cancel()
+    print(f"{family}, {weights}: {before=:.1e} {after=:.1e} {moved=:.1e}")
+    assert [len(sample.images) for sample in samples] == [1, 2, 3, 4, 5, 5, 5]
+    assert max(before, after) < 1e-3 < moved / 10
