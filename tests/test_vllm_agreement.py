@@ -48,7 +48,7 @@ async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
         model = write_qwen(tmp_path / "model")
     else:
         model = "HuggingFaceTB/SmolVLM-256M-Instruct"
-        settings += ["policy.processor.do_image_splitting=false"]
+        settings += ["policy.processor.do_image_splitting=false", "policy.processor.backend=pil"]
     config = game_config(tmp_path, None, f"policy.model={model}", *settings)
     folder, policy = RunFolder(config.run.dir), Policy(config)
     prompts = uitars_prompts(config, folder, *recorded_episode())

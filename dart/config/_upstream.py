@@ -37,9 +37,10 @@ _WHY_DROPPED = {
     ),
     r"model\.vllm_params\.(api.key|served.model.name|host|port)": "dart sets these itself",
     r"model\.vllm_params\.hf.token": "secrets stay out of the config, so export HF_TOKEN",
+    r"model\.vllm_params\.mm.processor.kwargs": "put these in policy.processor, for the learner too",
     r"mysql\.password": "secrets stay out of the config, so put DB_PASSWORD in .env",
 }
-_SECTIONS = ("run", "tasks", "env", "agent", "policy", "rollout", "store")
+_SECTIONS = ("run", "tasks", "env", "agent", "policy", "rollout", "data", "store")
 
 
 def convert_upstream(path: Path) -> tuple[str, list[str]]:
@@ -59,6 +60,10 @@ def convert_upstream(path: Path) -> tuple[str, list[str]]:
         "policy.gpus": list(range(min(_number(old, "model.replicas", path) or 1, 1024))),
     }
     new |= {to: _number(old, key, path) for key, to in _CARRIED.items() if key in old}
+    if old.pop("coordinator.dynamic_rollout", False):
+        new["data.dynamic_rollouts"] = True
+        new["data.easy_above"] = old.pop("task.success_rate_threshold", 1.0)
+        new["data.min_group_size"] = max(_number(old, "task.min_rollout_n", path), 2)
     _move_vllm_flags(old, new)
     if old.pop("runner.write_to_mysql", False) and "mysql.database" in old:
         new["store.url"] = _mysql_url(old)
@@ -134,6 +139,12 @@ def _move_vllm_flags(old: dict[str, Any], new: dict[str, Any]) -> None:
         elif flag == "--tensor-parallel-size" and isinstance(value, int) and 0 < value < 1024:
             new["policy.tensor_parallel"] = value
             new["policy.gpus"] = list(range(len(new["policy.gpus"]) * value))
+        elif flag == "--mm-processor-kwargs":
+            settings = value if isinstance(value, dict) else {}
+            if "max_pixels" in settings:
+                new["policy.max_pixels"] = settings.pop("max_pixels")
+            if settings or not isinstance(value, dict):
+                old[key] = value
         elif isinstance(value, list | bool) or flag in (*OWN_FLAGS, "--hf-token"):
             old[key] = value
         else:

@@ -1,6 +1,5 @@
 """One `vllm serve` process on one set of GPUs."""
 
-import importlib.util
 import json
 import re
 import secrets
@@ -54,11 +53,9 @@ def serve_command(config: Config, port: int) -> list[str]:
     flags["--tensor-parallel-size"] = str(policy.tensor_parallel)
     if config.uses_screenshots:
         flags["--limit-mm-per-prompt"] = json.dumps({"image": config.agent.max_images})
-    train, images = config.train, config.image_settings
-    if train and config.uses_screenshots and not importlib.util.find_spec("torchvision"):
-        images = {"backend": "pil"} | images  # as the learner does, since the two round differently
-    if images:
-        flags["--mm-processor-kwargs"] = json.dumps(images)
+    if config.image_settings:
+        flags["--mm-processor-kwargs"] = json.dumps(config.image_settings)
+    train = config.train
     lora = lora_flags(train.lora_rank) if train and train.weights == "lora" else []
     ours = [part for pair in flags.items() for part in pair]
     return [find_vllm(config), "serve", policy.model, *ours, *lora, *policy.vllm_args]
