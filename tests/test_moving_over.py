@@ -9,6 +9,7 @@ from support.runs import run_dart, start_dart
 from support.waiting import free_port
 
 import dart
+from dart.config import DataConfig
 
 UPSTREAM = """
 task: {task_file: examples/train.json, osworld_root: examples/all, resume: false}
@@ -59,6 +60,18 @@ def test_an_upstream_config_is_converted(tmp_path):
     ):
         assert re.search(f"^Dropped .*{key}", said, re.M)
     assert "hunter22" not in said + (tmp_path / "config.toml").read_text()
+
+
+def test_dynamic_rollouts_and_the_image_size_carry_over(tmp_path):
+    text = UPSTREAM.replace("rollout_n: 8", "rollout_n: 8, dynamic_rollout: true")
+    text = text.replace("resume: false", "success_rate_threshold: 0.7, min_rollout_n: 1")
+    text = text.replace("api_key: hunter22", "mm_processor_kwargs: {max_pixels: 1003520}")
+    (tmp_path / "config.yaml").write_text(text)
+    (tmp_path / ".env").write_text("OSWORLD_BASE_URL=http://a:1\nOSWORLD_TOKEN=t\nDB_PASSWORD=p")
+    run_dart("init", "--from", "config.yaml", cwd=tmp_path)
+    config = dart.load_config(tmp_path / "config.toml")
+    assert config.data == DataConfig(dynamic_rollouts=True, easy_above=0.7, min_group_size=2)
+    assert config.policy.max_pixels == 1003520
 
 
 @pytest.mark.parametrize(

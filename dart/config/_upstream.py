@@ -37,7 +37,7 @@ _WHY_DROPPED = {
     ),
     r"model\.vllm_params\.(api.key|served.model.name|host|port)": "dart sets these itself",
     r"model\.vllm_params\.hf.token": "secrets stay out of the config, so export HF_TOKEN",
-    r"model\.vllm_params\.mm.processor.kwargs": "put these in policy.processor, for the learner too",
+    r"model\.vllm_params\.mm.processor.kwargs": "they belong in policy.processor",
     r"mysql\.password": "secrets stay out of the config, so put DB_PASSWORD in .env",
 }
 _SECTIONS = ("run", "tasks", "env", "agent", "policy", "rollout", "data", "store")
