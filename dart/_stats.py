@@ -17,12 +17,13 @@ class Tally(NamedTuple):
 
 
 def rate_interval(trials: Sequence[Tally]) -> tuple[float, float, float]:
-    """The rate, and Wilson's interval for as many independent episodes as the trials are worth."""
-    count, total = len(trials), sum(trial.n for trial in trials)
-    rate, worth = sum(trial.wins for trial in trials) / total, float(count)
-    if total > count > 1 and 0 < rate < 1:
-        scatter = sum((wins - rate * n) ** 2 for wins, n in trials) * count / (count - 1)
-        worth = min(rate * (1 - rate) * total**2 / scatter, total) if scatter else total
+    """The mean of the trials' rates, and Wilson's interval for the episodes that they are worth."""
+    rates, count = [trial.wins / trial.n for trial in trials], len(trials)
+    rate, worth = statistics.fmean(rates), float(count)
+    if_independent = count**2 / sum(1 / trial.n for trial in trials)
+    if if_independent > count > 1 and 0 < rate < 1:
+        variance = statistics.variance(rates) / count
+        worth = min(rate * (1 - rate) / variance if variance else math.inf, if_independent)
         # The scatter of few trials is itself uncertain.
         worth = max(worth * (_Z / _student_t(count - 1)) ** 2, 1)
     centre = (rate * worth + _Z**2 / 2) / (worth + _Z**2)

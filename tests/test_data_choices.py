@@ -92,7 +92,7 @@ async def test_every_scored_episode_has_one_fate(configure, learner, store_setti
     learner.unused = lambda request: {request.groups[0][0].id: "too_long"}
     summary = await dart.arun(configure(*store_setting, "eval.episodes=3", "rollout.passes=6"))
     found = fates(summary)
-    assert (found["too_long"], found["held_out"]) == (summary.policy_version, 6)
+    assert (found["too_long"], found["evaluation"]) == (summary.policy_version, 6)
     assert found["trained"] == summary.groups["trained"] * 4 - summary.policy_version
 
 
@@ -149,11 +149,18 @@ async def test_the_pool_is_filled_from_outside_once(
     assert summary.groups == {"trained": 2, "no_signal": 4}
 
 
-async def test_held_out_successes_never_enter_the_pool(configure, vllm):
+async def test_held_out_successes_never_enter_the_pool(configure, vllm, tmp_path):
+    (hooks := Hooks()).screenshot = png()
     vllm.reply = lambda request: completion("type b" if request["temperature"] else "type a")
     settings = ["data.pool=true", "eval.episodes=4", "eval.temperature=0"]
-    for more in (["run.dir=earlier"], ["data.pool_from=earlier"]):
-        assert (await dart.arun(configure(*settings, *more))).groups == {"no_signal": 6}
+    for more in (["run.dir=earlier"], ["data.pool_from=earlier,folders"]):
+        config = configure(*settings, *more, "env.observe=screenshot", hooks=hooks)
+        assert (await dart.arun(config)).groups == {"no_signal": 6}
+        async with open_for_reading(config.run.dir) as reader:
+            await export_dart_gui(reader, tmp_path / "folders")
+    assert "4 are from evaluations" in pool_messages(config)[1]
+    with pytest.raises(dart.ConfigError, match=r"replies are for policy\.max_pixels = 12845056"):
+        await dart.arun(configure(*settings, *more, "policy.max_pixels=100000", "run.dir=third"))
 
 
 @pytest.mark.skipif(not RECORDED.is_dir(), reason="../shared/data is absent")

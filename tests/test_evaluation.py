@@ -36,6 +36,26 @@ def play(dice, chance, n):
     return Tally(sum(dice.random() < chance for _ in range(n)), n)
 
 
+def test_the_change_is_the_difference_of_the_rates_however_often_tasks_are_played():
+    before, after = [Tally(4, 4), Tally(0, 1), Tally(0, 1)], [Tally(0, 4), Tally(1, 1), Tally(1, 1)]
+    difference = rate_interval(after)[0] - rate_interval(before)[0]
+    assert paired_interval(list(zip(before, after, strict=True)))[0] == pytest.approx(difference)
+
+
+@pytest.mark.parametrize("which", ["~nobody9/x", "x" * 300, "v000003", "3", "."])
+async def test_what_is_no_checkpoint_is_refused(configure, which):
+    with pytest.raises(dart.ConfigError, match="Give base, latest, best"):
+        await evaluate(configure(), which)
+
+
+async def test_a_new_split_of_a_trained_run_is_told(configure, learner):
+    settings = ["train.groups_per_update=1", "rollout.passes=3", "eval.episodes=1", FIXED]
+    for listed in ("one,two", "one,two,three"):
+        split = ["eval.held_out=0.6"] * ("three" in listed) or ["eval.episodes=0"]
+        await dart.arun(config := configure(*settings, f"tasks.names={listed}", *split))
+    assert "are also training tasks" in (config.run.dir / "logs" / "dart.jsonl").read_text()
+
+
 def test_known_values():
     assert rate_interval([Tally(1, 1)] * 8 + [Tally(0, 1)] * 2) == pytest.approx(
         (0.8, 0.4902, 0.9433), abs=1e-4
@@ -76,7 +96,9 @@ async def test_domains_repeats_and_faults(configure, store_setting):
     [score] = (scores := await evaluate(config)).results
     assert (score.scored.n, score.scored.trials, score.scored.success_rate) == (6, 3, 2 / 3)
     assert (score.with_faults.n, score.with_faults.success_rate) == (8, 0.5)
-    assert {name: one.success_rate for name, one in score.domains.items()} == {"easy": 1, "hard": 0}
+    assert [
+        (d.scored.success_rate, d.scored.n, d.with_faults.n) for d in score.domains.values()
+    ] == [(1, 4, 4), (0, 2, 4)]
     assert (score.faulted_attempts, score.pass_at, scores.warning) == (4, {1: 0.5, 2: 0.5}, None)
     assert "2 episodes were never scored" in format_scores(scores)
 
@@ -97,6 +119,8 @@ async def test_it_resumes_where_it_was_stopped(configure):
         await evaluate(config)
     assert (await evaluate(config)) == (again := await evaluate(config))
     assert (again.results[0].scored.n, len(hooks.opened)) == (10, 11)
+    await evaluate(configure("eval.episodes=10", "env.options.level=2", hooks=hooks))
+    assert len(hooks.opened) == 21
 
 
 @pytest.mark.parametrize("weights", ["lora", "full"])

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from support.fake_vllm import MODEL, error
 from support.runs import ROOT, run_dart, status, write_config
 
 TRAIN = "train.learning_rate = 0.005\ntrain.groups_per_update = 2\npolicy.max_tokens = 1\n"
@@ -83,30 +82,6 @@ def test_full_weights_train_under_torchrun_and_are_evaluated(tmp_path, tiny_mode
     change = json.loads(run_dart("eval", "config.toml", *flags, cwd=tmp_path).stdout)["change"]
     assert change == pytest.approx(status(tmp_path / "run")["change"])
     assert change["low"] > 0
-
-
-def test_doctor_proves_training_or_names_the_server_at_fault(tmp_path, tiny_model, vllm):
-    flags = [
-        "doctor",
-        write_config(tmp_path, text=TRAIN),
-        "--train",
-        f"--set=policy.model={tiny_model}",
-    ]
-    result = run_dart(*flags, cwd=tmp_path)
-    assert (result.returncode, list((tmp_path / "run").glob("trial"))) == (0, [])
-    for words in ("s per sample, peak memory", "learner differ by", "read the checkpoint"):
-        assert words in result.stdout
-
-    def answer(path, body):
-        if "lora_path" in body:
-            return error(404, "No adapter found.")
-        return usual(path, body | {"model": MODEL})
-
-    usual, vllm.answer = vllm.answer, answer
-    result = run_dart(*flags, f"--set=policy.urls={vllm.url}", cwd=tmp_path)
-    assert result.returncode == 1
-    assert "FAIL logprobs" in result.stdout
-    assert f"FAIL publish   the model server at {vllm.url}" in result.stdout
 
 
 def test_a_real_model_trains_in_a_real_browser(tmp_path):

@@ -9,11 +9,14 @@ import torch
 from msgspec.structs import replace
 from support.learners import assert_close, random_groups, samples_of, train_config, trainer
 from support.runs import ROOT, game_config
+from support.tiny_vision import noise_png
 from support.waiting import free_port
 
 from dart.actors import describe, open_process
 from dart.learn._process import open_learner, ran_out_of_memory
-from dart.learn._requests import Score, Update, Updated
+from dart.learn._requests import Score, Trajectory, Update, Updated
+from dart.policy._checkpoint import require_whole
+from dart.records import Message
 from dart.store import RunFolder
 
 pytestmark = pytest.mark.anyio
@@ -72,6 +75,20 @@ async def test_two_processes_give_the_update_of_one_large_batch(tiny_model, tmp_
         scores = await worker.call(Score(samples), list[list[float]], timeout=300)
     assert_close(*(saved_moments(tiny_model, tmp_path / n, **settings) for n in ("s2", "a2")), 1e-3)
     assert scores == [pytest.approx(one, abs=1e-3) for one in alone.score(samples)]
+
+
+@pytest.mark.parametrize("tiny_vision_model", ["qwen"], indirect=True)
+async def test_a_vision_model_whose_processes_see_unequal_images(tiny_vision_model, tmp_path):
+    folder, settings = RunFolder(tmp_path / "run"), {"weights": "full"}
+    alone = trainer(tiny_vision_model, folder=folder.path, **settings)
+    images = [folder.save_image(noise_png(seed)) for seed in range(3)]
+    steps = [([Message("user", ("Hi", *images[:count]))], "ok") for count in (0, 1, 3)]
+    group = [Trajectory(str(n), n, [one]) for n, one in enumerate(alone.tokenize(steps).samples)]
+    alone.update(Update([group], str(tmp_path / "a")))
+    async with start(tmp_path, tiny_vision_model, **settings) as worker:
+        await worker.call(Update([group], str(tmp_path / "s")), Updated, timeout=300)
+    assert_close(*(saved_moments(tiny_vision_model, tmp_path / name, **settings) for name in "sa"))
+    require_whole(tmp_path / "s", str(tiny_vision_model))
 
 
 async def test_the_error_of_any_process_is_the_one_reported(tiny_model, tmp_path, monkeypatch):

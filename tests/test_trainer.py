@@ -122,6 +122,12 @@ def test_a_non_finite_gradient_changes_and_saves_nothing(tiny_model, tmp_path, u
     assert update(learner).digest == update(trainer(tiny_model)).digest
 
 
+def test_a_skipped_mini_batch_does_not_count_as_trained(tiny_model, update):
+    group = [Trajectory(str(p), n, [Sample([2], [5], [p])]) for n, p in enumerate([-1, math.nan])]
+    result = update(trainer(tiny_model, optimizer_steps=2), [group])
+    assert (result.unused, result.metrics["samples"]) == ({"nan": "non_finite"}, 1)
+
+
 @pytest.mark.parametrize("target", ["lm_head", "embed_tokens", "qkv", "fc1"])
 def test_lora_is_refused_where_no_server_applies_it(tiny_vision_model, target):
     with pytest.raises(ConfigError, match=f"'{target}' is no linear layer"):

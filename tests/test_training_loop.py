@@ -79,6 +79,37 @@ async def test_a_non_finite_update_makes_no_version(configure, learner):
     assert (summary.groups["non_finite"], summary.policy_version) == (2, len(learner.batches))
 
 
+async def test_a_run_that_can_train_on_nothing_stops(configure, learner):
+    learner.script = [Updated(None, {}, {"id": "too_long"})] * 99
+    with pytest.raises(dart.RemoteError) as caught:
+        await dart.arun(configure("rollout.passes=99"))
+    assert "in a row trained on nothing (too_long)" in caught.value.error["cause"]["message"]
+
+
+async def test_a_broken_evaluation_task_keeps_no_checkpoint(configure):
+    async def break_one_instance(task, seed):
+        if seed == next(seed for _, seed in hooks.opened if seed % 2):
+            raise OSError("no VM")
+
+    (hooks := Hooks()).on_open = break_one_instance
+    more = ["rollout.passes=50", "train.keep_checkpoints=2", "eval.every=1"]
+    more += ["rollout.max_attempts=1"]
+    for updates in (7, 8):
+        summary = await dart.arun(
+            config := configure(*more, f"train.max_updates={updates}", hooks=hooks)
+        )
+    assert len(list(config.run.dir.glob("checkpoints/*"))) <= 4
+    assert summary.last_fault["message"] == "no VM"
+
+
+async def test_new_full_weights_wait_for_an_evaluation(configure, vllm):
+    reloads = []
+    vllm.on_reload = lambda path: reloads.append(path) or (200, {})
+    more = ["train.weights=full", "train.max_updates=4", "rollout.passes=50", "eval.episodes=20"]
+    await dart.arun(configure(*more, "env.max_concurrent=1", "env.options.seconds=0.01"))
+    assert len(reloads) <= len(set(reloads)) + 2  # one may have begun before the evaluation did
+
+
 async def test_a_restarted_learner_takes_up_its_checkpoint(configure, learner):
     learner.script = [None, OSError("out")]
     summary = await dart.arun(config := configure())

@@ -88,11 +88,21 @@ async def test_server_learner_and_transformers_agree(tiny_vision_model, configur
     assert learner._student.reader.vision.images_seen == 8
 
 
+def test_a_pool_episode_that_would_break_an_update_is_turned_away(
+    tiny_vision_model, tiny_model, tmp_path
+):
+    damaged = RunFolder(tmp_path).save_image((png := noise_png(0))[:60] + bytes(40) + png[100:])
+    steps = [([Message("user", (damaged,))], "ok")]
+    for model, problem in ((tiny_vision_model, "is unusable"), (tiny_model, "takes no images")):
+        assert problem in trainer(model, folder=tmp_path).tokenize(steps).problem
+
+
 def test_what_cannot_be_read_as_it_was_sampled(tiny_vision_model, tmp_path):
     learner = trainer(tiny_vision_model, folder=tmp_path)
     image, mark = RunFolder(tmp_path).save_image(noise_png(0)), learner._student.reader.vision.token
     spelled = learner._student.chat.tokenizer.convert_ids_to_tokens(mark)
-    [plain, good] = learner.tokenize([([Message("user", (image, t))], "ok") for t in ("", spelled)])
+    steps = [([Message("user", (image, text))], "ok") for text in ("", spelled)]
+    plain, good = learner.tokenize(steps).samples
     assert good.prompt.count(mark) == plain.prompt.count(mark)
     assert learner._student.chat.tokenizer.decode(good.reply) == "ok<|im_end|>"
     good = replace(good, logprobs=[-1.0] * 3)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anyio
 import pytest
+from msgspec.structs import replace
 from support.learners import trainer
 from support.runs import ROOT, game_config
 from support.tiny_vision import play, uitars_prompts, write_qwen
@@ -55,18 +56,25 @@ async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
     own = {"weights": weights, "learning_rate": 1e-3 if weights == "lora" else 2e-5}
     learner = trainer(model, folder=folder.path, images=config.image_settings, **own)
 
+    async def play_readably():
+        """A random model soon says an image's placeholder, past which nothing can be scored."""
+        mark, samples = learner._student.reader.vision.token, await play(policy, folder, prompts)
+        ends = [[*one.reply, mark].index(mark) for one in samples]
+        pairs = zip(samples, ends, strict=True)
+        return [replace(s, reply=s.reply[:end], logprobs=s.logprobs[:end]) for s, end in pairs]
+
     def largest_gap(samples):
         pairs = zip(learner.score(samples), samples, strict=True)
         return max(abs(a - b) for ours, s in pairs for a, b in zip(ours, s.logprobs, strict=True))
 
     async with anyio.create_task_group() as tasks:
         await tasks.start(policy.servers.serve)
-        before = largest_gap(samples := await play(policy, folder, prompts))
+        before = largest_gap(samples := await play_readably())
         group = [Trajectory("won", 1, samples[:1]), Trajectory("lost", 0, samples[1:2])]
         learner.update(Update([group], str(folder.checkpoint(1))))
         moved = largest_gap(samples[:1])
         await policy.publish(policy.trained(1, "dart-v1", folder.checkpoint(1)))
-        after = largest_gap(samples := await play(policy, folder, prompts))
+        after = largest_gap(samples := await play_readably())
         tasks.cancel_scope.cancel()
     print(f"{family}, {weights}: {before=:.1e} {after=:.1e} {moved=:.1e}")
     assert [len(sample.images) for sample in samples] == [1, 2, 3, 4, 5, 5, 5]

@@ -27,6 +27,9 @@ class Picture:
     size: tuple[int, int]
     read: Callable[[], bytes] = field(compare=False)
 
+    def decode(self) -> PIL.Image.Image:
+        return PIL.Image.open(io.BytesIO(self.read())).convert("RGB")
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -49,9 +52,8 @@ class Vision(ABC):
         """One row for each of its image tokens, on the CPU."""
         cache = self._features
         if picture.sha256 not in cache:
-            image = PIL.Image.open(io.BytesIO(picture.read())).convert("RGB")
             with torch.no_grad():
-                output = self._network.model.get_image_features(**self._pixels(image))
+                output = self._network.model.get_image_features(**self._pixels(picture.decode()))
             cache[picture.sha256] = torch.cat(list(output.pooler_output)).flatten(0, -2).cpu()
             self.images_seen += 1
         cache.move_to_end(picture.sha256)

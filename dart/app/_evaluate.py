@@ -61,6 +61,9 @@ async def _sit(subject: Subject, tasks: Sequence[Task], observer: Observer) -> S
     if RunFolder(config.run.dir).read_manifest():
         earlier = await read()
         if earlier.trials and all(trial.scored == trial.planned for trial in earlier.trials):
+            observer.tell(
+                f"{subject.label} has been evaluated. Delete {earlier.folder} to repeat it."
+            )
             return earlier
     observer.tell(f"Evaluating {subject.label}.")
     await run_observed(config, observer, subject)

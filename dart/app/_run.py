@@ -69,7 +69,8 @@ async def _run(config: Config, observer: Observer, subject: Subject | None) -> S
             for task in tasks:
                 if task.unsupported:
                     log.warning("set_aside", message=f"Set aside {task.id}: {task.unsupported}.")
-            if config.train and config.eval.episodes != 0 and (warning := split.overlap_warning()):
+            warning = split.overlap_warning(await reader.trained_tasks())
+            if warning and config.train and config.eval.episodes != 0:
                 log.warning("overlap", message=warning)
             tree = Tree(config, provider, split, store, before.episodes, log, observer, subject)
             state: RunState = "interrupted"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +43,10 @@ async def find_subject(config: Config, wanted: str | None, run: Summary | None) 
             weights = Weights(number, name, checkpoint=folder)
         else:
             policy = replace(policy, model=str(folder))
-    identity = repr([digest, policy.model, config.run.seed, config.env.kind, config.agent.kind])
+    base = await anyio.to_thread.run_sync(_times_written, policy.model)
+    identity = repr(
+        [digest, policy.model, base, config.run.seed, config.env.kind, config.agent.kind]
+    )
     stem = f"v{version}" if version else "checkpoint" if folder else "base"
     home = (
         config.run.dir
@@ -66,10 +70,13 @@ def _locate(config: Config, wanted: str, run: Summary | None) -> Path | None:
         if not found:
             raise ConfigError(f"{config.run.dir}: has no {wanted} checkpoint. {_CHOICES}")
         folder = Path(found)
-    elif wanted.isascii() and wanted.isdigit() and len(wanted) < 10:
-        folder = RunFolder(config.run.dir).checkpoint(int(wanted))
+    elif number := re.fullmatch(r"v?([0-9]{1,9})", wanted):
+        folder = RunFolder(config.run.dir).checkpoint(int(number[1]))
     else:
-        folder = Path(wanted).expanduser().resolve()
+        try:
+            folder = Path(wanted).expanduser().resolve(strict=True)
+        except (OSError, RuntimeError, ValueError):
+            raise ConfigError(f"{wanted[:200]}: is not a folder. {_CHOICES}") from None
     if not (any(folder.glob("*.safetensors")) and any(folder.glob("*config.json"))):
         kept = ", ".join(sorted(one.name for one in config.run.dir.glob("checkpoints/v*")))
         raise ConfigError(
@@ -83,8 +90,14 @@ def _rank(adapter: Path) -> int:
     path = adapter / "adapter_config.json"
     try:
         return int(json.loads(read_text(path, max_mib=1))["r"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise ConfigError(f"{path}: is not a LoRA adapter's config. Restore it.") from None
+
+
+def _times_written(model: str) -> list[float]:
+    """Tells new weights in the same folder, without reading them."""
+    files = Path(model).glob("*.safetensors") if model.startswith("/") else ()
+    return sorted(file.stat().st_mtime for file in files)
 
 
 def _digest(folder: Path) -> str:

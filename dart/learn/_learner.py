@@ -20,6 +20,7 @@ from dart.records import Task, Version
 from dart.store import Store
 
 _RECENT_EPISODES = 100
+_EMPTY_UPDATES_TO_STOP = 3
 MEMORY_ADVICE = (
     "Lower policy.max_pixels, agent.max_images or train.max_length, keep "
     "train.gradient_checkpointing on, or add to train.gpus."
@@ -34,6 +35,7 @@ class Learner:
         self._config, self._settings = config, config.train
         self._tasks, self._store, self._log = tasks, store, log
         self._watch = CollapseWatch()
+        self._empty_updates = 0
         self._lengths: list[int] = []
         """Of the samples in the update under way."""
 
@@ -85,19 +87,18 @@ class Learner:
         """Tell whether it made a version."""
         store, ids, started_at = self._store, [group.id for group in batch.waiting], time.time()
         samples = [one for group in batch.groups for member in group for one in member.samples]
-        self._lengths = [len(sample.prompt) + len(sample.reply) for sample in samples]
+        lengths = (len(sample.prompt) + len(sample.reply) for sample in samples)
+        self._lengths = [length for length in lengths if length <= self._settings.max_length]
         request = Update(batch.groups, str(store.folder.checkpoint(version + 1)), version)
         result = await worker.call(request, Updated, timeout=self._settings.timeout)
         self._lengths = []
         if skipped := result.metrics.get("skipped_steps"):
             self._log.warning("non_finite", message="Skipped a step with a non-finite gradient.")
         if result.digest is None:
-            if not skipped:
-                reasons = ", ".join(sorted(set(result.unused.values())))
-                message = f"Every step of an update was set aside ({reasons})."
-                self._log.warning("unusable", message=message)
             await store.mark_groups(ids, "non_finite" if skipped else "unusable", result.unused)
+            self._note_empty_update(", ".join(sorted(set(result.unused.values()))))
             return False
+        self._empty_updates = 0
         recent = await store.history.recent(_RECENT_EPISODES)
         record = Version(
             number=version + 1,
@@ -116,3 +117,12 @@ class Learner:
         for sign, message in self._watch.new_signs(record.metrics).items():
             self._log.warning("collapse", sign=sign, message=message)
         return True
+
+    def _note_empty_update(self, reasons: str) -> None:
+        self._empty_updates += 1
+        self._log.warning("unusable", message=f"Every step of an update was set aside ({reasons}).")
+        if self._empty_updates >= _EMPTY_UPDATES_TO_STOP:
+            raise Fault(
+                f"{self._empty_updates} updates in a row trained on nothing ({reasons}). Raise "
+                "train.max_length for long steps, or lower train.learning_rate for non-finite ones."
+            )

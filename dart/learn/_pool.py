@@ -14,11 +14,12 @@ from dart.agents import create_agent
 from dart.agents.uitars import with_box_markers
 from dart.config import Config, ConfigError
 from dart.learn._recordings import Turns, find_folders, read_outline, replay
-from dart.learn._requests import Request, Tokenize
-from dart.records import SUCCESS, Image, Sample, Task
+from dart.learn._requests import Request, Tokenize, Tokenized
+from dart.records import SUCCESS, Image, Task
 from dart.store import Reader, RunFolder, Store, open_for_reading
 
 _TOKENIZE_TIMEOUT = 600
+_MEANING_OF_REPLIES = (("agent", "kind"), ("agent", "click_by"), ("policy", "max_pixels"))
 
 
 async def fill_pool(
@@ -70,12 +71,13 @@ class _Filler:
         return counts, problems
 
     async def take_run(self, reader: Reader) -> None:
-        kind = (await reader.settings()).get("agent", {}).get("kind", self._config.agent.kind)
-        if kind != self._config.agent.kind:
-            raise ConfigError(
-                f"{reader.folder.path}: this run's replies are the {kind} agent's. "
-                "Take it out of data.pool_from, or use that agent.kind."
-            )
+        settings = await reader.settings()
+        for section, name in _MEANING_OF_REPLIES if settings else ():
+            if (theirs := settings[section][name]) != getattr(getattr(self._config, section), name):
+                raise ConfigError(
+                    f"{reader.folder.path}: this run's replies are for {section}.{name} = "
+                    f"{theirs!r}. Use that, or take the run out of data.pool_from."
+                )
         for episode_id, task_id in await reader.successes():
             if key := self._key_if_new(episode_id, task_id):
                 episode = await reader.episode(episode_id)
@@ -95,7 +97,9 @@ class _Filler:
                 outline = await anyio.to_thread.run_sync(read_outline, folder)
                 names = [outline.task_id, f"{outline.domain}/{outline.task_id}"]
                 task_id = next((name for name in names if name in self._task_ids), "")
-                if outline.reward < SUCCESS:
+                if outline.is_evaluation:
+                    self._counts["are from evaluations"] += 1
+                elif outline.reward < SUCCESS:
                     self._counts["are failures"] += 1
                 elif key := self._key_if_new(folder.name, task_id):
                     turns = await anyio.to_thread.run_sync(replay, folder, outline, agent, blobs)
@@ -117,8 +121,10 @@ class _Filler:
     async def _add(self, key: str, task_id: str, source: str, reward: float, turns: Turns) -> None:
         if self._config.agent.kind == "uitars":
             turns = [(prompt, with_box_markers(reply)) for prompt, reply in turns]
-        samples = await self._worker.call(Tokenize(turns), list[Sample], timeout=_TOKENIZE_TIMEOUT)
-        await self._store.history.add_imported(key, task_id, source, reward, samples)
+        answer = await self._worker.call(Tokenize(turns), Tokenized, timeout=_TOKENIZE_TIMEOUT)
+        if answer.problem:
+            return self._problems.append(f"{source}: {answer.problem}.")
+        await self._store.history.add_imported(key, task_id, source, reward, answer.samples)
         self._count(key)
 
     def _count(self, key: str) -> None:

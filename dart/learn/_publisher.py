@@ -27,7 +27,9 @@ async def publish_versions(
     task_status.started()
     while True:
         changed = store.changes.subscribe()
-        if weights := await _unpublished(store, policy):
+        weights = await _unpublished(store, policy)
+        # An evaluation would have the servers swap its own full weights back in.
+        if weights and not (weights.checkpoint and await store.is_evaluating()):
             await _publish_patiently(policy, weights, config.run.outage_timeout, log)
             log.info("published", version=weights.version, name=weights.name)
             prune = partial(

@@ -32,6 +32,7 @@ class _TaskFile(Struct):
     instruction: str
     id: str = ""
     raw: _Origin | None = None
+    dart_split: str = "train"
 
 
 class _Part(Struct):
@@ -50,6 +51,7 @@ class Outline:
     domain: str
     instruction: str
     reward: float
+    is_evaluation: bool
 
 
 def find_folders(source: Path) -> list[Path]:
@@ -69,7 +71,8 @@ def read_outline(folder: Path) -> Outline:
             f"{folder / 'reward.txt'}: holds no number. Correct or remove the folder."
         )
     origin = task.raw or _Origin()
-    return Outline(origin.task_id or task.id, origin.task_type, task.instruction, reward)
+    task_id, is_evaluation = origin.task_id or task.id, task.dart_split == "eval"
+    return Outline(task_id, origin.task_type, task.instruction, reward, is_evaluation)
 
 
 def replay(folder: Path, outline: Outline, agent: Agent, blobs: RunFolder) -> Turns:

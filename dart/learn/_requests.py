@@ -51,9 +51,14 @@ class Score(Struct, tag=True):
 
 
 class Tokenize(Struct, tag=True):
-    """Prompts and replies. The answer is a sample for each, without logprobs."""
-
     steps: list[tuple[list[Message], str]]
+    """Prompts and replies."""
+
+
+class Tokenized(Struct):
+    samples: list[Sample]
+    problem: str = ""
+    """Why there are none."""
 
 
 Request = Load | Update | Score | Tokenize

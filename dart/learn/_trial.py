@@ -21,6 +21,9 @@ from dart.policy import ContextFull, Policy, Weights, encode_image
 from dart.records import Action, Image, Message, Observation, Sample, Step
 from dart.store import RunFolder
 
+# Large, so that a server which ignores the new weights shows. They are thrown away.
+_LEARNING_RATES = {"lora": 1e-3, "full": 3e-5}
+
 Report = Callable[[str, str | Exception], None]
 
 
@@ -33,8 +36,10 @@ async def try_training(config: Config, observation: Observation, report: Report)
     try:
         async with anyio.create_task_group() as tasks:
             await tasks.start(policy.servers.serve)
-            async with open_learner(config, config.train, folder, None) as worker:
-                await trial.publish(worker, await trial.update(worker, await trial.sample()))
+            settings = replace(config.train, learning_rate=_LEARNING_RATES[config.train.weights])
+            async with open_learner(config, settings, folder, None) as worker:
+                samples = await trial.sample()
+                await trial.publish(worker, *await trial.update(worker, samples), samples[0])
             tasks.cancel_scope.cancel()
     except Exception as exception:
         if ran_out_of_memory(describe(exception)):
@@ -65,7 +70,7 @@ class _Trial:
         while len(samples) < count:
             prompt = self._longest_prompt(words, len(samples))
             with suppress(ContextFull):
-                sample = await self._ask(0, self._policy.base, prompt)
+                sample = await self._ask(0, self._policy.base, prompt, len(samples))
                 if len(sample.prompt) + len(sample.reply) <= self._settings.max_length:
                     samples.append(sample)
                     self._prompts.append(prompt)
@@ -82,13 +87,16 @@ class _Trial:
         )
         return samples
 
-    async def update(self, worker: Worker[Request], samples: Sequence[Sample]) -> Weights:
+    async def update(
+        self, worker: Worker[Request], samples: Sequence[Sample]
+    ) -> tuple[Weights, float]:
+        """Also gives the logprob gap from before it."""
         group = [Trajectory(str(n), n % 2, [sample]) for n, sample in enumerate(samples)]
         request = Update([group], str(self._folder.checkpoint(1)))
         result = await worker.call(request, Updated, timeout=self._settings.timeout)
         if result.digest is None:
             why = ", ".join(set(result.unused.values())) or "the gradient is not finite"
-            raise Fault(f'the update changed nothing ({why}). Try train.dtype = "float32".')
+            raise Fault(f"the update changed nothing ({why}). See logs/learner.log.")
         metrics = result.metrics
         self._report(
             "update",
@@ -98,29 +106,43 @@ class _Trial:
         self._report(
             "logprobs", _judge(metrics["logprob_gap"], "the server and the learner differ")
         )
-        return self._policy.trained(1, f"dart-trial-{result.digest}", self._folder.checkpoint(1))
+        name, folder = f"dart-trial-{result.digest}", self._folder.checkpoint(1)
+        return self._policy.trained(1, name, folder), metrics["logprob_gap"]
 
-    async def publish(self, worker: Worker[Request], weights: Weights) -> None:
+    async def publish(
+        self, worker: Worker[Request], weights: Weights, noise: float, first: Sample
+    ) -> None:
+        """A server that kept its old weights repeats `first`, and is as far off as that now is."""
+        moved = await self._gap(worker, first)
         for number, replica in enumerate(self._policy.servers.replicas):
             try:
-                sample = await self._ask(number, weights, self._prompts[0])
+                gap = await self._gap(worker, await self._ask(number, weights, self._prompts[0], 0))
             except Fault as fault:
                 self._report("publish", fault)
                 continue
-            timeout = self._settings.timeout
-            [ours] = await worker.call(Score([sample]), list[list[float]], timeout=timeout)
-            gap = statistics.fmean(abs(a - b) for a, b in zip(ours, sample.logprobs, strict=True))
-            self._report("publish", _judge(gap, f"{replica} read the checkpoint, and then differs"))
+            subject = f"{replica} read the checkpoint, which moves logprobs by {moved:.1e},"
+            if moved < 4 * noise:
+                subject += " too little to tell that it is in use,"
+            elif gap > moved / 2:
+                self._report("publish", Fault(f"{subject} but does not use it. See its log."))
+                continue
+            self._report("publish", _judge(gap, f"{subject} and differs"))
         if self._config.policy.urls:
             await self._policy.publish(self._policy.base)
 
-    async def _ask(self, server: int, weights: Weights, prompt: list[Message]) -> Sample:
+    async def _gap(self, worker: Worker[Request], sample: Sample) -> float:
+        [ours] = await worker.call(
+            Score([sample]), list[list[float]], timeout=self._settings.timeout
+        )
+        return statistics.fmean(abs(a - b) for a, b in zip(ours, sample.logprobs, strict=True))
+
+    async def _ask(self, server: int, weights: Weights, prompt: list[Message], seed: int) -> Sample:
         shown = [part for message in prompt for part in message.parts if isinstance(part, Image)]
         images = {
             image.sha256: encode_image(self._folder.image_path(image.sha256).read_bytes())
             for image in shown
         }
-        replica, seed = self._policy.servers.replicas[server], len(self._prompts)
+        replica = self._policy.servers.replicas[server]
         reply = await self._policy.ask(replica, weights, prompt, images, seed)
         return Sample(reply.prompt_token_ids, reply.token_ids, reply.logprobs, shown, 0)
 

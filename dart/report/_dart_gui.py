@@ -58,6 +58,7 @@ def _write_folder(folder: Path, episode: Episode, task: Task, run: RunFolder) ->
         messages.append(_message(Message("assistant", (with_box_markers(step.reply),)), image))
     basics = {"id": task.id, "instruction": episode.instruction}
     basics_and_task = basics | {"raw": {"task_type": "", "task_id": task.id}} | task.data
+    basics_and_task["dart_split"] = episode.split
     for name, content in (("task_config", basics_and_task), ("final_messages", messages)):
         (folder / f"{name}.json").write_text(json.dumps(content, indent=2), "utf-8")
     for name in ("reward", "reward_from_env"):

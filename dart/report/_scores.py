@@ -22,6 +22,11 @@ class Share(Struct, frozen=True):
     high: float
 
 
+class Domain(Struct, frozen=True):
+    scored: Share | None
+    with_faults: Share | None
+
+
 class Score(Struct, frozen=True):
     name: str
     folder: str
@@ -29,7 +34,7 @@ class Score(Struct, frozen=True):
     with_faults: Share | None
     """Episodes that were never scored count as failures."""
     faulted_attempts: int
-    domains: dict[str, Share]
+    domains: dict[str, Domain]
     pass_at: dict[int, float]
     set_aside: dict[str, str]
 
@@ -82,7 +87,10 @@ def _score(sitting: Sitting, domain_of: Mapping[str, str]) -> Score:
         scored=_share(trials),
         with_faults=_share(trials, strict=True),
         faulted_attempts=sum(trial.faults for trial in trials),
-        domains={name: share for name in sorted(by_domain) if (share := _share(by_domain[name]))},
+        domains={
+            name: Domain(_share(own), _share(own, strict=True))
+            for name, own in sorted(by_domain.items())
+        },
         pass_at={k: statistics.fmean(pass_at(k, tally) for tally in tallies) for k in sizes},
         set_aside=sitting.set_aside,
     )
@@ -107,12 +115,20 @@ def _rows(score: Score) -> list[tuple[str, str]]:
         rows.append(("pass@k", ", ".join(f"@{k} {rate:.1%}" for k, rate in score.pass_at.items())))
     if len(score.domains) > 1:
         width = max(map(len, score.domains)) + 1
-        lines = (f"{name:<{width}}{_text(share, 7)}" for name, share in score.domains.items())
+        lines = (f"{name:<{width}}{_domain(domain)}" for name, domain in score.domains.items())
         rows.append(("Domains", "\n".join(lines)))
     if score.set_aside:
         reasons = (f"{task}: {why.splitlines()[0]}" for task, why in score.set_aside.items())
         rows.append(("Set aside", "\n".join(reasons)))
     return [*rows, ("Episodes", score.folder)]
+
+
+def _domain(domain: Domain) -> str:
+    if domain.with_faults is None or domain.with_faults == domain.scored:
+        return _text(domain.scored, 7)
+    return (
+        f"{_text(domain.scored, 7)}; {domain.with_faults.success_rate:.1%} with faults as failures"
+    )
 
 
 def _text(share: Share | None, width: int = 0) -> str:

@@ -57,7 +57,7 @@ def format_summary(summary: Summary) -> str:
         states = sorted(summary.groups.items(), key=lambda item: -item[1])
         rows.append(("Groups", ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in states)))
     if summary.evals:
-        rows.append(("Held out", "\n".join(map(_evaluation, summary.evals))))
+        rows.append(("Evaluated", "\n".join(map(_evaluation, summary.evals))))
     if summary.change:
         before, after = summary.evals[0], summary.evals[-1]
         rates = f"{before.success_rate:.1%} before, {after.success_rate:.1%} after"

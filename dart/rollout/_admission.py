@@ -43,7 +43,8 @@ class Admission:
             if progress.state == "open":
                 await self._ledger.add(progress, playable=playable)
             elif progress.state == "set_aside" and playable and group.split == "eval":
-                await self._reopen(progress)
+                if self._still_has(group.eval_version or 0):
+                    await self._reopen(progress)
             elif progress.state == "set_aside" and playable:
                 self._retries.append(progress)
         known = {progress.group.id for progress in stored}
@@ -73,6 +74,10 @@ class Admission:
             else:
                 return None
         return None
+
+    def _still_has(self, version: int) -> bool:
+        served = version in (0, self._policy.current.version)
+        return served or self._store.folder.checkpoint(version).is_dir()
 
     def _has_more(self, backlog: Backlog | None) -> bool:
         if self._trained_enough(backlog) or not self._tasks.train:

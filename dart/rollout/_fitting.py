@@ -37,4 +37,5 @@ def step_limit(config: Config, recent: Sequence[Played]) -> int | None:
     if not (config.data.dynamic_steps and any(won[: config.rollout.group_size])):
         return None
     longest = max(played.steps for played in recent if played.reward >= SUCCESS)
-    return max(math.ceil(longest * (1 + config.data.step_margin)), longest + 1)
+    limit = max(math.ceil(longest * (1 + config.data.step_margin)), longest + 1)
+    return limit + config.osworld.upstream_rules  # whose last step has no reply

@@ -35,7 +35,8 @@ def training_groups(config: Config, tasks: Sequence[Task]) -> Iterator[Group]:
 def exam_of(config: Config, tasks: Sequence[Task]) -> str:
     """Names everything but the weights that an evaluation's result depends on."""
     conditions = [
-        sorted(task.id for task in tasks),
+        sorted(((task.id, task.data) for task in tasks), key=lambda pair: pair[0]),
+        config.env.options,
         config.agent,
         config.uses_screenshots,
         config.osworld.upstream_rules,
@@ -47,7 +48,8 @@ def exam_of(config: Config, tasks: Sequence[Task]) -> str:
         config.policy.max_tokens,
         config.rollout.max_steps,
     ]
-    return hashlib.sha256(msgspec.json.encode(conditions)).hexdigest()[:12]
+    text = msgspec.json.encode(conditions, enc_hook=lambda other: type(other).__name__)
+    return hashlib.sha256(text).hexdigest()[:12]
 
 
 def evaluation_size(config: Config, tasks: Sequence[Task]) -> int:

@@ -13,7 +13,7 @@ from dart.store._rows import RunRows
 from dart.store._tables import SAME_GROUP, episodes, groups
 
 _ORDER = ("trained", "waiting", "stale", "filtered")
-_HELD_OUT = ("filtered", "held_out")
+_EVALUATION = ("filtered", "evaluation")
 _ENOUGH_EPISODES = 10
 _STANDARD_ERRORS = 3  # not 2, since the episodes of a group resemble each other
 
@@ -50,10 +50,10 @@ def read_fates(db: Connection, rows: RunRows) -> tuple[list[Fate], list[str]]:
         steps, rewards = found[_fate(*row[:3])]
         steps.add(*row[3:6])
         rewards.add(row[3], *row[6:])
-    order = sorted(found, key=lambda key: (_ORDER.index(key[0]), key == _HELD_OUT, key[1]))
+    order = sorted(found, key=lambda key: (_ORDER.index(key[0]), key == _EVALUATION, key[1]))
     fates = [Fate(k[0], k[1], found[k][0].n, found[k][0].mean, found[k][1].mean) for k in order]
     trained = found["trained", ""]
-    dropped = [key for key in order if key[0] in ("stale", "filtered") and key != _HELD_OUT]
+    dropped = [key for key in order if key[0] in ("stale", "filtered") and key != _EVALUATION]
     return fates, [
         text for key in dropped for text in _skews(key[1] or key[0], found[key], trained)
     ]
@@ -61,7 +61,7 @@ def read_fates(db: Connection, rows: RunRows) -> tuple[list[Fate], list[str]]:
 
 def _fate(split: str, state: str, unused: str | None) -> tuple[str, str]:
     if split == "eval":
-        return _HELD_OUT
+        return _EVALUATION
     if state in ("open", "complete", "ready"):
         return "waiting", ""
     if state in ("trained", "stale") and not unused:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from sqlalchemy import Connection, case, func
 
@@ -45,8 +46,8 @@ def to_evaluation(version: int, trials: Sequence[Trial]) -> Evaluation | None:
 
 def best_version(by_version: dict[int, list[Trial]]) -> int | None:
     """Of the trained ones. What is not scored counts against a version, and a tie for the newer."""
-    wins = {version: sum(t.wins for t in trials) for version, trials in by_version.items()}
-    return max(filter(None, wins), key=lambda version: (wins[version], version), default=None)
+    rates = {v: fmean(t.wins / t.planned for t in trials) for v, trials in by_version.items()}
+    return max(filter(None, rates), key=lambda version: (rates[version], version), default=None)
 
 
 class Results:
@@ -77,9 +78,9 @@ class Results:
         return dict(sorted(by_version.items()))
 
     def versions_to_keep(self, db: Connection) -> set[int]:
-        """The best of each exam, and those whose evaluation is not over."""
+        """The best of each exam, and those whose evaluation is under way."""
         columns = (groups.c.exam, groups.c.eval_version, groups.c.state)
         query = self._rows.select(groups, *columns).where(groups.c.split == "eval").distinct()
         rows = db.execute(query).all()
         best = (best_version(self.trials(db, exam)) for exam in {row.exam for row in rows})
-        return {row.eval_version for row in rows if row.state != "complete"} | {*filter(None, best)}
+        return {row.eval_version for row in rows if row.state == "open"} | {*filter(None, best)}

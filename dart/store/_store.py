@@ -174,6 +174,11 @@ class Store:
     async def versions_to_keep(self) -> set[int]:
         return await self._database.transact(Results(self._rows).versions_to_keep)
 
+    async def is_evaluating(self) -> bool:
+        query = self._rows.select(groups, func.count())
+        query = query.where(groups.c.split == "eval", groups.c.state == "open")
+        return bool(await self._database.transact(lambda db: db.scalar(query)))
+
     async def all_groups(self) -> list[GroupProgress]:
         members = (
             self._rows.select(episodes, episodes.c.group_id, episodes.c.member)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio
 
-from dart.learn._requests import Load, Tokenize, Updated
+from dart.learn._requests import Load, Tokenize, Tokenized, Updated
 from dart.records import Sample
 
 
@@ -32,7 +32,7 @@ class FakeLearner:
             return self.loaded.append(request.checkpoint)
         if isinstance(request, Tokenize):
             self.tokenized.append(request.steps)
-            return [Sample([1], [99]) for _ in request.steps]
+            return Tokenized([Sample([1], [99]) for _ in request.steps])
         if self.script and (scripted := self.script.pop(0)):
             if isinstance(scripted, Exception):
                 raise scripted

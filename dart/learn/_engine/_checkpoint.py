@@ -58,9 +58,6 @@ def save_checkpoint(
 
 def load_checkpoint(folder: Path, student: Student, optimizer: torch.optim.Optimizer) -> None:
     """Any number of processes can take up what any number wrote."""
-    for parameter in student.trained().values():
-        moments = {kind: torch.zeros_like(parameter) for kind in ("exp_avg", "exp_avg_sq")}
-        optimizer.state[parameter] = {"step": torch.tensor(0.0), **moments}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _ONE_PROCESS)
         try:

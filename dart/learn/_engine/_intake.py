@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from PIL.Image import DecompressionBombError
+
 from dart._model import ImageMismatch, Picture, Reading, Turn
 from dart.actors import Fault
 from dart.learn._engine._rows import Row
 from dart.learn._engine._student import Student
+from dart.learn._requests import Tokenized
 from dart.records import Image, Message, Sample
 from dart.store import RunFolder
 
@@ -42,7 +45,18 @@ class Intake:
                 retryable=False,
             )
 
-    def tokenize(self, prompt: Sequence[Message], reply: str) -> Sample:
+    def tokenize(self, steps: Sequence[tuple[list[Message], str]]) -> Tokenized:
+        try:
+            samples = [self._tokenize(prompt, reply) for prompt, reply in steps]
+            for image in {image for sample in samples for image in sample.images}:
+                self._picture(image).decode()  # now, and not in the update that draws it
+        except ImageMismatch as error:
+            return Tokenized([], f"{error}. Use a vision model")
+        except (OSError, SyntaxError, ValueError, DecompressionBombError) as error:
+            return Tokenized([], f"a screenshot is unusable ({error}). Restore it")
+        return Tokenized(samples)
+
+    def _tokenize(self, prompt: Sequence[Message], reply: str) -> Sample:
         turns = [
             Turn(m.role, [self._picture(p) if isinstance(p, Image) else p for p in m.parts])
             for m in prompt

@@ -28,7 +28,7 @@ from dart.learn._engine._rows import (
 )
 from dart.learn._engine._student import Student
 from dart.learn._engine._team import Team
-from dart.learn._requests import Load, Update, Updated
+from dart.learn._requests import Load, Tokenized, Update, Updated
 from dart.records import Message, Sample
 
 _LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}
@@ -49,6 +49,10 @@ class Trainer:
             lr=settings.learning_rate or _LEARNING_RATES[settings.weights],
             weight_decay=settings.weight_decay,
         )
+        # Made now, so that the first update needs as much memory as any other.
+        for one in self._parameters:
+            moments = {kind: torch.zeros_like(one) for kind in ("exp_avg", "exp_avg_sq")}
+            self._optimizer.state[one] = {"step": torch.tensor(0.0), **moments}
         if request.checkpoint:
             load_checkpoint(Path(request.checkpoint), student, self._optimizer)
 
@@ -85,8 +89,8 @@ class Trainer:
         self._look_ahead(rows := [Row(sample) for sample in samples])
         return [row.old or [] for row in rows]
 
-    def tokenize(self, steps: Sequence[tuple[list[Message], str]]) -> list[Sample]:
-        return [self._intake.tokenize(prompt, reply) for prompt, reply in steps]
+    def tokenize(self, steps: Sequence[tuple[list[Message], str]]) -> Tokenized:
+        return self._intake.tokenize(steps)
 
     def _choose(self, request: Update, dice: random.Random) -> list[Row]:
         rows, share = to_rows(request.groups, self._settings.advantage), self._request.entropy_share
@@ -131,6 +135,8 @@ class Trainer:
         norm = float(total.full_tensor() if isinstance(total, DTensor) else total)
         if finite := math.isfinite(loss) and math.isfinite(norm):
             self._optimizer.step()
+        for row in () if finite else rows:
+            row.set_aside = "non_finite"
         self._optimizer.zero_grad()
         return (loss, norm) if finite else None
 
