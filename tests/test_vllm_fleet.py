@@ -102,6 +102,8 @@ async def test_weights_roll_out_under_load_and_survive_a_kill(tmp_path):
         server.kill()
         await until(lambda: [event.kind for event in events].count("started") == 2, 900)
         await two_more_from(2)
+        await policy.publish(policy.base)
+        await two_more_from(0)
         tasks.cancel_scope.cancel()
     by_version = [[c.sample.logprobs[0] for c in calls if c.version == v] for v in (0, 1, 2)]
     print([(len(values), values[0], max(values) - min(values)) for values in by_version])

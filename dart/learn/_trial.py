@@ -82,9 +82,8 @@ class _Trial:
                 )
             words = words * 3 // 4
         longest = max(len(sample.prompt) for sample in samples)
-        self._report(
-            "sample", f"{count} replies, to {longest} tokens with {len(sample.images)} images"
-        )
+        shown = f" and {len(sample.images)} screenshot{'s' * (len(sample.images) > 1)}"
+        self._report("sample", f"{count} prompts of {longest} tokens{shown * bool(sample.images)}")
         return samples
 
     async def update(
