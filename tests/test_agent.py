@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dart.agents._clicker import Clicker
 from dart.agents._plain import PlainAgent
 from dart.config import AgentConfig
-from dart.records import Action, Element, Observation
+from dart.records import Action, Element, Image, Observation
 
 AGENT = PlainAgent(AgentConfig())
 PAGE = Observation(
@@ -43,3 +44,23 @@ def test_replies(reply, action):
 @given(st.sampled_from(["", "click ", "drag ", "drag ok to ", "press ", "scroll "]), st.text())
 def test_any_reply_gives_at_most_one_action(verb, rest):
     assert len(AGENT.parse(verb + rest, PAGE)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("click_by", "reply", "points"),
+    [
+        ("label", " Ok.", [(3, 4)]),
+        ("label", "ok", [(1, 2)]),
+        ("label", '"SEND"', [(5, 6)]),
+        ("label", "7,8", []),
+        ("point", " 7, 8.", [(7, 8)]),
+        ("point", "Send", []),
+    ],
+)
+def test_the_clicker_is_shown_only_the_screen(click_by, reply, points):
+    elements = (Element("ok", 1, 2), Element("Ok", 3, 4), Element("Send", 5, 6))
+    seen, shot = Observation("Press Send.", "A page", elements), Image("abc", 160, 210)
+    agent = Clicker(AgentConfig(click_by=click_by))
+    [message] = agent.prompt(seen, shot, [])
+    assert message.parts == agent.prompt(Observation(""), shot, [])[0].parts
+    assert [(action.x, action.y) for action in agent.parse(reply, seen)] == points

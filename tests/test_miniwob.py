@@ -127,7 +127,7 @@ async def test_screenshots(tmp_path, vllm):
             seen = await page.observe()
     picture = Image.open(io.BytesIO(seen.screenshot)).convert("RGB")
     assert (picture.size, picture.getpixel((158, 2))) == ((160, 210), (255, 255, 0))
-    assert (seen.instruction, seen.elements) == ('Click on the "previous" button.', ())
+    assert (seen.instruction, seen.text) == ('Click on the "previous" button.', "")
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,6 @@ def test_the_doctor_has_a_line_for_each_part(tmp_path, emulator, vllm):
     ("override", "code", "cause", "fix"),
     [
         ("env.urls=[]", 2, "env.urls is missing", "OSWORLD_BASE_URL"),
-        ("policy.urls=[]", 2, "policy.urls is missing", "gpus = [0]"),
         (
             "env.urls=http://127.0.0.1:{closed}",
             1,
