@@ -1,5 +1,6 @@
-"""Files that survive a crash or a power cut."""
+"""Files that survive a crash or a power cut, and telling them apart."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -37,3 +38,12 @@ def replace_when_whole(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
     for entry in (path, *new_folders):
         flush_to_disk(entry.parent)
+
+
+def weights_digest(folder: Path) -> str:
+    """A short hash of a checkpoint's safetensors files."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.safetensors")):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:12]

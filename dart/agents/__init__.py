@@ -1,12 +1,12 @@
 """From an observation to a prompt, and from a reply to actions."""
 
-from dart.agents._base import Agent
+from dart.agents._base import Agent, images_in
 from dart.agents._clicker import Clicker
 from dart.agents._plain import PlainAgent
 from dart.agents.uitars import UiTars
 from dart.config import Config
 
-__all__ = ["Agent", "create_agent"]
+__all__ = ["Agent", "create_agent", "images_in"]
 
 
 def create_agent(config: Config) -> Agent:

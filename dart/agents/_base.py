@@ -17,3 +17,7 @@ class Agent(Protocol):
 
     def is_garbled(self, reply: str) -> bool:
         """Whether DART-GUI's parser would raise, which under its rules ends the episode."""
+
+
+def images_in(prompt: Sequence[Message]) -> list[Image]:
+    return [part for message in prompt for part in message.parts if isinstance(part, Image)]

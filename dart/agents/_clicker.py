@@ -1,8 +1,8 @@
 """An agent that is shown nothing but the screen, and says where to click."""
 
-import re
 from collections.abc import Sequence
 
+from dart.agents._plain import parse_point
 from dart.config import AgentConfig
 from dart.records import Action, Image, Message, Observation, Step
 
@@ -10,7 +10,6 @@ _QUESTIONS = {
     "label": "Which button should be clicked? Answer with its label.",
     "point": "Where should be clicked? Answer with X,Y.",
 }
-_POINT = re.compile(r"\(?([0-9]{1,5})(?:, ?| )([0-9]{1,5})\)?")
 
 
 class Clicker:
@@ -30,8 +29,8 @@ class Clicker:
     def parse(self, reply: str, observation: Observation) -> list[Action]:
         answer = reply.strip().partition("\n")[0].strip(" .\"'")
         if self._settings.click_by == "point":
-            point = _POINT.fullmatch(answer)
-            return [Action("click", int(point[1]), int(point[2]))] if point else []
+            point = parse_point(answer)
+            return [Action("click", *point)] if point else []
         for fold in (str, str.casefold):  # a page may have both "ok" and "Ok"
             for element in observation.elements:
                 if fold(element.label) == fold(answer):

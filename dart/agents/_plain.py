@@ -88,6 +88,10 @@ def _locate(text: str, elements: dict[str, Element]) -> Point | None:
     for name in (text, text.strip("\"' ")):
         if element := elements.get(name):
             return element.x, element.y
+    return parse_point(text)
+
+
+def parse_point(text: str) -> Point | None:
     if point := _POINT.fullmatch(text):
         return int(point[1]), int(point[2])
     return None

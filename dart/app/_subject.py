@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
+from dart._files import weights_digest
 from dart.config import Config, ConfigError, read_text
 from dart.policy import Weights, lora_flags
 from dart.records import Summary
@@ -34,7 +35,7 @@ async def find_subject(config: Config, wanted: str | None, run: Summary | None) 
     own = folder and folder.parent == RunFolder(config.run.dir).checkpoint(0).parent
     version = int(folder.name[1:]) if folder and own and folder.name[1:].isdigit() else None
     if folder:
-        digest = await anyio.to_thread.run_sync(_digest, folder)
+        digest = await anyio.to_thread.run_sync(weights_digest, folder)
         number, name = version or 0, f"dart-eval-{digest}"
         if (folder / "adapter_config.json").is_file():
             weights = Weights(number, name, adapter=folder)
@@ -98,11 +99,3 @@ def _times_written(model: str) -> list[float]:
     """Tells new weights in the same folder, without reading them."""
     files = Path(model).glob("*.safetensors") if model.startswith("/") else ()
     return sorted(file.stat().st_mtime for file in files)
-
-
-def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(folder.glob("*.safetensors")):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:12]

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from anyio.abc import TaskStatus
 
+from dart.agents import images_in
 from dart.config import Config, DataConfig, TrainConfig
 from dart.learn._requests import Trajectory
-from dart.records import SUCCESS, Episode, GroupState, Image, Sample
+from dart.records import SUCCESS, Episode, GroupState, Sample
 from dart.store import Imported, Store, Waiting
 
 
@@ -91,7 +92,7 @@ def _trajectory(episode: Episode) -> Trajectory:
             step.prompt_token_ids,
             step.token_ids,
             step.logprobs,
-            [part for message in step.prompt for part in message.parts if isinstance(part, Image)],
+            images_in(step.prompt),
             step.policy_version,
         )
         for step in episode.steps

@@ -10,12 +10,12 @@ import msgspec
 from structlog.typing import FilteringBoundLogger
 
 from dart.actors import Worker
-from dart.agents import create_agent
+from dart.agents import create_agent, images_in
 from dart.agents.uitars import with_box_markers
 from dart.config import Config, ConfigError
 from dart.learn._recordings import Turns, find_folders, read_outline, replay
 from dart.learn._requests import Request, Tokenize, Tokenized
-from dart.records import SUCCESS, Image, Task
+from dart.records import SUCCESS, Task
 from dart.store import Reader, RunFolder, Store, open_for_reading
 
 _TOKENIZE_TIMEOUT = 600
@@ -132,6 +132,5 @@ class _Filler:
         self.wanted.add(key)
 
     def _copy_images(self, origin: RunFolder, turns: Turns) -> None:
-        parts = {part for prompt, _ in turns for message in prompt for part in message.parts}
-        for image in (part for part in parts if isinstance(part, Image)):
+        for image in {image for prompt, _ in turns for image in images_in(prompt)}:
             self._store.folder.save_image(origin.image_path(image.sha256).read_bytes())

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from dart._images import plain_png, png_size
 from dart.actors import Fault, Worker, describe
-from dart.agents import create_agent
+from dart.agents import create_agent, images_in
 from dart.config import Config
 from dart.learn._collapse import MAX_FRESH_GAP
 from dart.learn._learner import MEMORY_ADVICE
@@ -18,7 +18,7 @@ from dart.learn._process import open_learner, ran_out_of_memory
 from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Request, Score, Trajectory, Update, Updated
 from dart.policy import ContextFull, Policy, Weights, encode_image
-from dart.records import Action, Image, Message, Observation, Sample, Step
+from dart.records import Action, Message, Observation, Sample, Step
 from dart.store import RunFolder
 
 # Large, so that a server which ignores the new weights shows. They are thrown away.
@@ -136,7 +136,7 @@ class _Trial:
         return statistics.fmean(abs(a - b) for a, b in zip(ours, sample.logprobs, strict=True))
 
     async def _ask(self, server: int, weights: Weights, prompt: list[Message], seed: int) -> Sample:
-        shown = [part for message in prompt for part in message.parts if isinstance(part, Image)]
+        shown = images_in(prompt)
         images = {
             image.sha256: encode_image(self._folder.image_path(image.sha256).read_bytes())
             for image in shown

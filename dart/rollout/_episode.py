@@ -8,11 +8,11 @@ from contextlib import AsyncExitStack
 import anyio
 
 from dart.actors import Fault, boundary, deadline, describe
-from dart.agents import Agent
+from dart.agents import Agent, images_in
 from dart.config import Config
 from dart.envs import Environment, EnvProvider
 from dart.policy import ContextFull, Policy, Session, Weights, encode_image
-from dart.records import Action, Ending, Episode, Image, Step, Task
+from dart.records import Action, Ending, Episode, Step, Task
 from dart.rollout._plan import derive_seed
 from dart.store import RunFolder
 
@@ -77,8 +77,7 @@ class Runner:
                 images[screenshot.sha256] = encode_image(png)
             with boundary("agent"):
                 prompt = self._agent.prompt(observation, screenshot, episode.steps)
-                shown = [p.sha256 for m in prompt for p in m.parts if isinstance(p, Image)]
-                images = {sha256: images[sha256] for sha256 in shown}
+                images = {shown.sha256: images[shown.sha256] for shown in images_in(prompt)}
             seed = derive_seed("step", config.run.seed, episode.seed, episode.member, number)
             try:
                 call = await session.sample(prompt, images, seed, temperature)

@@ -1,6 +1,5 @@
 """A checkpoint is a PEFT adapter or a transformers model, with what a resume needs in `state`."""
 
-import hashlib
 import shutil
 import warnings
 from pathlib import Path
@@ -14,7 +13,7 @@ from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
 from torch.distributed.tensor import DTensor
 
-from dart._files import flush_to_disk
+from dart._files import flush_to_disk, weights_digest
 from dart.actors import Fault
 from dart.learn._engine._student import Student
 from dart.learn._engine._team import Team
@@ -43,17 +42,15 @@ def save_checkpoint(
     if not writes:
         return team.hear_first(b"").decode()
     _write_weights(partial, student, weights)
-    digest = hashlib.sha256()
-    for path in sorted(partial.glob("*.safetensors")):
+    digest = weights_digest(partial)
+    for path in partial.glob("*.safetensors"):
         shutil.copymode(next(partial.glob("*config.json")), path)  # written for its owner alone
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
     for path in (*partial.rglob("*"), partial):
         flush_to_disk(path)
     partial.rename(folder)
     flush_to_disk(folder.parent)
     flush_to_disk(folder.parent.parent)
-    return team.hear_first(digest.hexdigest()[:12].encode()).decode()
+    return team.hear_first(digest.encode()).decode()
 
 
 def load_checkpoint(folder: Path, student: Student, optimizer: torch.optim.Optimizer) -> None:

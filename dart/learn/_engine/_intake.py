@@ -7,6 +7,7 @@ from PIL.Image import DecompressionBombError
 
 from dart._model import ImageMismatch, Picture, Reading, Turn
 from dart.actors import Fault
+from dart.agents import images_in
 from dart.learn._engine._rows import Row
 from dart.learn._engine._student import Student
 from dart.learn._requests import Tokenized
@@ -61,7 +62,7 @@ class Intake:
             Turn(m.role, [self._picture(p) if isinstance(p, Image) else p for p in m.parts])
             for m in prompt
         ]
-        images = [part for m in prompt for part in m.parts if isinstance(part, Image)]
+        images = images_in(prompt)
         return Sample(self._chat.prompt(turns)[0], self._chat.reply(turns, reply), images=images)
 
     def _picture(self, image: Image) -> Picture:
