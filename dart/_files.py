@@ -1,21 +1,18 @@
 """Files that survive a crash or a power cut, and telling them apart."""
 
 import hashlib
-import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from dart._world import world
+
 
 def flush_to_disk(path: Path) -> None:
     """For a folder, this makes the names in it durable."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    world().flush(path)
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
+from dart._world import world
+
 _CONNECT_TIMEOUT = 10
 _KEEPALIVE = 3  # vLLM closes idle connections after 5 s
 
@@ -29,6 +31,8 @@ class _Client(httpx.AsyncClient):
 
 def open_client(urls: Sequence[str] = ()) -> httpx.AsyncClient:
     """It uses the environment's proxy only for those of `urls` that are not on loopback."""
+    if stand_in := world().network():
+        return stand_in
     local = [
         host
         for host in (urlsplit(url).hostname or "" for url in urls)

@@ -97,6 +97,10 @@ class Step(Struct, frozen=True, kw_only=True):
     started_at: float
     """When the model server was asked."""
     ended_at: float
+    observed_at: float | None = None
+    """When the screen had settled. The wait for a model slot lies between this and the start."""
+    server: str = ""
+    """The model server that answered."""
     prompt: list[Message]
     screenshot: Image | None = None
     actions: list[Action] = []
@@ -140,6 +144,8 @@ class Episode(Struct, kw_only=True):
     seed: int
     started_at: float
     ended_at: float | None = None
+    marks: dict[str, float] = {}
+    """When it was `booting` and `booted`, if it had a VM, then `opened`, `scoring` and `scored`."""
     instruction: str = ""
     outcome: Outcome = "running"
     ending: Ending | None = None

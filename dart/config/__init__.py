@@ -2,6 +2,7 @@
 
 from dart.config._learning import DataConfig, EvalConfig, TrainConfig
 from dart.config._load import load_config
+from dart.config._planning import PlanConfig
 from dart.config._problems import ConfigError, install_command, read_text, require_extra, suggest
 from dart.config._schema import (
     AgentConfig,
@@ -23,6 +24,7 @@ __all__ = [
     "DataConfig",
     "EnvConfig",
     "EvalConfig",
+    "PlanConfig",
     "PolicyConfig",
     "RolloutConfig",
     "RunConfig",

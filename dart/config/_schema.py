@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 
 from dart._images import MIN_PIXELS
 from dart.config._learning import DataConfig, EvalConfig, TrainConfig
+from dart.config._planning import PlanConfig
 from dart.config._section import Count, Name, NonNegative, Positive, Section, Whole
 
 
@@ -156,6 +157,7 @@ class Config(Section, frozen=True, kw_only=True):
     """Without it, a run only collects."""
     data: DataConfig = DataConfig()
     eval: EvalConfig = EvalConfig()
+    plan: PlanConfig = PlanConfig()
     origin: Origin = Origin()
 
     @property
@@ -186,4 +188,5 @@ SECTIONS: dict[str, type[Section]] = {
     "train": TrainConfig,
     "data": DataConfig,
     "eval": EvalConfig,
+    "plan": PlanConfig,
 }

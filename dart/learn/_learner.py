@@ -1,7 +1,6 @@
 """The coordinator's side of the learner: from batches to versions."""
 
 import statistics
-import time
 from collections.abc import Callable, Sequence
 
 import anyio
@@ -9,6 +8,7 @@ from anyio.abc import TaskStatus
 from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
+from dart._world import world
 from dart.actors import Fault, Worker, describe
 from dart.config import Config
 from dart.learn._batches import Batch, next_batch
@@ -85,7 +85,7 @@ class Learner:
 
     async def _update(self, worker: Worker[Request], batch: Batch, version: int) -> bool:
         """Tell whether it made a version."""
-        store, ids, started_at = self._store, [group.id for group in batch.waiting], time.time()
+        store, ids, started_at = self._store, [group.id for group in batch.waiting], world().now()
         samples = [one for group in batch.groups for member in group for one in member.samples]
         lengths = (len(sample.prompt) + len(sample.reply) for sample in samples)
         self._lengths = [length for length in lengths if length <= self._settings.max_length]
@@ -104,7 +104,7 @@ class Learner:
             number=version + 1,
             name=f"dart-v{version + 1}-{result.digest}",
             started_at=started_at,
-            ended_at=time.time(),
+            ended_at=world().now(),
             episodes=sum(map(len, batch.groups)) - len(result.unused),
             staleness=version - min(group.oldest_version for group in batch.waiting),
             metrics=result.metrics | {"reward": statistics.fmean(one.reward for one in recent)},

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from dart._world import world
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
 from dart.config import Config, TrainConfig
 from dart.learn._requests import FAILURE_FILE, Load, Request
@@ -34,7 +35,7 @@ async def open_learner(
     with tempfile.TemporaryDirectory(prefix="dart-") as meeting_place:
         launcher, env = _launch(settings, meeting_place)
         try:
-            async with open_worker(
+            async with world().learner() or open_worker(
                 "learner",
                 "dart.learn",
                 log=log,

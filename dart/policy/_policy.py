@@ -1,15 +1,16 @@
 """The current weights, and each episode's calls to the servers that hold them."""
 
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import anyio
 import httpx
 
+from dart._world import world
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
 from dart.policy._checkpoint import require_whole
@@ -27,6 +28,7 @@ _RETRY_DELAYS = (0.1, 0.5, 2)
 class Call:
     sample: Sample
     version: int
+    server: str
     started_at: float
     ended_at: float
 
@@ -66,7 +68,7 @@ class Policy:
         One server is enough. Those that were down load them before their next request.
         """
         if weights.checkpoint:
-            await anyio.to_thread.run_sync(require_whole, weights.checkpoint, self.base.name)
+            await world().on_disk(partial(require_whole, weights.checkpoint, self.base.name))
         async with self._turn_of(weights), self.servers.client() as client:
             replicas, failures, self._rolling_out = self.servers.replicas, [], weights
             try:
@@ -173,11 +175,11 @@ class Session:
             await anyio.sleep(delays.pop(0))
 
     async def _call(self, body_for: Callable[[str], list[bytes]]) -> Call:
-        policy, replica, started_at = self._policy, self._choose(), time.time()
+        policy, replica, started_at = self._policy, self._choose(), world().now()
         sample, weights = await replica.chat(self._client, self._weights_for, body_for)
         require_trainable(policy._config, sample, replica)
         replica.healthy = True
-        return Call(sample, weights.version, started_at, time.time())
+        return Call(sample, weights.version, replica.name, started_at, world().now())
 
     def _weights_for(self, holds: Weights | None) -> Weights:
         return self._pinned or self._policy._newest(holds)

@@ -44,6 +44,8 @@ class Replica:
     def __init__(self, endpoint: Endpoint, base: Weights, *, may_reload: bool = False) -> None:
         """With `may_reload`, full weights that an earlier start left on it are replaced."""
         self.endpoint = endpoint
+        self.name = endpoint.url
+        """For reports. One of dart's own servers keeps it when a restart changes its port."""
         self._may_reload = may_reload
         self.sessions = 0
         self.healthy = True

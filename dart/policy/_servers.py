@@ -88,6 +88,7 @@ class Servers:
     async def _run(self, name: str, opener: Opener, *, task_status: TaskStatus[None]) -> None:
         async with opener() as (url, api_key):
             replica = (await self.examine(url, api_key))[0]
+            replica.name = name
             self.replicas = [*self.replicas, replica]
             self._joined.notify()
             try:

@@ -2,11 +2,12 @@
 
 import math
 import numbers
-import time
 from contextlib import AsyncExitStack
+from functools import partial
 
 import anyio
 
+from dart._world import world
 from dart.actors import Fault, boundary, deadline, describe
 from dart.agents import Agent, images_in
 from dart.config import Config
@@ -40,9 +41,12 @@ class Runner:
                     self._provider.open(task, episode.seed)
                 )
                 starting.deadline = math.inf
+                episode.marks |= getattr(environment, "marks", {}) | {"opened": world().now()}
                 ending = await self._take_steps(episode, environment, session, max_steps)
+                episode.marks["scoring"] = world().now()
                 with deadline(self._config.env.timeout, "scoring"):
                     reward = _require_number(await environment.score(ending))
+                episode.marks["scored"] = world().now()
                 episode.outcome, episode.ending, episode.reward = "scored", ending, reward
                 starting.deadline = anyio.current_time() + self._config.env.timeout
             if starting.cancelled_caught:
@@ -56,7 +60,7 @@ class Runner:
             if episode.outcome == "running":
                 episode.outcome, episode.fault = "fault", describe(exception, "environment")
         finally:
-            episode.ended_at = time.time()
+            episode.ended_at = world().now()
             if episode.outcome == "running":
                 episode.outcome = "cancelled"
 
@@ -69,11 +73,12 @@ class Runner:
         for number in range(max(max_steps - upstream, 1)):
             with deadline(self._config.env.timeout, "observing"):
                 observation = await environment.observe()
+            observed_at = world().now()
             episode.instruction = observation.instruction.encode(errors="replace").decode()
             screenshot = None
             if png := observation.screenshot:
                 with boundary("store"):
-                    screenshot = await anyio.to_thread.run_sync(self._folder.save_image, png)
+                    screenshot = await world().on_disk(partial(self._folder.save_image, png))
                 images[screenshot.sha256] = encode_image(png)
             with boundary("agent"):
                 prompt = self._agent.prompt(observation, screenshot, episode.steps)
@@ -97,6 +102,8 @@ class Runner:
                     finish_reason=call.sample.finish_reason,
                     started_at=call.started_at,
                     ended_at=call.ended_at,
+                    observed_at=observed_at,
+                    server=call.server,
                     prompt=prompt,
                     screenshot=screenshot,
                     actions=actions,

@@ -1,7 +1,5 @@
 """Fills each free environment slot with the next episode."""
 
-import time
-import uuid
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +9,7 @@ import anyio.lowlevel
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
+from dart._world import world
 from dart.actors import Fault, Signal, headline
 from dart.agents import Agent
 from dart.config import Config
@@ -90,13 +89,13 @@ class Scheduler:
         group, began, limit = job.group, anyio.current_time(), self._config.rollout.max_steps
         max_steps = min(group.max_steps or limit, limit)
         episode = Episode(
-            id=uuid.uuid4().hex,
+            id=world().new_id(),
             task_id=group.task_id,
             split=group.split,
             group_id=group.id,
             member=job.member,
             seed=group.seed,
-            started_at=time.time(),
+            started_at=world().now(),
         )
         try:
             async with self._provider.slots.lease():
@@ -105,10 +104,11 @@ class Scheduler:
                 pinned = await self._weights(group.eval_version)
                 await self._store.save_episode(episode)
                 await self._runner.play(episode, self._tasks[group.task_id], pinned, max_steps)
-                self._count(episode)
                 if episode.fault:  # it keeps its slot, so that failing is no faster than that
+                    self._count(episode)
                     return await self._recover(job, episode, began)
             await self._store.save_episode(episode)
+            self._count(episode)  # only now, so that no crash loses what was reported as scored
         except BaseException:
             if episode.outcome != "running":
                 with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True), suppress(Fault):

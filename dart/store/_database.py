@@ -12,6 +12,7 @@ import anyio
 from sqlalchemy import URL, Connection, create_engine, event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from dart._world import world
 from dart.actors import AsyncioBridge, Fault, open_asyncio_bridge
 
 Result = TypeVar("Result")
@@ -78,7 +79,7 @@ class _Sqlite(Database):
             with self.engine.begin() as connection:
                 return work(connection)
 
-        return await anyio.to_thread.run_sync(transaction, limiter=self._one_at_a_time)
+        return await world().in_database(transaction, self._one_at_a_time)
 
     def _explain(self, error: BaseException) -> Fault:
         name = getattr(error, "sqlite_errorname", "")

@@ -1,7 +1,6 @@
 """Opening a run's folder together with its database."""
 
 import os
-import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from sqlalchemy import text
 
+from dart._world import world
 from dart.actors import Fault, describe
 from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
 from dart.store._database import open_database
@@ -29,7 +29,7 @@ async def open_for_run(
         stored = folder.read_manifest()
         written = config.origin.store_url if config.store.url else ""
         manifest = Manifest(
-            id=stored.id if stored else uuid.uuid4().hex,
+            id=stored.id if stored else world().new_id(),
             model=config.policy.model,
             store_url=without_password(written or config.store.url),
             config_files=_ways_to(config.origin.file, folder),

@@ -78,7 +78,7 @@ class RunRows:
     def save_episode(self, connection: Connection, episode: Episode) -> None:
         row = msgspec.structs.asdict(episode)
         del row["steps"]
-        row["fault"] = to_json(episode.fault)
+        row["fault"], row["marks"] = to_json(episode.fault), to_json(episode.marks)
         row["oldest_version"] = min((step.policy_version for step in episode.steps), default=None)
         row |= {"task_hash": task_hash(episode.task_id), "length": len(episode.steps)}
         unfinished = self.update(
@@ -106,7 +106,10 @@ class RunRows:
         wanted = steps.c.episode_id.in_([row["id"] for row in rows])
         for episode_id, body in connection.execute(bodies.where(wanted)):
             steps_of[episode_id].append(_STEP.decode(body))
-        loaded = [to_record(row, Episode, fault=None) for row in rows]
+        loaded = [
+            to_record(row, Episode, fault=None, marks=msgspec.json.decode(row["marks"] or "{}"))
+            for row in rows
+        ]
         for episode, row in zip(loaded, rows, strict=True):
             episode.fault, episode.steps = error_from_json(row["fault"]), steps_of[episode.id]
         return loaded

@@ -1,6 +1,5 @@
 """What a live run writes, and what its scheduler and learner ask of each other."""
 
-import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, func
 
+from dart._world import world
 from dart.actors import ErrorDict, Signal
 from dart.records import Episode, Group, GroupState, Incident, RunState, Task, Version
 from dart.store._database import Database, Work
@@ -80,7 +80,7 @@ class Store:
 
     async def add_incident(self, incident: Incident) -> None:
         row = {**msgspec.structs.asdict(incident), "error": to_json(incident.error)}
-        row["id"] = uuid.uuid4().hex
+        row["id"] = world().new_id()
         await self._database.transact(lambda db: self._rows.insert_new(db, incidents, [row]))
 
     async def set_tasks(self, listed: Sequence[Task]) -> None:

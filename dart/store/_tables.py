@@ -18,7 +18,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
 from sqlalchemy.schema import SchemaItem
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "dart_schema_version"
 
 metadata = MetaData()
@@ -88,6 +88,7 @@ episodes = _table(
     Column("unused", String(16)),
     _required("started_at", Double),
     Column("ended_at", Double),
+    Column("marks", _TEXT),
     UniqueConstraint("run_id", "group_id", "id", name="dart_episodes_by_group"),
     UniqueConstraint("run_id", "task_hash", "started_at", "id", name="dart_episodes_by_task"),
     UniqueConstraint("run_id", "started_at", "id", name="dart_episodes_by_time"),

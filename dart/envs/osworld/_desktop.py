@@ -14,8 +14,14 @@ _UPSTREAM_FAILS: tuple[Ending, ...] = ("gave_up", "max_steps", "garbled")
 
 class Desktop:
     def __init__(
-        self, config: Config, task: Task, guest: Guest, grade: Callable[[], Awaitable[float]]
+        self,
+        config: Config,
+        task: Task,
+        guest: Guest,
+        grade: Callable[[], Awaitable[float]],
+        marks: dict[str, float] | None = None,
     ) -> None:
+        self.marks = marks or {}
         self._task, self._guest, self._grade = task, guest, grade
         self._upstream = config.osworld.upstream_rules
         self._after_action = config.env.settle_after_action

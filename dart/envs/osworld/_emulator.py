@@ -1,6 +1,5 @@
 """One emulator server's routes. Its lists name every token, so they are never quoted."""
 
-import time
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
@@ -11,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from dart._http import error_message, open_client
+from dart._world import world
 from dart.actors import Fault, deadline
 
 Body = TypeVar("Body")
@@ -77,7 +77,7 @@ class Emulator:
         try:
             now = parsedate_to_datetime(reply.headers["date"]).timestamp()
         except (KeyError, ValueError):
-            now = time.time()
+            now = world().now()
         return Listing([Vm(vm.emulator_id, start_time=vm.start_time) for vm in vms], now)
 
     async def start(self, timeout: float) -> Vm:

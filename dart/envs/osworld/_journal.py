@@ -1,5 +1,6 @@
 """The VMs that a run may have to stop, kept on disk so that a crash leaks none."""
 
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -7,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from dart._files import replace_when_whole
+from dart._world import world
 from dart.config import ConfigError
 
 
@@ -46,4 +48,4 @@ class Journal:
                 file.write(data)
 
         async with self._writing:
-            await anyio.to_thread.run_sync(write, msgspec.json.encode(self.claims))
+            await world().on_disk(partial(write, msgspec.json.encode(self.claims)))

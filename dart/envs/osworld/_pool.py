@@ -7,6 +7,7 @@ import anyio
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
+from dart._world import world
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
 from dart.envs.osworld._emulator import Emulator, Refused, Vm
@@ -60,13 +61,14 @@ class VmPool:
                 pass
 
     @asynccontextmanager
-    async def lease(self) -> AsyncIterator[tuple[str, Vm]]:
-        """A fresh VM, and the host name at which its ports are."""
+    async def lease(self, marks: dict[str, float] | None = None) -> AsyncIterator[tuple[str, Vm]]:
+        """A fresh VM, and the host name at which its ports are. `marks` gets the boot's times."""
         delays, give_up = list(_RETRY_DELAYS), anyio.current_time() + self._patience
         while True:
             async with self._reserve() as host:
                 try:
                     async with host.starting.lease():
+                        booting = world().now()
                         vm = await host.start()
                 except Refused as refusal:
                     if any(other.has_vms() for other in self.hosts):
@@ -80,6 +82,8 @@ class VmPool:
                     else:
                         raise
                 else:
+                    if marks is not None:
+                        marks.update(booting=booting, booted=world().now())
                     try:
                         yield host.emulator.host, vm
                     finally:

@@ -56,9 +56,10 @@ class OsWorld(EnvProvider):
     async def open(self, task: Task, seed: int) -> AsyncIterator[Environment]:
         await self._download(task)  # before a VM would wait for it
         self._scratch.mkdir(exist_ok=True)
+        marks: dict[str, float] = {}
         # Files fetched for scoring land here, and must not meet another episode's.
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
-            async with self._pool.lease() as (host, vm), open_client() as client:
+            async with self._pool.lease(marks) as (host, vm), open_client() as client:
                 guest = Guest(client, host, vm.server_port)
                 await guest.screenshot()
                 ports = [vm.server_port, vm.chromium_port, vm.vnc_port, vm.vlc_port]
@@ -78,7 +79,7 @@ class OsWorld(EnvProvider):
 
                 if self._grader and task.data.get("config"):
                     await self._grader.run("set-up", **job)
-                yield Desktop(self.config, task, guest, grade)
+                yield Desktop(self.config, task, guest, grade, marks)
 
     def quick_checks(self) -> list[Check]:
         emulators = (Emulator(url, self.config.env.token) for url in self.config.env.urls)

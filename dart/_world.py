@@ -1,0 +1,54 @@
+"""The seams through which time, chance and I/O reach a run. The simulator brings its own."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+import httpx
+
+from dart.actors import Worker
+
+Result = TypeVar("Result")
+
+
+class World:
+    """The real one."""
+
+    def now(self) -> float:
+        return time.time()
+
+    def new_id(self) -> str:
+        return uuid.uuid4().hex
+
+    async def on_disk(self, work: Callable[[], Result]) -> Result:
+        """Run blocking work on files."""
+        return await anyio.to_thread.run_sync(work)
+
+    async def in_database(self, work: Callable[[], Result], turn: anyio.CapacityLimiter) -> Result:
+        """Run a blocking transaction. Once begun, it ignores cancellation."""
+        return await anyio.to_thread.run_sync(work, limiter=turn)
+
+    def flush(self, path: Path) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def network(self) -> httpx.AsyncClient | None:
+        """What stands in for every HTTP client, if anything does."""
+        return None
+
+    def learner(self) -> AbstractAsyncContextManager[Worker[Any]] | None:
+        """What stands in for the learner's process, if anything does."""
+        return None
+
+
+WORLD = ContextVar("world", default=World())  # noqa: B039 - it has no state
+world = WORLD.get
