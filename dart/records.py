@@ -21,6 +21,7 @@ GroupState = Literal[
     "pool_full",  # it needed the experience pool, whose share of the update was used up
     "unusable",  # none of its update's steps could be trained on
     "non_finite",  # its update had a non-finite gradient and was skipped
+    "pruned",  # its steps were deleted while the run only collected
     "set_aside",  # its task kept faulting; tried again when the run resumes
 ]
 
@@ -152,6 +153,8 @@ class Episode(Struct, kw_only=True):
     reward: float | None = None
     fault: ErrorDict | None = None
     steps: list[Step] = []
+    pruned: bool = False
+    """Its steps and screenshots were deleted, to stay within `store.keep_gib`."""
 
 
 class Version(Struct, frozen=True, kw_only=True):

@@ -19,7 +19,7 @@ from dart.learn import Learner, publish_versions, sift_groups
 from dart.policy import Policy, Weights
 from dart.records import Counts
 from dart.rollout import Scheduler
-from dart.store import Store
+from dart.store import Store, keep_within_limit
 
 _START_TIMEOUT = 24 * 3600  # a last resort: each part has tighter deadlines of its own
 _SERVICE_BUDGET = RestartBudget(restarts=5, window=1800)
@@ -65,8 +65,11 @@ class Tree:
             learners = [_vital("learning", Supervisor(learning, budget=_LEARNER_BUDGET))]
         elif subject and subject.weights:
             publishers = [_vital("publisher", partial(self._serve_only, subject.weights))]
+        retention = _service("retention", partial(keep_within_limit, config, store, log))
+        cleaners = [_vital("cleaning", Supervisor([retention], budget=_SERVICE_BUDGET))]
         children = [
             _vital("incidents", self.incidents.serve),
+            *(cleaners if config.store.keep_gib else []),
             # Servers that are already running cost nothing to try, so they are tried first.
             *([servers, environment] if config.policy.urls else [environment, servers]),
             *publishers,

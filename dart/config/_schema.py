@@ -131,6 +131,8 @@ class RolloutConfig(Section, frozen=True, kw_only=True):
 class StoreConfig(Section, frozen=True, kw_only=True):
     url: str = ""
     """`mysql://user:password@host:port/database`. By default, SQLite in the run's folder."""
+    keep_gib: Positive | None = None
+    """Past this, the oldest screenshots and steps are deleted. By default all are kept."""
 
 
 class Origin(Struct, frozen=True):

@@ -37,6 +37,7 @@ async def sift_groups(data: DataConfig, store: Store, *, task_status: TaskStatus
 async def next_batch(store: Store, config: Config, version: int) -> Batch:
     assert config.train is not None
     data, batch = config.data, Batch()
+    store.history.lent.clear()  # the last update is over
     while not batch.groups:
         for group in await _fresh_groups(store, config.train, version):
             helpers = await _pool_offers(group, data, store)
@@ -46,16 +47,17 @@ async def next_batch(store: Store, config: Config, version: int) -> Batch:
                 continue
             members = [_trajectory(one) for one in await store.scored_episodes(group.id)]
             if helpers and has_room:
-                batch.pooled[group.id] = random.Random(group.id).choice(helpers)
-                members.append(
-                    _from_pool(group, await store.history.success(batch.pooled[group.id]))
-                )
+                added = await store.history.borrow(group.task_id, random.Random(group.id).choice)
+                batch.pooled[group.id] = added
+                members.append(_from_pool(group, await store.history.success(added)))
             batch.waiting.append(group)
             batch.groups.append(members)
     return batch
 
 
 async def _verdict(group: Waiting, data: DataConfig, store: Store) -> GroupState:
+    if group.pruned:
+        return "pruned"
     if group.scored < 2:
         return "too_small"
     useless = _is_dropped(group, data) and not await _pool_offers(group, data, store)

@@ -3,12 +3,13 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-import anyio
 import msgspec
 from structlog.typing import FilteringBoundLogger
 
+from dart._world import world
 from dart.actors import Worker
 from dart.agents import create_agent, images_in
 from dart.agents.uitars import with_box_markers
@@ -23,6 +24,20 @@ _MEANING_OF_REPLIES = (("agent", "kind"), ("agent", "click_by"), ("policy", "max
 
 
 async def fill_pool(
+    config: Config,
+    tasks: Sequence[Task],
+    store: Store,
+    worker: Worker[Request],
+    log: FilteringBoundLogger,
+) -> None:
+    store.folder.use.hold("pool")  # screenshots are copied before a row names them
+    try:
+        await _fill(config, tasks, store, worker, log)
+    finally:
+        store.folder.use.release("pool")
+
+
+async def _fill(
     config: Config,
     tasks: Sequence[Task],
     store: Store,
@@ -83,18 +98,23 @@ class _Filler:
                 episode = await reader.episode(episode_id)
                 turns = [(step.prompt, step.reply) for step in episode.steps]
                 try:
-                    await anyio.to_thread.run_sync(self._copy_images, reader.folder, turns)
+                    await world().on_disk(partial(self._copy_images, reader.folder, turns))
                 except FileNotFoundError as error:
-                    self._problems.append(f"{error.filename}: is missing. Restore it.")
+                    # That run may be live, and have pruned it just now.
+                    if not (episode := await reader.episode(episode_id)).pruned:
+                        self._problems.append(f"{error.filename}: is missing. Restore it.")
+                        continue
+                if episode.pruned:
+                    self._counts["were pruned by store.keep_gib"] += 1
                     continue
                 source = f"{reader.folder.path}#{episode_id}"
                 await self._add(key, task_id, source, episode.reward or SUCCESS, turns)
 
     async def take_folders(self, source: Path) -> None:
         agent, blobs = create_agent(self._config), self._store.folder
-        for folder in await anyio.to_thread.run_sync(find_folders, source):
+        for folder in await world().on_disk(partial(find_folders, source)):
             try:
-                outline = await anyio.to_thread.run_sync(read_outline, folder)
+                outline = await world().on_disk(partial(read_outline, folder))
                 names = [outline.task_id, f"{outline.domain}/{outline.task_id}"]
                 task_id = next((name for name in names if name in self._task_ids), "")
                 if outline.is_evaluation:
@@ -102,7 +122,7 @@ class _Filler:
                 elif outline.reward < SUCCESS:
                     self._counts["are failures"] += 1
                 elif key := self._key_if_new(folder.name, task_id):
-                    turns = await anyio.to_thread.run_sync(replay, folder, outline, agent, blobs)
+                    turns = await world().on_disk(partial(replay, folder, outline, agent, blobs))
                     await self._add(key, task_id, str(folder), outline.reward, turns)
             except ConfigError as error:
                 self._problems.append(str(error))

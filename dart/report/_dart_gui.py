@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,34 +18,47 @@ from dart.store import Reader, RunFolder
 async def export_dart_gui(reader: Reader, out: Path) -> int:
     """Gives the number of folders. Each appears whole, and those already there are kept.
 
-    Faults are left out, since the format could only show them as rewards.
+    Faults are left out, since the format could only show them as rewards. So are pruned episodes.
     """
     if reader.folder.owns(out):
         raise ConfigError(f"{out}: is one of the run's own folders. Choose another --out.")
-    tasks, count = await reader.tasks(), 0
+    tasks, count, pruned = await reader.tasks(), 0, 0
+    incomplete: dict[str, FileNotFoundError] = {}
 
     def write(episode: Episode) -> None:
-        nonlocal count
+        nonlocal count, pruned
         if episode.outcome != "scored":
             return
-        count += 1
         # Upstream's trainer takes the task's id from before the first underscore.
         task_id = re.sub(r"[^A-Za-z0-9-]", "-", episode.task_id)[:128]
         target = out / f"{task_id}_trace-{episode.id[:12]}-{int(episode.started_at)}"
         if not target.exists():
+            if episode.pruned:
+                pruned += 1
+                return
             with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
                 (folder := Path(scratch, "episode")).mkdir()
-                _write_folder(folder, episode, tasks[episode.task_id], reader.folder)
+                try:
+                    _write_folder(folder, episode, tasks[episode.task_id], reader.folder)
+                except FileNotFoundError as error:
+                    incomplete[episode.id] = error
+                    return
                 folder.rename(target)
+        count += 1
 
     try:
         await anyio.Path(out).mkdir(parents=True, exist_ok=True)
         await reader.each_episode(write)
+        for id, missing in incomplete.items():  # a live run may have pruned it meanwhile
+            if not (await reader.episode(id)).pruned:
+                raise missing
     except OSError as error:
         raise ConfigError(
             f"{error.filename or out}: {error.strerror}. --out must be a folder that can be "
             "written, and the run's screenshots must be there."
         ) from None
+    if pruned := pruned + len(incomplete):
+        print(f"Left out {pruned} episodes that store.keep_gib has pruned.", file=sys.stderr)
     return count
 
 

@@ -32,14 +32,13 @@ class Admission:
 
     async def resume(self) -> None:
         """Take up what an earlier start left unfinished."""
-        stored, listed = await self._store.all_groups(), {task.id for task in self._tasks.train}
+        stored, listed = await self._store.begun(), {task.id for task in self._tasks.train}
         exam = exam_of(self._config, self._tasks.eval)
-        for progress in stored:
+        self.groups_begun = len(begun := stored.training)
+        self._evaluated = {version for sat, version in stored.evaluated if sat == exam}
+        for progress in stored.unfinished:
             group = progress.group
-            self.groups_begun += group.split == "train"
             playable = group.exam == exam if group.exam else group.task_id in listed
-            if group.eval_version is not None and playable:
-                self._evaluated.add(group.eval_version)
             if progress.state == "open":
                 await self._ledger.add(progress, playable=playable)
             elif progress.state == "set_aside" and playable and group.split == "eval":
@@ -47,9 +46,8 @@ class Admission:
                     await self._reopen(progress)
             elif progress.state == "set_aside" and playable:
                 self._retries.append(progress)
-        known = {progress.group.id for progress in stored}
         plan = training_groups(self._config, self._tasks.train)
-        self._planned = (group for group in plan if group.id not in known)
+        self._planned = (group for group in plan if group.id not in begun)
 
     async def next_job(self) -> Job | None:
         """None when there is nothing to do until something changes, or `finished` is set."""

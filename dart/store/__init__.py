@@ -5,6 +5,7 @@ from dart.store._history import Imported, Played
 from dart.store._open import check_database, open_for_reading, open_for_run
 from dart.store._reader import Reader, Span
 from dart.store._results import Trial, compare
+from dart.store._retention import keep_within_limit
 from dart.store._store import Backlog, GroupProgress, Store, Waiting
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Waiting",
     "check_database",
     "compare",
+    "keep_within_limit",
     "open_for_reading",
     "open_for_run",
 ]

@@ -2,6 +2,8 @@
 
 import fcntl
 import hashlib
+import os
+import re
 import shutil
 import time
 from collections.abc import Collection, Iterator
@@ -15,8 +17,10 @@ from dart._images import png_size
 from dart.actors import ErrorDict, Fault
 from dart.config import ConfigError
 from dart.records import Image
+from dart.store._use import Use, use_of
 
 FORMAT = 1
+_BLOB = re.compile(r"[0-9a-f]{64}\.png")
 _CONTENTS = """run.json vms.json scratch lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs
     evaluations trial"""
 
@@ -98,6 +102,18 @@ class RunFolder:
         except FileNotFoundError:
             return False
 
+    @property
+    def use(self) -> Use:
+        return use_of(self.path)
+
+    def image_sizes(self) -> dict[str, int]:
+        sizes = {}
+        for shelf in (self.path / "blobs").glob("??/"):
+            with os.scandir(shelf) as entries:
+                files = (entry for entry in entries if _BLOB.fullmatch(entry.name))
+                sizes |= {file.name.removesuffix(".png"): file.stat().st_size for file in files}
+        return sizes
+
     def image_path(self, sha256: str) -> Path:
         return self.path / "blobs" / sha256[:2] / f"{sha256}.png"
 
@@ -106,9 +122,11 @@ class RunFolder:
         if (size := png_size(png)) is None:
             raise Fault("the screenshot is not a whole PNG file", boundary="environment")
         sha256 = hashlib.sha256(png).hexdigest()
+        self.use.note_saving(sha256)
         if not (path := self.image_path(sha256)).exists():
             with replace_when_whole(path) as file:
                 file.write(png)
+            self.use.note_written(len(png))
         return Image(sha256, *size)
 
     def checkpoint(self, version: int) -> Path:

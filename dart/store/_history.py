@@ -1,17 +1,17 @@
 """How training episodes went of late, and the successes that can be trained on again."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+import anyio
 import msgspec
 from sqlalchemy import Connection
 
-from dart.records import SUCCESS, Episode, Sample
+from dart.records import Episode, Sample
+from dart.store import _statements as sql
 from dart.store._database import Database
-from dart.store._rows import Query, RunRows, task_hash
+from dart.store._rows import RunRows, task_hash
 from dart.store._tables import episodes, pool
-
-_OWN_SUCCESSES = 8
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,30 @@ class History:
     def __init__(self, database: Database, rows: RunRows) -> None:
         self._database = database
         self._rows = rows
+        self.lent: set[str] = set()
+        """Successes in the update under way, which newer ones may since have displaced."""
+        self.lending = anyio.Lock()
 
     async def recent(self, count: int, task_id: str | None = None) -> list[Played]:
         """The newest first."""
-        query = self._newest(task_id, episodes.c.reward, episodes.c.length).limit(count)
-        return await self._database.transact(lambda db: [Played(*row) for row in db.execute(query)])
+        query = sql.RECENT if task_id is None else sql.RECENT_OF_TASK
+        values = {"count": count, "task": task_hash(task_id or "")}
+        return await self._database.transact(
+            lambda db: [Played(*row) for row in self._rows.run(db, query, **values)]
+        )
 
     async def successes(self, task_id: str) -> list[str]:
         """The ids of the task's newest successes, and of all that were imported."""
-        own = self._newest(task_id, episodes.c.id).where(episodes.c.reward >= SUCCESS)
-        imported = self._rows.select(pool, pool.c.id).where(pool.c.task_hash == task_hash(task_id))
-        queries = (own.limit(_OWN_SUCCESSES), imported.order_by(pool.c.id))
-        return await self._database.transact(lambda db: [i for q in queries for i in db.scalars(q)])
+        queries, task = (sql.NEWEST_SUCCESSES, sql.IMPORTED_SUCCESSES), task_hash(task_id)
+        return await self._database.transact(
+            lambda db: [id for query in queries for (id,) in self._rows.run(db, query, task=task)]
+        )
+
+    async def borrow(self, task_id: str, choose: Callable[[list[str]], str]) -> str:
+        """One of `successes`, which is safe from pruning until it leaves `lent`."""
+        async with self.lending:
+            self.lent.add(chosen := choose(await self.successes(task_id)))
+        return chosen
 
     async def success(self, id: str) -> Episode | Imported:
         imported = self._rows.select(pool, pool.c.reward, pool.c.samples).where(pool.c.id == id)
@@ -73,11 +85,3 @@ class History:
                 db.execute(self._rows.delete(pool, pool.c.id == id))
 
         await self._database.transact(work)
-
-    def _newest(self, task_id: str | None, *columns: object) -> Query:
-        query = (
-            self._rows.select(episodes, *columns)
-            .where(episodes.c.split == "train", episodes.c.outcome == "scored")
-            .order_by(episodes.c.started_at.desc())
-        )
-        return query if task_id is None else query.where(episodes.c.task_hash == task_hash(task_id))

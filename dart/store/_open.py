@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from dart.store._migrate import migrate
 from dart.store._reader import Reader
 from dart.store._resume import check_resumable
 from dart.store._store import Store
+from dart.store._use import track_use
 
 
 @asynccontextmanager
@@ -25,7 +26,7 @@ async def open_for_run(
 ) -> AsyncIterator[tuple[Store, Reader]]:
     """Lock the folder, and start or resume the run in it."""
     folder = RunFolder(config.run.dir)
-    with folder.lock():
+    with folder.lock(), track_use(folder.path) if config.store.keep_gib else nullcontext():
         stored = folder.read_manifest()
         written = config.origin.store_url if config.store.url else ""
         manifest = Manifest(
@@ -49,7 +50,7 @@ async def open_for_run(
                 settings["starts"] = manifest.starts
                 if resuming and not earlier:
                     raise _not_in_this_store(folder, resuming)
-                check_resumable(folder, earlier, settings, await reader.summary())
+                check_resumable(folder, earlier, settings, *await reader.extent())
                 if resuming:  # first, so that the folder's count is never behind the store's
                     folder.write_manifest(replace(resuming, starts=manifest.starts))
                 await store.begin(settings)

@@ -73,6 +73,18 @@ class Reader:
             return msgspec.structs.replace(summary, state="crashed")
         return summary
 
+    async def counts(self) -> Counts:
+        """Cheaper than `summary`, for a run that has just been opened."""
+        return await self._database.transact(self._counts) if self._database else Counts()
+
+    async def extent(self) -> tuple[bool, int]:
+        """Whether any episode is scored, and the newest version."""
+        assert self._database
+        scored = self._rows.select(episodes, episodes.c.id).where(episodes.c.outcome == "scored")
+        return await self._database.transact(
+            lambda db: (db.scalar(scored.limit(1)) is not None, self._newest_version(db))
+        )
+
     async def versions(self) -> Sequence[Version]:
         return await self._database.transact(self._rows.load_versions) if self._database else []
 
@@ -90,7 +102,8 @@ class Reader:
         return await self._database.transact(load) if self._database else {}
 
     async def trained_tasks(self) -> set[str]:
-        query = self._rows.select(groups, groups.c.task_id).where(groups.c.state == "trained")
+        query = self._rows.select(groups, groups.c.task_id).distinct()
+        query = query.where(groups.c.split == "train", groups.c.state == "trained")
         if not self._database:
             return set()
         return await self._database.transact(lambda db: set(db.scalars(query)))
@@ -137,13 +150,21 @@ class Reader:
                     episode.outcome = "cancelled"
                 visit(episode)
 
+    def _counts(self, db: Connection) -> Counts:
+        query = self._rows.select(episodes, episodes.c.outcome, func.count())
+        return Counts(**dict(db.execute(query.group_by(episodes.c.outcome)).all()))
+
+    def _newest_version(self, db: Connection) -> int:
+        return db.scalar(self._rows.select(versions, func.max(versions.c.number))) or 0
+
     def _summarize(self, db: Connection) -> Summary:
         select = self._rows.select
         run = db.execute(select(runs, runs.c.state, runs.c.error)).first()
-        outcomes = select(episodes, episodes.c.outcome, func.count()).group_by(episodes.c.outcome)
-        counts = Counts(**dict(db.execute(outcomes).all()))
-        successes = db.scalar(select(episodes, _SUCCESSES)) or 0
-        version = db.scalar(select(versions, func.max(versions.c.number))) or 0
+        counts = self._counts(db)
+        successes = (
+            db.scalar(select(episodes, _SUCCESSES).where(episodes.c.outcome == "scored")) or 0
+        )
+        version = self._newest_version(db)
         states = select(groups, groups.c.state, func.count()).where(groups.c.split == "train")
         faults = select(episodes, episodes.c.fault).where(episodes.c.outcome == "fault")
         return Summary(
@@ -175,8 +196,9 @@ class Reader:
             facts["best_checkpoint"] = str(self.folder.checkpoint(best))
         if version:
             facts["checkpoint"] = str(self.folder.checkpoint(version))
-            facts["metrics"] = self._rows.load_versions(db, versions.c.number == version)[0].metrics
+            facts["metrics"] = self._rows.load_versions(db, version)[0].metrics
             pooled = self._rows.select(groups, func.count(groups.c.pool_episode))
+            pooled = pooled.where(groups.c.split == "train", groups.c.state == "trained")
             facts["pool_episodes"] = db.scalar(pooled)
         settings = db.scalar(self._rows.select(runs, runs.c.settings))
         if msgspec.json.decode(settings or "{}").get("train"):
@@ -189,9 +211,10 @@ class Reader:
         if not tags_of:
             return {}
         by_task = (
-            self._rows.select(episodes, episodes.c.task_id, func.count(), _SUCCESSES)
+            self._rows.select(groups, groups.c.task_id, func.count(), _SUCCESSES)
+            .join(episodes, SAME_GROUP)
             .where(episodes.c.outcome == "scored")
-            .group_by(episodes.c.task_id)
+            .group_by(groups.c.task_id)
         )
         scored, won = Counter[str](), Counter[str]()
         for task_id, count, wins in db.execute(by_task):
@@ -202,6 +225,7 @@ class Reader:
 
     def _set_aside(self, db: Connection) -> dict[str, str]:
         failed = self._rows.select(groups, groups.c.task_id).where(groups.c.state == "set_aside")
+        failed = failed.where(groups.c.split.in_(["train", "eval"]))  # for the index
         marked = self._rows.select(tasks, tasks.c.id, tasks.c.set_aside)
         reasons = dict.fromkeys(db.scalars(failed), "faults cut a group short")
         reasons.update(db.execute(marked.where(tasks.c.set_aside.is_not(None))).all())

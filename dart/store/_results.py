@@ -1,15 +1,16 @@
 """The results of evaluations."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from sqlalchemy import Connection, case, func
+from sqlalchemy import ColumnElement, Connection, case, func
 
 from dart._stats import Tally, paired_interval, rate_interval
 from dart.records import SUCCESS, Change, Evaluation
 from dart.store._rows import RunRows
+from dart.store._statements import using
 from dart.store._tables import SAME_GROUP, episodes, groups
 
 
@@ -46,7 +47,14 @@ def to_evaluation(version: int, trials: Sequence[Trial]) -> Evaluation | None:
 
 def best_version(by_version: dict[int, list[Trial]]) -> int | None:
     """Of the trained ones. What is not scored counts against a version, and a tie for the newer."""
-    rates = {v: fmean(t.wins / t.planned for t in trials) for v, trials in by_version.items()}
+    return best_of({version: strict_rate(trials) for version, trials in by_version.items()})
+
+
+def strict_rate(trials: Sequence[Trial]) -> float:
+    return fmean(trial.wins / trial.planned for trial in trials)
+
+
+def best_of(rates: dict[int, float]) -> int | None:
     return max(filter(None, rates), key=lambda version: (rates[version], version), default=None)
 
 
@@ -55,6 +63,9 @@ class Results:
         self._rows = rows
 
     def latest_exam(self, db: Connection) -> str | None:
+        exams = self._exams(db)
+        if len(exams) < 2:
+            return next(iter(exams), None)
         query = self._rows.select(groups, groups.c.exam).join(episodes, SAME_GROUP)
         latest = query.where(groups.c.split == "eval").order_by(episodes.c.started_at.desc())
         found: str | None = db.scalar(latest.limit(1))
@@ -62,25 +73,36 @@ class Results:
 
     def trials(self, db: Connection, exam: str | None) -> dict[int, list[Trial]]:
         """By version, in order."""
+        return self._trials(db, groups.c.exam == exam, groups.c.eval_version >= 0).get(exam, {})
+
+    def rates(
+        self, db: Connection, versions: Collection[int] | None
+    ) -> dict[str | None, dict[int, float]]:
+        """By exam and version. With None, of every version."""
+        version = groups.c.eval_version
+        found = self._trials(db, version >= 0 if versions is None else version.in_(versions))
+        return {exam: {v: strict_rate(t) for v, t in of.items()} for exam, of in found.items()}
+
+    def _exams(self, db: Connection) -> Sequence[str | None]:
+        query = self._rows.select(groups, groups.c.exam).where(groups.c.eval_version >= 0)
+        return db.scalars(query.distinct()).all()
+
+    def _trials(
+        self, db: Connection, *conditions: ColumnElement[bool]
+    ) -> dict[str | None, dict[int, list[Trial]]]:
         outcome = episodes.c.outcome
-        facts = (groups.c.eval_version, groups.c.task_id, groups.c.seed, groups.c.size)
+        facts = (groups.c.exam, groups.c.task_id, groups.c.seed, groups.c.size)
         counted = (outcome == "scored", episodes.c.reward >= SUCCESS, outcome == "fault")
         query = (
-            self._rows.select(groups, *map(func.min, facts))
+            self._rows.select(groups, groups.c.eval_version, *map(func.min, facts))
             .add_columns(*(func.count(case((condition, 1))) for condition in counted))
             .outerjoin(episodes, SAME_GROUP)
-            .where(groups.c.split == "eval", groups.c.exam == exam)
-            .group_by(groups.c.id)
+            .where(*conditions)
+            .group_by(groups.c.eval_version, groups.c.id)
+            .order_by(groups.c.eval_version, groups.c.id)
         )
-        by_version = defaultdict(list)
-        for version, *row in db.execute(query):
-            by_version[version].append(Trial(*row))
-        return dict(sorted(by_version.items()))
-
-    def versions_to_keep(self, db: Connection) -> set[int]:
-        """The best of each exam, and those whose evaluation is under way."""
-        columns = (groups.c.exam, groups.c.eval_version, groups.c.state)
-        query = self._rows.select(groups, *columns).where(groups.c.split == "eval").distinct()
-        rows = db.execute(query).all()
-        best = (best_version(self.trials(db, exam)) for exam in {row.exam for row in rows})
-        return {row.eval_version for row in rows if row.state == "open"} | {*filter(None, best)}
+        found: dict[str | None, dict[int, list[Trial]]] = defaultdict(dict)
+        query = using(using(query, groups, "version"), episodes, "group")
+        for version, exam, *row in db.execute(query).all():
+            found[exam].setdefault(version, []).append(Trial(*row))
+        return found

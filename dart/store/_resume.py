@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 from dart.config import ConfigError
-from dart.records import Summary
 from dart.store._folder import RunFolder
 
 _FIXED_BY_EPISODES = ("policy.model", "run.seed", "env.kind", "agent.kind")
@@ -12,15 +11,15 @@ _FIXED_BY_TRAINING = ("train.weights", "train.lora_rank", "train.lora_alpha", "t
 
 
 def check_resumable(
-    folder: RunFolder, earlier: dict[str, Any], settings: dict[str, Any], summary: Summary
+    folder: RunFolder, earlier: dict[str, Any], settings: dict[str, Any], scored: bool, version: int
 ) -> None:
     if settings["store"]["url"] and earlier.get("starts", 0) >= settings["starts"]:
         raise ConfigError(
             f"{folder.path}: a copy of this folder has continued the run, and they share their "
             "rows. Use that copy, or choose another run.dir."
         )
-    keys = [*_FIXED_BY_EPISODES] if summary.episodes.scored else []
-    if summary.policy_version:
+    keys = [*_FIXED_BY_EPISODES] if scored else []
+    if version:
         keys += _FIXED_BY_TRAINING
         if not settings["train"]:
             raise ConfigError(

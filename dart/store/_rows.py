@@ -9,23 +9,24 @@ import msgspec
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    CursorResult,
     Delete,
+    Executable,
     RowMapping,
-    Select,
     Table,
     Update,
     delete,
     select,
     update,
 )
-from sqlalchemy.dialects import mysql, sqlite
 
 from dart.actors import ErrorDict
-from dart.records import Episode, Step, Version
+from dart.records import SUCCESS, Episode, Step, Version
+from dart.store import _statements as sql
+from dart.store._statements import Query
 from dart.store._tables import episodes, steps, versions
 
 Record = TypeVar("Record")
-Query = Select[*tuple[Any, ...]]
 
 _STEP = msgspec.msgpack.Decoder(Step)
 
@@ -63,29 +64,31 @@ class RunRows:
     def delete(self, table: Table, *conditions: ColumnElement[bool]) -> Delete:
         return delete(table).where(self._owns(table), *conditions)
 
+    def run(
+        self, connection: Connection, statement: Executable, **values: Any
+    ) -> CursorResult[Any]:
+        """For a statement from `_statements`."""
+        return connection.execute(statement, {"run": self._run_id, **values})
+
     def insert_new(
         self, connection: Connection, table: Table, rows: Iterable[Mapping[str, Any]]
     ) -> None:
         """Rows that are there already stay as they are."""
-        if connection.dialect.name == "mysql":
-            # INSERT IGNORE would also swallow errors in the data.
-            statement: Any = mysql.insert(table).on_duplicate_key_update(run_id=table.c.run_id)
-        else:
-            statement = sqlite.insert(table).on_conflict_do_nothing()
         if owned := [{**row, "run_id": self._run_id} for row in rows]:
-            connection.execute(statement, owned)
+            connection.execute(sql.insert_new(table, connection.dialect.name), owned)
 
-    def save_episode(self, connection: Connection, episode: Episode) -> None:
+    def save_episode(self, connection: Connection, episode: Episode) -> int:
+        """Gives the size of its steps."""
         row = msgspec.structs.asdict(episode)
         del row["steps"]
         row["fault"], row["marks"] = to_json(episode.fault), to_json(episode.marks)
         row["oldest_version"] = min((step.policy_version for step in episode.steps), default=None)
         row |= {"task_hash": task_hash(episode.task_id), "length": len(episode.steps)}
-        unfinished = self.update(
-            episodes, episodes.c.id == episode.id, episodes.c.outcome == "running"
-        )
-        if episode.outcome == "running" or not connection.execute(unfinished.values(row)).rowcount:
+        won = episode.split == "train" and (episode.reward or 0) >= SUCCESS
+        row["won_at"] = episode.started_at if won else None
+        if episode.outcome == "running" or not self._end(connection, row):
             self.insert_new(connection, episodes, [row])
+        bodies = [msgspec.msgpack.encode(step) for step in episode.steps]
         step_rows = (
             {
                 "episode_id": episode.id,
@@ -93,18 +96,18 @@ class RunRows:
                 "policy_version": step.policy_version,
                 "started_at": step.started_at,
                 "ended_at": step.ended_at,
-                "body": msgspec.msgpack.encode(step),
+                "body": bodies[number],
             }
             for number, step in enumerate(episode.steps)
         )
         self.insert_new(connection, steps, step_rows)
+        return sum(map(len, bodies))
 
-    def load_episodes(self, connection: Connection, query: Query) -> list[Episode]:
-        rows = connection.execute(query).mappings().all()
-        bodies = self.select(steps, steps.c.episode_id, steps.c.body).order_by(steps.c.number)
+    def load_episodes(self, connection: Connection, query: Query, **values: Any) -> list[Episode]:
+        rows = self.run(connection, query, **values).mappings().all()
         steps_of: dict[str, list[Step]] = defaultdict(list)
-        wanted = steps.c.episode_id.in_([row["id"] for row in rows])
-        for episode_id, body in connection.execute(bodies.where(wanted)):
+        whole = [row["id"] for row in rows if not row["pruned"]]
+        for episode_id, body in self.run(connection, sql.STEP_BODIES, ids=whole):
             steps_of[episode_id].append(_STEP.decode(body))
         loaded = [
             to_record(row, Episode, fault=None, marks=msgspec.json.decode(row["marks"] or "{}"))
@@ -114,14 +117,16 @@ class RunRows:
             episode.fault, episode.steps = error_from_json(row["fault"]), steps_of[episode.id]
         return loaded
 
-    def load_versions(
-        self, connection: Connection, *conditions: ColumnElement[bool]
-    ) -> Sequence[Version]:
-        query = self.select(versions).where(*conditions).order_by(versions.c.number)
+    def load_versions(self, connection: Connection, number: int | None = None) -> Sequence[Version]:
+        query = self.select(versions).order_by(versions.c.number) if number is None else sql.VERSION
         return [
             to_record(row, Version, metrics=msgspec.json.decode(row["metrics"]))
-            for row in connection.execute(query).mappings()
+            for row in self.run(connection, query, number=number).mappings()
         ]
+
+    def _end(self, connection: Connection, row: Mapping[str, Any]) -> bool:
+        changes = {name: value for name, value in row.items() if name != "id"}
+        return bool(self.run(connection, sql.END_EPISODE, key=row["id"], **changes).rowcount)
 
     def _owns(self, table: Table) -> ColumnElement[bool]:
         return table.c.run_id == self._run_id

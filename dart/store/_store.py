@@ -5,19 +5,31 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, func
+from sqlalchemy import ColumnElement, Connection
 
 from dart._world import world
 from dart.actors import ErrorDict, Signal
 from dart.records import Episode, Group, GroupState, Incident, RunState, Task, Version
+from dart.store import _statements as sql
+from dart.store._best import BestVersions
 from dart.store._database import Database, Work
 from dart.store._folder import RunFolder
 from dart.store._history import History
-from dart.store._results import Results
+from dart.store._pruning import Pruner
 from dart.store._rows import RunRows, task_hash, to_json, to_record
-from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, tasks, versions
+from dart.store._tables import (
+    SAME_GROUP,
+    SCORED,
+    episodes,
+    groups,
+    incidents,
+    runs,
+    tasks,
+    versions,
+)
 
 _ROWS_AT_ONCE = 500
+_UNFINISHED = (groups.c.split.in_(["train", "eval"]), groups.c.state.in_(["open", "set_aside"]))
 _TASK = msgspec.json.Encoder(enc_hook=str)
 
 
@@ -40,6 +52,17 @@ class GroupProgress:
 
 
 @dataclass(frozen=True)
+class Begun:
+    """What a resumed run must know of the groups of earlier starts."""
+
+    unfinished: list[GroupProgress]
+    training: set[str]
+    """The ids."""
+    evaluated: set[tuple[str | None, int]]
+    """Exams and versions."""
+
+
+@dataclass(frozen=True)
 class Waiting:
     """A training group, by its scored episodes."""
 
@@ -49,6 +72,7 @@ class Waiting:
     lowest_reward: float
     highest_reward: float
     oldest_version: int
+    pruned: int = 0
 
 
 class Store:
@@ -59,6 +83,8 @@ class Store:
         self._database = database
         self._rows = RunRows(run_id)
         self.history = History(database, self._rows)
+        self.pruner = Pruner(database, self._rows, folder, self.history)
+        self._best = BestVersions(database, self._rows)
 
     async def begin(self, settings: dict[str, Any]) -> None:
         """Start or resume. Episodes that a crash cut off count as cancelled."""
@@ -113,20 +139,29 @@ class Store:
     async def add_groups(self, new: Sequence[Group]) -> None:
         rows = [{**msgspec.structs.asdict(group), "state": "open"} for group in new]
         await self._database.transact(lambda db: self._rows.insert_new(db, groups, rows))
+        self._best.note_evaluations(g.eval_version for g in new if g.eval_version is not None)
 
     async def save_episode(self, episode: Episode) -> None:
         """Call it at the start and at the end. An outcome, once saved, never changes."""
-        await self._database.transact(lambda db: self._rows.save_episode(db, episode))
+        use = self.folder.use
+        if episode.outcome == "running":
+            use.hold(episode.id)
+        size = await self._database.transact(lambda db: self._rows.save_episode(db, episode))
+        if episode.outcome != "running":
+            use.release(episode.id)
+            use.note_written(size)
 
     async def mark_groups(
         self, ids: Collection[str], state: GroupState, unused: Mapping[str, str] = {}
     ) -> None:
         def work(connection: Connection) -> None:
-            connection.execute(self._rows.update(groups, groups.c.id.in_(ids)).values(state=state))
+            self._set_groups(connection, ids, state=state)
             self._mark_unused(connection, unused)
 
         if ids:
             await self._change(work)
+        if state == "open":  # it may be of an old evaluation
+            self._best.forget()
 
     async def start_draining(self) -> None:
         await self._change(lambda db: db.execute(self._rows.update(runs).values(draining=True)))
@@ -143,82 +178,70 @@ class Store:
         `unused` has the reason for each episode left out, and `pooled` what was added to a group.
         """
         row = {**msgspec.structs.asdict(version), "metrics": to_json(version.metrics)}
-        consumed = self._rows.update(groups, groups.c.id.in_(trained))
 
         def work(connection: Connection) -> None:
             self._rows.insert_new(connection, versions, [row])
-            connection.execute(consumed.values(state="trained", trained_version=version.number))
+            self._set_groups(connection, trained, state="trained", trained_version=version.number)
             self._mark_unused(connection, unused)
             for group_id, added in pooled.items():
-                helped = self._rows.update(groups, groups.c.id == group_id)
-                connection.execute(helped.values(pool_episode=added))
+                self._set_groups(connection, [group_id], pool_episode=added)
 
         await self._change(work)
 
     async def version(self, number: int) -> Version:
-        wanted = versions.c.number == number
-        return (await self._database.transact(lambda db: self._rows.load_versions(db, wanted)))[0]
+        return (await self._database.transact(lambda db: self._rows.load_versions(db, number)))[0]
 
     async def backlog(self) -> Backlog:
-        newest = self._rows.select(versions, func.max(versions.c.number))
-        pending = self._rows.select(groups, func.count()).where(
-            groups.c.split == "train", groups.c.state.in_(["open", "complete", "ready"])
+        version, pending, draining = await self._database.transact(
+            lambda db: tuple[Any, ...](self._rows.run(db, sql.BACKLOG).one())
         )
-        draining = self._rows.select(runs, runs.c.draining)
+        return Backlog(version or 0, pending, bool(draining))
+
+    async def versions_to_keep(self) -> set[int]:
+        return await self._best.to_keep()
+
+    async def is_evaluating(self) -> bool:
+        return bool(await self._best.under_way())
+
+    async def all_groups(self) -> list[GroupProgress]:
+        return await self._database.transact(self._load_groups)
+
+    async def begun(self) -> Begun:
+        training = self._rows.select(groups, groups.c.id).where(groups.c.split == "train")
+        exams = self._rows.select(groups, groups.c.exam, groups.c.eval_version).distinct()
         return await self._database.transact(
-            lambda db: Backlog(
-                db.scalar(newest) or 0, db.scalar(pending) or 0, bool(db.scalar(draining))
+            lambda db: Begun(
+                self._load_groups(db, *_UNFINISHED),
+                set(db.scalars(training).all()),
+                {(exam, v) for exam, v in db.execute(exams.where(groups.c.eval_version >= 0))},
             )
         )
 
-    async def versions_to_keep(self) -> set[int]:
-        return await self._database.transact(Results(self._rows).versions_to_keep)
-
-    async def is_evaluating(self) -> bool:
-        query = self._rows.select(groups, func.count())
-        query = query.where(groups.c.split == "eval", groups.c.state == "open")
-        return bool(await self._database.transact(lambda db: db.scalar(query)))
-
-    async def all_groups(self) -> list[GroupProgress]:
-        members = (
-            self._rows.select(episodes, episodes.c.group_id, episodes.c.member)
-            .join(groups, SAME_GROUP)
-            .where(groups.c.state.in_(["open", "set_aside"]), episodes.c.outcome == "scored")
-        )
-
-        def work(connection: Connection) -> list[GroupProgress]:
-            found = {
-                row["id"]: GroupProgress(to_record(row, Group), row["state"])
-                for row in connection.execute(self._rows.select(groups)).mappings()
-            }
-            for group_id, member in connection.execute(members):
-                found[group_id].scored.add(member)
-            return list(found.values())
-
-        return await self._database.transact(work)
-
     async def waiting(self, state: GroupState) -> list[Waiting]:
         """The training groups in a state, with the oldest first."""
-        oldest, reward = func.min(episodes.c.oldest_version), episodes.c.reward
-        facts = (func.min(groups.c.task_id), func.count(), func.min(reward), func.max(reward))
-        query = (
-            self._rows.select(groups, groups.c.id, *facts, func.coalesce(oldest, 0))
-            .join(episodes, SAME_GROUP)
-            .where(groups.c.split == "train", groups.c.state == state)
-            .where(episodes.c.outcome == "scored")
-            .group_by(groups.c.id)
-            .order_by(oldest, func.min(episodes.c.started_at))
+        return await self._database.transact(
+            lambda db: [Waiting(*row) for row in self._rows.run(db, sql.WAITING, state=state)]
         )
-        rows = await self._database.transact(lambda db: db.execute(query).all())
-        return [Waiting(*row) for row in rows]
 
     async def scored_episodes(self, group_id: str) -> list[Episode]:
-        query = (
-            self._rows.select(episodes)
-            .where(episodes.c.group_id == group_id, episodes.c.outcome == "scored")
-            .order_by(episodes.c.member)
+        return await self._database.transact(
+            lambda db: self._rows.load_episodes(db, sql.SCORED_MEMBERS, group=group_id)
         )
-        return await self._database.transact(lambda db: self._rows.load_episodes(db, query))
+
+    def _load_groups(self, db: Connection, *only: ColumnElement[bool]) -> list[GroupProgress]:
+        found = {
+            row["id"]: GroupProgress(to_record(row, Group), row["state"])
+            for row in db.execute(self._rows.select(groups).where(*only)).mappings()
+        }
+        members = self._rows.select(groups, groups.c.id, episodes.c.member)
+        members = members.join(episodes, SAME_GROUP).where(*_UNFINISHED, SCORED)
+        for group_id, member in db.execute(members):
+            found[group_id].scored.add(member)
+        return [found[id] for id in sorted(found)]
+
+    def _set_groups(self, connection: Connection, ids: Collection[str], **values: object) -> None:
+        for id in ids:
+            self._rows.run(connection, sql.UPDATE_GROUP, key=id, **values)
 
     async def _change(self, work: Work[object]) -> None:
         try:
@@ -228,8 +251,7 @@ class Store:
 
     def _mark_unused(self, connection: Connection, reasons: Mapping[str, str]) -> None:
         for episode_id, reason in reasons.items():
-            marking = self._rows.update(episodes, episodes.c.id == episode_id)
-            connection.execute(marking.values(unused=reason))
+            self._rows.run(connection, sql.UPDATE_EPISODE, key=episode_id, unused=reason)
 
     def _cancel_running(self, connection: Connection) -> None:
         running = self._rows.update(episodes, episodes.c.outcome == "running")

@@ -7,6 +7,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     Double,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -14,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
 from sqlalchemy.schema import SchemaItem
@@ -68,6 +70,7 @@ groups = _table(
     Column("trained_version", Integer),
     Column("pool_episode", String(32)),
     UniqueConstraint("run_id", "split", "state", "id", name="dart_groups_by_state"),
+    Index("dart_groups_by_version", "run_id", "eval_version", "id"),
 )
 episodes = _table(
     "episodes",
@@ -89,9 +92,17 @@ episodes = _table(
     _required("started_at", Double),
     Column("ended_at", Double),
     Column("marks", _TEXT),
+    Column("won_at", Double),  # the start, if the experience pool could draw on it
+    Column("pruned", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("run_id", "group_id", "id", name="dart_episodes_by_group"),
     UniqueConstraint("run_id", "task_hash", "started_at", "id", name="dart_episodes_by_task"),
     UniqueConstraint("run_id", "started_at", "id", name="dart_episodes_by_time"),
+    # It holds all that the summary adds up.
+    Index(
+        "dart_episodes_by_outcome", "run_id", "outcome", "group_id", "reward", "length", "unused"
+    ),
+    Index("dart_episodes_by_success", "run_id", "task_hash", "won_at"),
+    Index("dart_episodes_by_pruned", "run_id", "pruned"),
 )
 steps = _table(
     "steps",
@@ -130,3 +141,5 @@ incidents = _table(
 )
 
 SAME_GROUP = (groups.c.run_id == episodes.c.run_id) & (groups.c.id == episodes.c.group_id)
+SCORED = episodes.c.reward.is_not(None)
+"""Asking for the outcome instead would tempt SQLite to walk through every scored episode."""

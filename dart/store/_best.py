@@ -1,0 +1,47 @@
+"""Which checkpoints evaluations still need, without reading every evaluation at each update."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from dart.store import _statements as sql
+from dart.store._database import Database
+from dart.store._results import Results, best_of
+from dart.store._rows import RunRows
+
+
+class BestVersions:
+    def __init__(self, database: Database, rows: RunRows) -> None:
+        self._database = database
+        self._rows = rows
+        self._rates: dict[str | None, dict[int, float]] = defaultdict(dict)
+        self._changed: set[int] | None = None
+        """Versions whose rates may be out of date. None for all."""
+
+    def note_evaluations(self, versions: Iterable[int]) -> None:
+        if self._changed is not None:
+            self._changed.update(versions)
+
+    def forget(self) -> None:
+        self._changed = None
+
+    async def under_way(self) -> set[int]:
+        return await self._database.transact(
+            lambda db: set(self._rows.run(db, sql.OPEN_EVALUATIONS).scalars())
+        )
+
+    async def to_keep(self) -> set[int]:
+        """The best of each exam, and those whose evaluation is under way."""
+        changed, self._changed = self._changed, set()
+        try:
+            self.note_evaluations(under_way := await self.under_way())
+            if changed is None or changed:
+                results = Results(self._rows)
+                found = await self._database.transact(lambda db: results.rates(db, changed))
+                for exam, rates in found.items():
+                    self._rates[exam] |= rates
+        except BaseException:
+            self.forget()
+            raise
+        # One that began during these reads is in neither.
+        unsettled = under_way | (self._changed or set())
+        return unsettled | {*filter(None, map(best_of, self._rates.values()))}

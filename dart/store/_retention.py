@@ -1,0 +1,39 @@
+"""Keeps a run's screenshots and steps within `store.keep_gib`."""
+
+from anyio.abc import TaskStatus
+from structlog.typing import FilteringBoundLogger
+
+from dart.config import Config
+from dart.store._store import Store
+
+_GIB = 2**30
+# A pass reads all that is kept, so it runs once for each tenth that is written. The last tenth
+# is room for what arrives meanwhile.
+_BETWEEN_PASSES = 0.1
+_AFTER_A_PASS = 0.8
+
+
+async def keep_within_limit(
+    config: Config, store: Store, log: FilteringBoundLogger, *, task_status: TaskStatus[None]
+) -> None:
+    assert config.store.keep_gib
+    limit, use = config.store.keep_gib * _GIB, store.folder.use
+    due, warned = 0.0, False
+    task_status.started()
+    while True:
+        changed = store.changes.subscribe()
+        if use.written >= due:
+            due = use.written + limit * _BETWEEN_PASSES
+            done = await store.pruner.prune(
+                limit * _AFTER_A_PASS, training=bool(config.train), pooling=config.data.pool
+            )
+            if done.episodes:
+                log.info("pruned", episodes=done.episodes, bytes_left=done.bytes_left)
+            if done.bytes_left > limit and not warned:
+                warned = True
+                message = (
+                    f"The learner and the pool still need {done.bytes_left / _GIB:.3g} GiB, which "
+                    f"is kept although store.keep_gib is {config.store.keep_gib:g}. Raise it."
+                )
+                log.warning("over_limit", message=message)
+        await changed.wait()
