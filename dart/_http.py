@@ -4,7 +4,7 @@ One shared pool costs time in the square of its size.
 """
 
 import ssl
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,8 +14,49 @@ import msgspec
 
 from dart._world import world
 
+MAX_REPLY_MIB = 64
 _CONNECT_TIMEOUT = 10
 _KEEPALIVE = 3  # vLLM closes idle connections after 5 s
+
+
+class UnfitReply(httpx.HTTPError):
+    """It was not read to its end. The message follows the word "sent"."""
+
+
+class _Capped(httpx.AsyncByteStream):
+    def __init__(self, stream: httpx.AsyncByteStream) -> None:
+        self._stream = stream
+        self._chunks = aiter(stream)
+        self._size = 0
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        chunk = await anext(self._chunks)
+        self._size += len(chunk)
+        _require_small(self._size)
+        return chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+def _require_small(size: int) -> None:
+    if size > MAX_REPLY_MIB * 2**20:
+        raise UnfitReply(f"a reply over the limit of {MAX_REPLY_MIB} MiB")
+
+
+async def _limit_body(response: httpx.Response) -> None:
+    """Runs between the headers and the body."""
+    # httpx would inflate each chunk without bound, before anything could count it.
+    if response.headers.get("content-encoding", "").lower() not in ("", "identity"):
+        raise UnfitReply("a compressed reply, though dart asked for a plain one")
+    if (length := response.headers.get("content-length", "")).isdecimal():
+        _require_small(int(length))
+    if not length or "transfer-encoding" in response.headers:
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        response.stream = _Capped(response.stream)
 
 
 class _Client(httpx.AsyncClient):
@@ -40,6 +81,8 @@ def open_client(urls: Sequence[str] = ()) -> httpx.AsyncClient:
     ]
     return _Client(
         verify=_tls(),
+        headers={"accept-encoding": "identity"},
+        event_hooks={"response": [_limit_body]},
         trust_env=len(local) < len(urls),
         mounts={f"all://[{host}]" if ":" in host else f"all://{host}": None for host in local},
         timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT),

@@ -7,17 +7,32 @@ import zlib
 PATCH = 28
 """Pixels on the side of one image token."""
 MIN_PIXELS = 100 * PATCH**2
+MAX_PNG_MIB = 32
+MAX_MEGAPIXELS = 64
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _START = _SIGNATURE + b"\0\0\0\rIHDR"
 _END = b"IEND\xaeB`\x82"
 
 
 def png_size(data: bytes) -> tuple[int, int] | None:
-    """Width and height, or None unless `data` is a whole PNG file."""
-    if len(data) > 32 and data.startswith(_START) and data.endswith(_END):
-        width, height = struct.unpack_from(">II", data, len(_START))
-        return (width, height) if width and height else None
-    return None
+    """Width and height, or None unless `data` is a whole PNG file within the limits."""
+    return None if png_flaw(data) else _stated_size(data)
+
+
+def png_flaw(data: bytes) -> str:
+    """Why `data` cannot be a screenshot, as the rest of a sentence about it. Empty if it can."""
+    if len(data) > MAX_PNG_MIB * 2**20:
+        return f"is over the limit of {MAX_PNG_MIB} MiB"
+    whole = len(data) > 32 and data.startswith(_START) and data.endswith(_END)
+    width, height = _stated_size(data) if whole else (0, 0)
+    if width * height > MAX_MEGAPIXELS * 10**6:
+        return f"has {width} by {height} pixels, over the limit of {MAX_MEGAPIXELS} million"
+    return "" if width and height else "is not a whole PNG file"
+
+
+def _stated_size(data: bytes) -> tuple[int, int]:
+    width, height = struct.unpack_from(">II", data, len(_START))
+    return width, height
 
 
 def plain_png(width: int, height: int, grey: int = 128) -> bytes:

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -10,10 +11,12 @@ import msgspec
 from msgspec.structs import FieldInfo, fields
 
 from dart.config._checks import find_conflicts
+from dart.config._nesting import TOO_DEEP, has_too_long_key, is_too_deep
 from dart.config._problems import ConfigError, read_text, suggest
 from dart.config._schema import SECTIONS, Config, Origin
 from dart.config._variables import UnsetVariable, expand, read_variables
 
+_MAX_PROBLEMS = 50
 _FIELDS = {name: {key.name: key for key in fields(section)} for name, section in SECTIONS.items()}
 _PLAIN_WORDS = {
     "`int`": "a whole number",
@@ -38,9 +41,17 @@ def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
 def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
     text = read_text(path, max_mib=1)
     try:
-        return text, tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+        return text, _parse(text)
+    except RecursionError:
+        raise ConfigError(f"{path}: {TOO_DEEP}. Flatten it.") from None
+    except ValueError as error:
         raise ConfigError(f"{path}: is not valid TOML: {error}. Correct that place.") from None
+
+
+def _parse(toml: str) -> dict[str, Any]:
+    if has_too_long_key(toml) or is_too_deep(document := tomllib.loads(toml)):
+        raise RecursionError
+    return document
 
 
 class _Loader:
@@ -86,8 +97,11 @@ class _Loader:
             return
         field = _FIELDS.get(section, {}).get(name)
         try:
-            value = tomllib.loads(f"value = {text}")["value"]
-        except (ValueError, RecursionError):
+            value = _parse(f"value = {text}")["value"]
+        except RecursionError:
+            self._report(key, f"{TOO_DEEP}. Flatten it.")
+            return
+        except ValueError:
             value = text
         if field is not None and not isinstance(value, str):
             value = text if _accepts(field, "text") else value
@@ -152,11 +166,15 @@ class _Loader:
         return value
 
     def _report(self, key: str, problem: str) -> None:
-        place = "--set" if key in self._overridden else f"{self._path}{self._line_of(key)}"
+        place = "--set" if key in self._overridden else f"{self._path}{self._lines.get(key, '')}"
         self._problems.setdefault(key, f"{place}: {key} {problem}")
+        if len(self._problems) == _MAX_PROBLEMS:
+            last = f"{self._path}: may have more problems. Is it the right file?"
+            raise ConfigError(*self._problems.values(), last)
 
-    def _line_of(self, key: str) -> str:
-        section = ""
+    @cached_property
+    def _lines(self) -> dict[str, str]:
+        section, lines = "", dict[str, str]()
         for number, line in enumerate(self._text.split("\n"), 1):
             if header := re.match(r"\s*\[\s*([\w.-]+)\s*]", line):
                 found = section = header[1]
@@ -164,9 +182,8 @@ class _Loader:
                 found = f"{section}.{assignment[1]}".lstrip(".")
             else:
                 continue
-            if found == key:
-                return f":{number}"
-        return ""
+            lines.setdefault(found, f":{number}")
+        return lines
 
 
 def _default(field: FieldInfo) -> Any:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import yaml
 
 from dart.config._checks import OWN_FLAGS
+from dart.config._nesting import TOO_DEEP, is_too_deep
 from dart.config._problems import ConfigError, read_text
 
 _MAX_KEYS = 2000
@@ -81,12 +82,16 @@ def convert_upstream(path: Path) -> tuple[str, list[str]]:
 def _read(path: Path) -> dict[str, Any]:
     try:
         document = yaml.safe_load(read_text(path, max_mib=1))
+        if is_too_deep(document):
+            raise RecursionError
         flat = {}
         for key, value in _flatten(document if isinstance(document, dict) else {}):
             flat[key] = value
             if len(flat) > _MAX_KEYS:  # aliases can multiply a small file
                 raise ValueError(f"it has over {_MAX_KEYS} keys")
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise ConfigError(f"{path}: {TOO_DEEP}. Flatten it.") from None
+    except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place, problem = f":{mark.line + 1}" if mark else "", getattr(error, "problem", error)
         raise ConfigError(f"{path}{place}: is not usable YAML ({problem}). Correct it.") from None

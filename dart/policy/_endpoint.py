@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 import httpx
 import msgspec
 
-from dart._http import error_message
+from dart._http import UnfitReply, error_message
 from dart.actors import Fault, deadline
 from dart.policy._protocol import ContextFull, is_context_full
 
@@ -53,6 +53,8 @@ class Endpoint:
                 "Start it, or correct policy.urls.",
                 boundary="policy",
             ) from None
+        except UnfitReply as error:
+            raise Fault(f"{self} sent {error}", boundary="policy") from None
         except httpx.HTTPError as error:
             reason = f"{type(error).__name__} {error}".strip()
             raise Fault(f"lost the connection to {self} ({reason})", boundary="policy") from None

@@ -105,7 +105,7 @@ def decode_chat(body: bytes) -> Sample:
     """Raises `ValueError` for anything but a whole reply from the policy."""
     try:
         completion = msgspec.json.decode(body, type=_Completion)
-    except msgspec.DecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"its reply is not a chat completion with logprobs ({error})") from None
     [choice] = completion.choices
     if choice.finish_reason in ("abort", "error"):

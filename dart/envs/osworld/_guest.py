@@ -4,8 +4,8 @@ import anyio
 import httpx
 import msgspec
 
-from dart._http import error_message
-from dart._images import png_size
+from dart._http import UnfitReply, error_message
+from dart._images import png_flaw, png_size
 from dart.actors import Fault, deadline
 
 _SCREENSHOT_TIMEOUT = 20
@@ -47,7 +47,7 @@ class Guest:
                 await anyio.sleep(delay)
         try:
             result = msgspec.json.decode(reply, type=_Executed)
-        except msgspec.DecodeError:
+        except (ValueError, RecursionError):
             raise self._fault(f"answered an action with {error_message(reply)}") from None
         if result.returncode:  # the status is 200 even then
             reason = result.error.strip()[-500:]
@@ -56,7 +56,7 @@ class Guest:
     async def _screenshot(self) -> bytes:
         png = await self._request("GET", "/screenshot", _SCREENSHOT_TIMEOUT)
         if (size := png_size(png)) is None:
-            raise self._fault("sent a screenshot that is not a whole PNG file")
+            raise self._fault(f"sent a screenshot that {png_flaw(png)}")
         self.screen = size
         return png
 
@@ -73,6 +73,8 @@ class Guest:
                 "The emulator server's VM ports must be open to this machine.",
                 boundary="environment",
             ) from None
+        except UnfitReply as error:
+            raise self._fault(f"sent {error}") from None
         except httpx.HTTPError as error:
             raise self._fault(f"dropped {route} ({type(error).__name__})") from None
         if reply.status_code != 200:

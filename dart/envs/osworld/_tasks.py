@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from dart.config import Config, ConfigError, read_text
+from dart.config._nesting import TOO_DEEP, is_too_deep
 from dart.envs._task_list import read_task_names, task_source
 from dart.records import Task
 
@@ -95,13 +96,17 @@ def _locate(config: Config, root: Path, name: str) -> Path:
 def _load(path: Path) -> Task:
     try:
         data = json.loads(read_text(path, max_mib=4))
+        if is_too_deep(data):
+            raise RecursionError
         definition = msgspec.convert(data, _Definition)
         msgspec.json.encode(data)
     except json.JSONDecodeError as error:
         raise ConfigError(
             f"{path}:{error.lineno}: is not JSON ({error.msg}). Correct it."
         ) from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise ConfigError(f"{path}: {TOO_DEEP}. Flatten it.") from None
+    except ValueError as error:
         raise ConfigError(f"{path}: is not an OSWorld task ({error}). Correct it.") from None
     evaluator = definition.evaluator
     types = {step.type for step in (*definition.config, *evaluator.postconfig)}
