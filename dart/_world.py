@@ -20,6 +20,9 @@ Result = TypeVar("Result")
 class World:
     """The real one."""
 
+    durable = True
+    """Whether what is written has to survive a power cut."""
+
     def now(self) -> float:
         return time.time()
 

@@ -3,7 +3,7 @@
 from dart.app._doctor import Finding, examine, prepare
 from dart.app._evaluate import Examination, Sitting, evaluate
 from dart.app._progress import Observer, Progress
-from dart.app._run import arun, backend_options, run, run_observed
+from dart.app._run import arun, backend_options, run, run_observed, run_parts
 
 __all__ = [
     "Examination",
@@ -18,4 +18,5 @@ __all__ = [
     "prepare",
     "run",
     "run_observed",
+    "run_parts",
 ]

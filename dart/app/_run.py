@@ -1,5 +1,6 @@
 """One run, from its config to its summary."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,8 +14,8 @@ from dart.app._progress import Observer
 from dart.app._subject import Subject
 from dart.app._tree import Tree
 from dart.config import Config, ConfigError
-from dart.envs import TaskSplit, split_tasks
-from dart.records import RunState, Summary
+from dart.envs import EnvProvider, TaskSplit, split_tasks
+from dart.records import RunState, Summary, Task
 from dart.store import Store, open_for_run
 
 _LAST_WRITE_TIMEOUT = 10
@@ -43,15 +44,20 @@ async def run_observed(
     config: Config, observer: Observer, subject: Subject | None = None
 ) -> Summary:
     try:
-        return await _run(config, observer, subject)
+        return await run_parts(config, *load_parts(config), observer, subject)
     except Exception as exception:  # noqa: BLE001 - raised again as data
         if (error := describe(exception))["type"] == ConfigError.__name__:
             raise ConfigError(*error["message"].splitlines()) from None
         raise RemoteError(error) from None
 
 
-async def _run(config: Config, observer: Observer, subject: Subject | None) -> Summary:
-    provider, tasks = load_parts(config)
+async def run_parts(
+    config: Config,
+    provider: EnvProvider,
+    tasks: Sequence[Task],
+    observer: Observer,
+    subject: Subject | None = None,
+) -> Summary:
     split = split_tasks(config, tasks)
     if subject:
         split = TaskSplit((), split.eval)

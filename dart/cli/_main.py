@@ -12,6 +12,7 @@ from dart.cli._doctor import doctor, emulate, prepare
 from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED
 from dart.cli._init import init, presets
 from dart.cli._inspect import export, status
+from dart.cli._plan import plan
 from dart.cli._run import evaluate, run
 from dart.report import format_error
 
@@ -57,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     for configured in (
         checking := add(doctor, "check every part of a config"),
         add(prepare, "install the grader and fetch the tasks' downloads ahead"),
+        planning := add(plan, "predict throughput, and how best to split the GPUs and VMs"),
         add(run, "run, or resume the run in run.dir"),
         scoring := add(evaluate, "score a model or a checkpoint, or compare two", "eval"),
     ):
@@ -79,6 +81,10 @@ def _parser() -> argparse.ArgumentParser:
         help="base, latest, best, a version or a folder; by default the run's latest, or else base",
     )
     scoring.add_argument("--against", metavar="WHICH", help="another one, to compare with in pairs")
+    planning.add_argument(
+        "--from", dest="earlier", metavar="RUN_DIR", type=Path, help="take the times from this run"
+    )
+    planning.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     scoring.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
 
     showing = add(status, "show where a live or finished run stands")

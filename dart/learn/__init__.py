@@ -3,6 +3,16 @@
 from dart.learn._batches import sift_groups
 from dart.learn._learner import Learner
 from dart.learn._publisher import publish_versions
+from dart.learn._requests import Load, Trajectory, Update, Updated
 from dart.learn._trial import try_training
 
-__all__ = ["Learner", "publish_versions", "sift_groups", "try_training"]
+__all__ = [
+    "Learner",
+    "Load",
+    "Trajectory",
+    "Update",
+    "Updated",
+    "publish_versions",
+    "sift_groups",
+    "try_training",
+]

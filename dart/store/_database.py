@@ -4,12 +4,13 @@ import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 import anyio
-from sqlalchemy import URL, Connection, create_engine, event, exc
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from dart._world import world
@@ -41,7 +42,7 @@ class Database(ABC):
         while True:
             try:
                 return await self._attempt(work)
-            except (exc.DBAPIError, OSError) as error:
+            except (exc.DBAPIError, sqlite3.Error, OSError) as error:
                 fault = self._explain(getattr(error, "orig", error))
             if not fault.retryable or anyio.current_time() >= give_up:
                 raise fault
@@ -57,26 +58,41 @@ class Database(ABC):
     def _explain(self, error: BaseException) -> Fault: ...
 
 
-class _Sqlite(Database):
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._one_at_a_time = anyio.CapacityLimiter(1)
-        self.engine = create_engine(URL.create("sqlite", database=str(path)), creator=self._connect)
-        # The driver would begin only before a write, and leave reads and DDL outside.
-        event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+@lru_cache(maxsize=4)
+def _sqlite_engine(path: Path) -> Engine:
+    """It holds no connection, only compiled statements, which are slow to make again."""
 
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
+            if not world().durable:
+                connection.execute("PRAGMA synchronous = OFF")
             connection.execute("PRAGMA journal_mode = WAL")  # readers never hold up the run
         except sqlite3.Error:
             connection.close()
             raise
         return connection
 
+    url = URL.create("sqlite", database=str(path))
+    return create_engine(url, creator=connect, poolclass=NullPool)
+
+
+class _Sqlite(Database):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._one_at_a_time = anyio.CapacityLimiter(1)
+        self._connection: Connection | None = None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
     async def _attempt(self, work: Work[Result]) -> Result:
         def transaction() -> Result:
-            with self.engine.begin() as connection:
+            connection = self._connection = self._connection or _sqlite_engine(self._path).connect()
+            with connection.begin():
+                # The driver would begin only before a write, and leave reads and DDL outside.
+                connection.connection.cursor().execute("BEGIN")
                 return work(connection)
 
         return await world().in_database(transaction, self._one_at_a_time)
@@ -132,7 +148,7 @@ async def open_database(url: str, sqlite_file: Path) -> AsyncIterator[Database]:
         try:
             yield sqlite
         finally:
-            sqlite.engine.dispose()
+            sqlite.close()
         return
     async with open_asyncio_bridge(_MYSQL_CONNECTIONS) as bridge:
         mysql = _Mysql(url, bridge)

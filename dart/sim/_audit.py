@@ -1,0 +1,152 @@
+"""The invariants. They are judged by what the simulated parts saw, and by raw rows."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dart.learn import Trajectory
+from dart.sim._scenario import Scenario
+
+Invariant = Literal[
+    "one outcome",
+    "no fault is scored",
+    "consumed once",
+    "nothing is lost",
+    "quota",
+    "concurrency",
+    "staleness",
+    "no leak",
+    "the run ends",
+]
+
+WATCH_OUTCOMES = """
+    CREATE TABLE changed_outcomes (id TEXT);
+    CREATE TRIGGER watch_outcomes AFTER UPDATE ON dart_episodes
+    WHEN old.outcome != 'running' AND (new.outcome != old.outcome OR new.reward IS NOT old.reward)
+    BEGIN INSERT INTO changed_outcomes VALUES (old.id); END;
+"""
+
+
+@dataclass(frozen=True)
+class Violation:
+    invariant: Invariant
+    detail: str
+
+
+@dataclass
+class Sitting:
+    """What really happened on one VM."""
+
+    replies: list["Reply"] = field(default_factory=list)
+    reward: float | None = None
+    """None unless the grader did its work."""
+
+
+@dataclass
+class Reply:
+    version: int
+    """Of the weights that the server really held."""
+    whole: bool
+    sitting: Sitting | None = None
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """What a set of weights was trained on."""
+
+    version: int = 0
+    consumed: frozenset[str] = frozenset()
+
+
+class Audit:
+    def __init__(self, scenario: Scenario) -> None:
+        self._config = scenario.config
+        self.violations: list[Violation] = []
+        self.sittings: list[Sitting] = []
+        self.replies: list[Reply] = []
+        self.lineages: dict[str, Lineage] = {}
+
+    def require(self, holds: object, invariant: Invariant, detail: str) -> None:
+        if not holds and all(known.invariant != invariant for known in self.violations):
+            self.violations.append(Violation(invariant, detail))
+
+    def check_update(self, groups: Sequence[Sequence[Trajectory]], weights: Lineage) -> set[str]:
+        """Gives the episodes that it consumes."""
+        assert self._config.train is not None
+        taken: set[str] = set()
+        for group in groups:
+            own = [member for member in group if not member.id.startswith("pool-")]
+            self.require(len(own) > 1, "no fault is scored", "a lone survivor is trained on")
+            for member in group:
+                replies = [self.replies[sample.reply[0]] for sample in member.samples]
+                sitting = replies[0].sitting or Sitting()
+                honest = sitting.reward == member.reward and sitting.replies == replies
+                self.require(honest, "no fault is scored", f"{member.id} is trained on a fault")
+            for member in own:
+                fresh = member.id not in weights.consumed and member.id not in taken
+                self.require(fresh, "consumed once", f"{member.id} is trained on twice")
+                taken.add(member.id)
+                for sample in member.samples:
+                    version = self.replies[sample.reply[0]].version
+                    age, said = weights.version - version, sample.version
+                    self.require(
+                        said == version, "staleness", f"version {version} is called {said}"
+                    )
+                    within = 0 <= age <= self._config.train.max_staleness
+                    self.require(within, "staleness", f"a step of {member.id} is {age} behind")
+        return taken
+
+    def check_rows(self, db: sqlite3.Connection, reported: int) -> None:
+        """After each life of the process, however it ended."""
+        changed = db.execute("SELECT id FROM changed_outcomes").fetchone()
+        self.require(not changed, "one outcome", f"the outcome of {changed} changed")
+        members: Counter[tuple[str, int]] = Counter()
+        for id, group, member, outcome, reward, instruction, version in db.execute(
+            "SELECT e.id, group_id, member, outcome, reward, instruction, eval_version"
+            " FROM dart_episodes e JOIN dart_groups g ON g.id = group_id"
+        ):
+            if outcome != "scored":
+                self.require(reward is None, "no fault is scored", f"{id} has a reward")
+                continue
+            members[group, member] += 1
+            self.require(members[group, member] == 1, "one outcome", f"{id} repeats an episode")
+            sitting = self.sittings[int(instruction)] if instruction else Sitting()
+            honest = sitting.reward == reward and all(reply.whole for reply in sitting.replies)
+            self.require(honest, "no fault is scored", f"{id} is a fault with the reward {reward}")
+            pinned = version is None or all(one.version == version for one in sitting.replies)
+            self.require(pinned, "staleness", f"{id} did not evaluate version {version}")
+        stored = members.total()
+        self.require(stored >= reported, "nothing is lost", f"{stored} of {reported} are stored")
+        self._check_lineage(db)
+
+    def check_finished(self, db: sqlite3.Connection) -> None:
+        def count(rows: str) -> int:
+            return int(db.execute(f"SELECT COUNT(*) FROM {rows}").fetchone()[0])
+
+        config, train = self._config, self._config.train
+        running = count("dart_episodes WHERE outcome = 'running'")
+        self.require(not running, "one outcome", f"{running} attempts have no outcome")
+        missing = len(self.sittings) - count("dart_episodes")
+        self.require(missing <= 0, "one outcome", f"{missing} attempts have no row")
+        if train and train.max_updates and count("dart_versions") >= train.max_updates:
+            return
+        waiting = "('open', 'complete', 'ready')" if train else "('open')"
+        left = count(f"dart_groups WHERE split = 'train' AND state IN {waiting}")
+        self.require(not left, "the run ends", f"it finished with {left} groups left")
+        playable = "dart_tasks t WHERE set_aside IS NULL"
+        begun = "(SELECT COUNT(*) FROM dart_groups WHERE task_id = t.id AND split = 'train')"
+        short = count(f"{playable} AND {begun} != {config.rollout.passes}")
+        self.require(not short, "the run ends", f"it finished with {short} tasks short of passes")
+
+    def _check_lineage(self, db: sqlite3.Connection) -> None:
+        newest = db.execute("SELECT name FROM dart_versions ORDER BY number DESC").fetchone()
+        consumed = self.lineages[newest[0].rpartition("-")[2]].consumed if newest else frozenset()
+        rows = db.execute(
+            "SELECT e.id FROM dart_episodes e JOIN dart_groups g ON g.id = group_id"
+            " WHERE state = 'trained' AND outcome = 'scored' AND unused IS NULL"
+        )
+        recorded = {id for (id,) in rows}
+        self.require(consumed <= recorded, "consumed once", "trained episodes are not marked so")
+        self.require(recorded <= consumed, "nothing is lost", "the weights lack a marked episode")

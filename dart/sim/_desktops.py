@@ -1,0 +1,112 @@
+"""Episodes on simulated VMs, which the real pool leases."""
+
+import math
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import cached_property
+from random import Random
+
+import trio
+
+from dart._images import plain_png
+from dart.actors import Child, Fault
+from dart.envs import Environment, EnvProvider
+from dart.envs.osworld import VmPool
+from dart.records import SUCCESS, Action, Ending, Observation, Task
+from dart.sim._audit import Sitting
+from dart.sim._emulator import Emulator
+from dart.sim._stage import Stage
+
+
+class Desktops(EnvProvider):
+    def __init__(self, stage: Stage, emulators: Mapping[str, Emulator]) -> None:
+        super().__init__(stage.config)
+        self.start_timeout = math.inf
+        self._stage, self._emulators = stage, emulators
+        self._open = 0
+
+    @cached_property
+    def _pool(self) -> VmPool:
+        return VmPool(self.config, self.slots, self.log)
+
+    def services(self) -> list[Child]:
+        return [Child("vms", self._pool.serve, stop_timeout=math.inf)]
+
+    async def check(self) -> None:
+        await self._pool.check()
+
+    @asynccontextmanager
+    async def open(self, task: Task, seed: int) -> AsyncIterator[Environment]:
+        stage, marks = self._stage, dict[str, float]()
+        async with self._pool.lease(marks) as (host, vm):
+            self._open += 1
+            try:
+                within = self._open <= self.config.env.max_concurrent
+                stage.audit.require(within, "concurrency", f"{self._open} episodes at once")
+                await stage.spend(stage.workload.setup, "VMs")
+                if task.id == stage.scenario.trouble.broken_task:
+                    stage.mishaps["broken_task"] += 1
+                    raise Fault(f"the set-up of {task.id} failed")
+                emulator = self._emulators[host]
+                yield _Desktop(stage, seed, marks, lambda: vm.emulator_id in emulator.vms())
+            finally:
+                self._open -= 1
+
+
+class _Desktop:
+    """The luck in the first reply decides the reward, and how long the episode is."""
+
+    def __init__(
+        self, stage: Stage, seed: int, marks: dict[str, float], is_up: Callable[[], bool]
+    ) -> None:
+        self.marks = marks
+        self._stage, self._is_up = stage, is_up
+        self._number, self._sitting = len(stage.audit.sittings), Sitting()
+        stage.audit.sittings.append(self._sitting)
+        self._winnable = Random(seed).random() < stage.workload.signal
+        self._reward, self._length = 0.0, 0
+
+    async def observe(self) -> Observation:
+        stage, screenshot = self._stage, None
+        self._require_up()
+        if stage.config.uses_screenshots:
+            screenshot = plain_png(1, 1, self._number % 256)
+            screenshot = screenshot[:-5] if stage.happens("screenshot_cut") else screenshot
+        return Observation(str(self._number), screenshot=screenshot)
+
+    async def act(self, action: Action) -> bool:
+        stage, workload = self._stage, self._stage.workload
+        number, luck = map(int, str(action.text).split())
+        stage.audit.replies[number].sitting = self._sitting
+        self._sitting.replies.append(stage.audit.replies[number])
+        if not self._length:
+            fate = Random(luck)
+            self._reward = fate.uniform(0, 2 * SUCCESS) if self._winnable else 0
+            failing = workload.failing_steps if self._reward < SUCCESS else ()
+            self._length = fate.choice(failing or workload.steps)
+        if stage.happens("vm_dies"):
+            self._is_up = lambda: False
+        if stage.happens("vm_hangs"):
+            await trio.sleep_forever()
+        await stage.spend(workload.act, "VMs")
+        self._require_up()
+        return len(self._sitting.replies) >= self._length
+
+    async def score(self, ending: Ending) -> float:
+        stage = self._stage
+        await stage.spend(stage.workload.score, "VMs")
+        self._require_up()
+        if stage.happens("grader_raises"):
+            raise KeyError("result")
+        if stage.happens("grader_hangs"):
+            await trio.sleep_forever()
+        if stage.happens("grader_nan"):
+            return math.nan
+        self._sitting.reward = self._reward
+        stage.scored.append(trio.current_time())
+        stage.note(f"sitting {self._number} earned {self._reward:.3f}")
+        return self._sitting.reward
+
+    def _require_up(self) -> None:
+        if not self._is_up():
+            raise Fault("the VM is gone")

@@ -1,0 +1,98 @@
+"""An emulator server. A boot or a stop goes on when its client has left."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+import trio
+
+from dart.sim._stage import EPOCH, Stage
+
+
+@dataclass
+class _Vm:
+    booted_at: float
+    gone_at: float = math.inf
+    held: bool = True
+    """Whether the present life of dart waits for it or knows of it, and has not let it go."""
+
+
+class Emulator:
+    def __init__(self, stage: Stage, host: str) -> None:
+        self._stage, self._host = stage, host
+        self._vms: dict[str, _Vm] = {}
+        self._started = 0.0
+        self._booting = 0
+
+    def vms(self) -> dict[str, _Vm]:
+        """Those that count against the quota. A restart ends them all."""
+        now = trio.current_time()
+        if self._stage.is_out("emulator_restarts", self._host, self._started):
+            self._started, self._vms = now, {}
+        self._vms = {id: vm for id, vm in self._vms.items() if vm.gone_at > now}
+        return self._vms
+
+    def client_died(self) -> None:
+        for vm in self._vms.values():
+            vm.held = False
+
+    async def __call__(self, route: str, body: Any) -> tuple[int, object]:
+        stage, vms, now = self._stage, self.vms(), trio.current_time()
+        if route == "stop_emulator" and (vm := vms.get(body["emulator_id"])):
+            vm.held = False
+        if any(stage.is_out(kind, self._host) for kind in ("emulator_restarts", "emulator_down")):
+            raise httpx.ConnectError("connection refused")
+        token, full = stage.config.env.token, stage.scenario.quota
+        limit = full // 2 if stage.is_out("quota_lowered", self._host) else full
+        if route == "tokens":
+            return 200, {token: {"current": len(vms), "limit": limit}}
+        if route == "emulators":
+            return 200, [
+                {"emulator_id": id, "token": token, "start_time": EPOCH + vm.booted_at}
+                for id, vm in vms.items()
+                if vm.booted_at <= now
+            ]
+        return await (self._start(limit) if route == "start_emulator" else self._stop(body))
+
+    async def _start(self, limit: int) -> tuple[int, object]:
+        stage, began = self._stage, trio.current_time()
+        held = sum(vm.held for vm in self._vms.values())
+        stage.audit.require(held < stage.scenario.quota, "quota", f"a start with {held} VMs held")
+        within = self._booting < stage.config.env.max_starting
+        stage.audit.require(within, "concurrency", f"a start during {self._booting} boots")
+        if len(self._vms) >= limit:
+            return 429, {"message": "the quota is full"}
+        if stage.happens("boot_fails"):
+            return 500, {"message": "the container did not start"}
+        id, seconds = (
+            f"{stage.chance.getrandbits(32):08x}",
+            stage.book(stage.workload.boot, "boots", "VMs"),
+        )
+        vm = self._vms[id] = _Vm(began + seconds)
+        stage.note(f"{self._host} boots {id}")
+        self._booting += 1
+        try:
+            await trio.sleep(seconds)
+            if stage.happens("start_unanswered"):
+                await trio.sleep_forever()
+            if id not in self.vms() or stage.happens("start_answer_lost"):
+                raise httpx.ReadError("connection reset")
+        except BaseException:
+            vm.held = False
+            raise
+        finally:
+            self._booting -= 1
+        return 200, {"data": {"emulator_id": id}}
+
+    async def _stop(self, body: dict[str, str]) -> tuple[int, object]:
+        stage, id = self._stage, body["emulator_id"]
+        if id not in self._vms:
+            return 404, {"message": "unknown emulator"}
+        if stage.happens("stop_dropped"):
+            raise httpx.ReadError("connection reset")
+        seconds = stage.book(stage.workload.stop, "VMs")
+        self._vms[id].gone_at = min(self._vms[id].gone_at, trio.current_time() + seconds)
+        stage.note(f"{self._host} stops {id}")
+        await trio.sleep(seconds)
+        return 200, {}

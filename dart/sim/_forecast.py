@@ -1,0 +1,159 @@
+"""Simulates one layout of GPUs and VMs, until its throughput is steady."""
+
+import math
+import statistics
+from dataclasses import dataclass, replace
+
+import msgspec
+from msgspec import Struct
+
+from dart.actors import Fault
+from dart.config import Config
+from dart.sim._scenario import Duration, Observed, Scenario, Workload
+from dart.sim._simulation import play
+from dart.sim._stage import Stage
+
+_NEVER = 1e9
+_EPISODES = 300
+_WARM_UP_UPDATES = 2
+_UPDATES = 4
+_FULL = 0.85
+
+
+@dataclass(frozen=True)
+class Layout:
+    vms: int
+    servers: int
+    learner_gpus: int
+
+
+class Forecast(Struct, frozen=True, kw_only=True):
+    vms: int
+    servers: int
+    learner_gpus: int
+    episodes_per_hour: float
+    trained_per_hour: float | None
+    """Less those that are stale or without signal. None for a run that only collects."""
+    use: dict[str, float]
+    """The share of its time that each kind of part works."""
+    bottleneck: str
+
+
+def limits(config: Config, workload: Workload, layout: Layout) -> dict[str, float]:
+    """The episodes per second that each kind of part would allow if it never waited."""
+    steps, rest = statistics.fmean(workload.steps), (workload.setup, workload.score, workload.stop)
+    generating = steps * workload.generate.mean
+    vm = workload.boot.mean + generating + steps * workload.act.mean + sum(d.mean for d in rest)
+    demand = {"VMs": vm, "boots": workload.boot.mean}
+    demand |= dict.fromkeys(["model servers", "model slots"], generating)
+    if config.train:
+        batch = config.train.groups_per_update * config.rollout.group_size
+        demand["learner"] = _update(config, workload, layout).mean / batch * _kept(config, workload)
+    seats = _seats(config, workload, layout)
+    return {part: seats[part] / seconds for part, seconds in demand.items() if seconds}
+
+
+def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1) -> Forecast:
+    """The error falls with the square root of `effort`."""
+    episodes, updates = effort * max(_EPISODES, 5 * layout.vms), 0
+    if config.train:
+        batch = config.train.groups_per_update * config.rollout.group_size / _kept(config, workload)
+        updates = _WARM_UP_UPDATES + max(effort * _UPDATES, math.ceil(episodes / batch))
+        episodes = round(3 * updates * batch)  # in case most are dropped as stale
+    warm_up = 2 * layout.vms
+
+    def enough(stage: Stage) -> bool:
+        return 0 < updates <= len(stage.updates) or len(stage.scored) > warm_up + episodes
+
+    scenario = Scenario(
+        config=_simulated(config, layout),
+        workload=replace(workload, update=_update(config, workload, layout)),
+        quota=layout.vms,
+        seed=config.run.seed,
+        time_limit=_NEVER,
+    )
+    verdict, stage = play(scenario, enough=enough)
+    for violation in verdict.violations:
+        raise Fault(f"the simulation broke '{violation.invariant}': {violation.detail}")
+    start, end = stage.scored[min(warm_up, len(stage.scored) // 2)], stage.scored[-1]
+    if len(stage.updates) > _WARM_UP_UPDATES:
+        start, end = stage.updates[_WARM_UP_UPDATES - 1][0], stage.updates[-1][0]
+    hours, seats = (end - start) / 3600, _seats(config, workload, layout)
+    stage.busy["model slots"] = stage.busy["model servers"]
+    use = {
+        part: sum(max(min(b, end) - max(a, start), 0) for a, b in stage.busy[part])
+        / ((end - start) * seats[part])
+        for part in limits(config, workload, layout)
+    }
+    trained = sum(count for time, count in stage.updates if start < time <= end)
+    busiest = max(use, key=lambda part: round(use[part], 6))
+    return Forecast(
+        vms=layout.vms,
+        servers=layout.servers,
+        learner_gpus=layout.learner_gpus,
+        episodes_per_hour=sum(start < time <= end for time in stage.scored) / hours,
+        trained_per_hour=trained / hours if config.train else None,
+        use=use,
+        bottleneck="staleness" if config.train and use[busiest] < _FULL else busiest,
+    )
+
+
+def _seats(config: Config, workload: Workload, layout: Layout) -> dict[str, int]:
+    return {
+        "VMs": layout.vms,
+        "boots": _max_starting(config, layout) * max(len(config.env.urls), 1),
+        "model servers": layout.servers * workload.server_calls,
+        "model slots": config.policy.max_concurrent,
+        "learner": 1,
+    }
+
+
+def _max_starting(config: Config, layout: Layout) -> int:
+    return config.env.max_starting if config.env.kind == "osworld" else layout.vms
+
+
+def _kept(config: Config, workload: Workload) -> float:
+    return workload.signal if config.data.drop_no_signal else 1
+
+
+def _update(config: Config, workload: Workload, layout: Layout) -> Duration:
+    """More GPUs are taken to share the work without loss."""
+    stated = len(config.train.gpus) if config.train else 0
+    if layout.learner_gpus == stated:
+        return workload.update
+    return Observed([workload.update.mean * stated / layout.learner_gpus])
+
+
+def _simulated(config: Config, layout: Layout) -> Config:
+    """Keeps only what bears on throughput."""
+    settings = {
+        "run": {"seed": config.run.seed},
+        "tasks": {"names": [f"task-{number}" for number in range(10)]},
+        "env": {
+            "kind": "simulated",
+            "urls": [f"http://vms-{number}" for number in range(max(len(config.env.urls), 1))],
+            "token": "token",
+            "max_concurrent": layout.vms,
+            "max_starting": _max_starting(config, layout),
+            "timeout": _NEVER,
+        },
+        "osworld": {"boot_timeout": _NEVER},
+        "agent": {"max_images": 1},
+        "policy": {
+            "model": "simulated",
+            "urls": [f"http://model-{number}" for number in range(layout.servers)],
+            "max_concurrent": config.policy.max_concurrent,
+            "timeout": _NEVER,
+        },
+        "rollout": {
+            "group_size": config.rollout.group_size,
+            "max_steps": config.rollout.max_steps,
+            "passes": 10**9,
+        },
+        "data": {"drop_no_signal": config.data.drop_no_signal},
+        "eval": {"episodes": 0},
+    }
+    if train := config.train:
+        kept = ("weights", "groups_per_update", "max_staleness")
+        settings["train"] = {name: getattr(train, name) for name in kept} | {"timeout": _NEVER}
+    return msgspec.convert(settings, Config)

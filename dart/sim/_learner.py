@@ -1,0 +1,76 @@
+"""A learner whose checkpoints remember what they were trained on."""
+
+import json
+import shutil
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import trio
+
+from dart.actors import ProcessExited, deadline
+from dart.learn import Load, Update, Updated
+from dart.sim._audit import Lineage
+from dart.sim._stage import Stage
+
+_FILE = "weights.safetensors"
+
+
+def read_weights(stage: Stage, folder: str) -> Lineage | None:
+    try:
+        [digest] = json.loads(Path(folder, _FILE).read_bytes()[8:])
+    except FileNotFoundError:
+        stage.audit.require(False, "nothing is lost", f"{Path(folder).name} is needed, and gone")
+        return None
+    return stage.audit.lineages[digest]
+
+
+class _Learner:
+    def __init__(self, stage: Stage, risk: Callable[[], None]) -> None:
+        self._stage, self._risk = stage, risk
+        self._weights = Lineage()
+
+    async def call(self, request: Load | Update, reply: type, *, timeout: float) -> object:
+        await trio.lowlevel.checkpoint()
+        self._risk()
+        if isinstance(request, Load):
+            if request.checkpoint:
+                self._weights = read_weights(self._stage, request.checkpoint) or Lineage()
+            return True
+        with deadline(timeout, "an update"):
+            return await self._update(request)
+
+    async def _update(self, request: Update) -> Updated:
+        stage, before = self._stage, self._weights
+        taken = stage.audit.check_update(request.groups, before)
+        if stage.happens("learner_hangs"):
+            await trio.sleep_forever()
+        await stage.spend(stage.workload.update, "learner")
+        self._may_die()
+        if stage.happens("non_finite_gradient"):
+            return Updated(None, {"skipped_steps": 1}, dict.fromkeys(taken, "non_finite"))
+        digest = f"{stage.chance.getrandbits(48):012x}"
+        self._weights = Lineage(before.version + 1, before.consumed | taken)
+        stage.audit.lineages[digest] = self._weights
+        _write(Path(request.checkpoint), digest)
+        stage.note(f"the learner wrote version {self._weights.version} from {len(taken)} episodes")
+        stage.updates.append((trio.current_time(), len(taken)))
+        self._may_die()
+        return Updated(digest, {})
+
+    def _may_die(self) -> None:
+        self._risk()
+        if self._stage.happens("learner_dies"):
+            raise ProcessExited("the learner process exited with code 1")
+
+
+@asynccontextmanager
+async def open_learner(stage: Stage, risk: Callable[[], None]) -> AsyncIterator[_Learner]:
+    yield _Learner(stage, risk)
+
+
+def _write(folder: Path, digest: str) -> None:
+    header = json.dumps({digest: {"data_offsets": [0, 0]}}).encode()
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    (folder / _FILE).write_bytes(len(header).to_bytes(8, "little") + header)

@@ -1,0 +1,105 @@
+"""How long each part took in an earlier run."""
+
+import statistics
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+from dart.config import Config, ConfigError
+from dart.records import Episode
+from dart.sim._scenario import Observed
+from dart.store import open_for_reading
+
+_NEWEST_EPISODES = 2000
+_NEWEST_UPDATES = 20
+_CLEARLY_BETTER = 0.9
+Span = tuple[float, float]
+
+
+async def measure(folder: Path, config: Config) -> dict[str, Any]:
+    """Fields of a `Workload`, as far as the run shows them."""
+    phases, calls = deque[dict[str, list[float]]](maxlen=_NEWEST_EPISODES), deque[Any]()
+
+    def visit(episode: Episode) -> None:
+        if episode.outcome == "scored" and episode.steps and episode.marks:
+            phases.append(_phases(episode))
+        calls.append([(step.server, step.started_at, step.ended_at) for step in episode.steps])
+        if len(calls) > _NEWEST_EPISODES:
+            calls.popleft()
+
+    async with open_for_reading(folder) as reader:
+        await reader.each_episode(visit)
+        versions, groups = await reader.versions(), (await reader.summary()).groups
+        earlier = (await reader.settings()).get("train") or {}
+    if not phases:
+        raise ConfigError(f"{folder}: has no scored episode to measure. Give a run that has some.")
+    found: dict[str, Any] = {
+        name: Observed([seconds for one in phases for seconds in one[name]]) for name in phases[0]
+    }
+    found["steps"] = [len(one["act"]) for one in phases]
+    by_server = defaultdict(list)
+    for server, *span in (call for episode in calls for call in episode):
+        by_server[server].append(tuple(span))
+    found |= _fit_server([pair for spans in by_server.values() for pair in _crowding(spans)])
+    if versions and config.train:
+        episodes = config.train.groups_per_update * config.rollout.group_size
+        gpus = max(len(earlier.get("gpus", ())), 1) / max(len(config.train.gpus), 1)
+        found["update"] = Observed(
+            [
+                (version.ended_at - version.started_at) * episodes / version.episodes * gpus
+                for version in versions[-_NEWEST_UPDATES:]
+            ]
+        )
+        useful = sum(groups.get(state, 0) for state in ("trained", "stale", "ready"))
+        found["signal"] = useful / (useful + groups.get("no_signal", 0))
+    return found
+
+
+def _phases(episode: Episode) -> dict[str, list[float]]:
+    marks, seen = episode.marks, [step.observed_at or step.started_at for step in episode.steps]
+    booted, replied = marks.get("booted", marks["opened"]), [s.ended_at for s in episode.steps]
+    spans = {
+        "boot": [(marks.get("booting", episode.started_at), booted)],
+        "setup": [(booted, seen[0])],
+        "act": list(zip(replied, [*seen[1:], marks["scoring"]], strict=True)),
+        "score": [(marks["scoring"], marks["scored"])],
+        "stop": [(marks["scored"], episode.ended_at or marks["scored"])],
+    }
+    return {name: [max(end - start, 0) for start, end in some] for name, some in spans.items()}
+
+
+def _crowding(spans: Sequence[Span]) -> list[tuple[float, float]]:
+    """For each call, how many were on its server on average while it ran, and its length."""
+    events = sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans])
+    times, levels = [time for time, _ in events], accumulate(change for _, change in events)
+    areas = ((b - a) * level for (a, b), level in zip(pairwise(times), levels, strict=False))
+    so_far = [0, *accumulate(areas)]
+    return [
+        ((so_far[bisect_left(times, end)] - so_far[bisect_left(times, start)]) / length, length)
+        for start, end in spans
+        if (length := end - start) > 0
+    ]
+
+
+def _fit_server(calls: Sequence[tuple[float, float]]) -> dict[str, Any]:
+    """Up to some number at once, calls do not slow each other, and past it they share the server.
+
+    A server that was never full gives only a lower bound for that number.
+    """
+    if not calls:
+        return {}
+
+    def alone(seats: int) -> list[float]:
+        return [length / max(crowd / seats, 1) for crowd, length in calls]
+
+    def scatter(seats: int) -> float:
+        return statistics.pstdev(lengths := alone(seats)) / statistics.fmean(lengths)
+
+    most = max(round(max(crowd for crowd, _ in calls)), 1)
+    seats = min(range(most, 0, -max(most // 64, 1)), key=scatter)
+    if scatter(seats) < _CLEARLY_BETTER * scatter(most):
+        return {"generate": Observed(alone(seats)), "server_calls": seats}
+    return {"generate": Observed(alone(most)), "server_calls": most, "never_full": True}

@@ -1,0 +1,122 @@
+"""A model server with vLLM's routes. A reply's first token is its number in the audit."""
+
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+import httpx
+import trio
+
+from dart.sim._audit import Lineage, Reply
+from dart.sim._learner import read_weights
+from dart.sim._stage import Stage
+
+Answer = tuple[int, object]
+
+
+@dataclass
+class Calls:
+    """Of episodes, over all servers."""
+
+    under_way: int = 0
+
+
+class Replica:
+    def __init__(self, stage: Stage, host: str, calls: Calls) -> None:
+        self._stage, self._host, self._calls = stage, host, calls
+        self._seats = trio.CapacityLimiter(stage.workload.server_calls)
+        self._start()
+
+    def _start(self) -> None:
+        self._started = trio.current_time()
+        self._adapters: dict[str, Lineage] = {}
+        self._full: Lineage | None = Lineage()
+        """None while a reload has left it half replaced."""
+        self._label, self._paused = "default", False
+
+    async def __call__(self, route: str, body: Any) -> Answer:
+        stage, began = self._stage, trio.current_time()
+        if stage.is_out("model_restarts", self._host):
+            raise httpx.ConnectError("connection refused")
+        if stage.is_out("model_restarts", self._host, self._started):
+            self._start()
+        if stage.is_out("model_503", self._host):
+            return _error(503, "overloaded")
+        if stage.is_out("model_hangs", self._host) or stage.happens("request_unanswered"):
+            await trio.sleep_forever()
+        if stage.happens("html_error"):
+            return 502, b"<html><h1>Bad Gateway</h1></html>"
+        answer = await (self._chat(body) if "chat" in route else self._steer(route, body))
+        if stage.is_out("model_restarts", self._host, began) or stage.happens("answer_lost"):
+            raise httpx.ReadError("connection reset")
+        return answer
+
+    async def _chat(self, body: dict[str, Any]) -> Answer:
+        stage, is_base = self._stage, body["model"] == self._stage.config.policy.model
+        if self._paused:
+            return _error(503, "Generation is paused")
+        weights, label = self._full if is_base else self._adapters.get(body["model"]), self._label
+        if weights is None:
+            return _error(500, "the engine is dead") if is_base else _error(404, "no such model")
+        if "seed" in body:  # a probe has none
+            await self._generate()
+        aborted, short = stage.happens("abort"), stage.happens("token_ids_short")
+        number, follows = len(stage.audit.replies), stage.workload.follows_seeds
+        stage.audit.replies.append(Reply(weights.version, whole=not (aborted or short)))
+        luck = (Random(body.get("seed", 0)) if follows else stage.chance).getrandbits(32)
+        choice = {
+            "message": {"content": f"type {number} {luck}"},
+            "finish_reason": "abort" if aborted else "stop",
+            "token_ids": [number] if short else [number, 0],
+            "logprobs": {"content": [{"token": "", "logprob": -0.5}] * 2},
+            "weight_versions": [{"version": label}],
+        }
+        return 200, {"choices": [choice], "prompt_token_ids": [1]}
+
+    async def _generate(self) -> None:
+        stage, calls = self._stage, self._calls
+        calls.under_way += 1
+        try:
+            within = calls.under_way <= stage.config.policy.max_concurrent
+            stage.audit.require(within, "concurrency", f"{calls.under_way} model calls at once")
+            async with self._seats:
+                await stage.spend(stage.workload.generate, "model servers", "VMs")
+        finally:
+            calls.under_way -= 1
+
+    async def _steer(self, route: str, body: Any) -> Answer:
+        stage, route = self._stage, route.partition("?")[0]
+        if route == "is_paused":
+            return 200, {"is_paused": self._paused}
+        if route in ("v1/load_lora_adapter", "collective_rpc") and not body:
+            return _error(400, "a field is missing")
+        if route == "v1/load_lora_adapter":
+            if body["lora_name"] in self._adapters:
+                return _error(400, "it has already been loaded")
+            if (weights := await self._read(body["lora_path"])) is None:
+                return _error(500, "the adapter could not be loaded")
+            self._adapters[body["lora_name"]] = weights
+        elif route == "v1/unload_lora_adapter":
+            self._adapters.pop(body["lora_name"], None)
+        elif route == "collective_rpc":
+            self._full = None
+            self._full = await self._read(body["kwargs"]["weights_path"])
+            if self._full is None:
+                return _error(500, "the weights could not be loaded")
+        elif route == "update_weight_version":
+            self._label = body["new_version"]
+        elif route in ("pause", "resume"):
+            self._paused = route == "pause"
+        if not route.startswith("reset"):
+            stage.note(f"{self._host}: {route}")
+        return 200, {}
+
+    async def _read(self, path: str) -> Lineage | None:
+        stage = self._stage
+        weights = Lineage() if path == stage.config.policy.model else read_weights(stage, path)
+        await stage.spend(stage.workload.publish)
+        return None if stage.happens("reload_fails") else weights
+
+
+def _error(status: int, message: str) -> Answer:
+    return status, {"error": {"message": message}}

@@ -1,0 +1,99 @@
+"""What is simulated: the work, how long its parts take, and what goes wrong."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Protocol
+
+from dart.config import Config
+
+
+class Duration(Protocol):
+    @property
+    def mean(self) -> float: ...
+
+    def draw(self, chance: Random) -> float: ...
+
+
+@dataclass(frozen=True)
+class LogNormal:
+    median: float
+    sigma: float = 0
+
+    @property
+    def mean(self) -> float:
+        return self.median * math.exp(self.sigma**2 / 2)
+
+    def draw(self, chance: Random) -> float:
+        return self.median * chance.lognormvariate(0, self.sigma)
+
+
+@dataclass(frozen=True)
+class Observed:
+    seconds: Sequence[float]
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.seconds)
+
+    def draw(self, chance: Random) -> float:
+        return chance.choice(self.seconds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """The names are those of the `[plan]` settings."""
+
+    boot: Duration
+    setup: Duration
+    generate: Duration
+    act: Duration
+    score: Duration
+    stop: Duration
+    update: Duration
+    publish: Duration
+    steps: Sequence[int]
+    """Lengths of episodes, each as likely as the others."""
+    server_calls: int
+    signal: float = 1
+    """The share of groups with mixed rewards. In the others, every member fails."""
+    failing_steps: Sequence[int] = ()
+    """If failures have lengths of their own."""
+    follows_seeds: bool = True
+    """Whether equal seeds give equal replies. If not, a retry is a new sample."""
+
+
+@dataclass(frozen=True)
+class Outage:
+    kind: str
+    target: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trouble:
+    chances: Mapping[str, float] = field(default_factory=dict)
+    """For each kind of mishap, its chance at every opportunity."""
+    outages: Sequence[Outage] = ()
+    broken_task: str = ""
+    """It always faults."""
+    until: float = math.inf
+    """After this time, nothing else goes wrong."""
+    max_stops: int = 3
+    """Of kills and Ctrl-Cs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    config: Config
+    """Its `env.urls` and `policy.urls` name the servers to simulate."""
+    workload: Workload
+    quota: int
+    """Of each emulator server."""
+    seed: int = 0
+    trouble: Trouble = Trouble()
+    time_limit: float = 50_000
+    """Simulated seconds by which the run must have ended."""

@@ -1,0 +1,210 @@
+"""Runs the real tree on a virtual clock, and starts it again after each stop, as a user would."""
+
+import atexit
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+import trio
+import trio.testing
+
+from dart._world import WORLD
+from dart.actors import ErrorDict, describe, headline
+from dart.app import Observer, Progress, run_parts
+from dart.config import RunConfig
+from dart.sim._audit import WATCH_OUTCOMES, Violation
+from dart.sim._desktops import Desktops
+from dart.sim._emulator import Emulator
+from dart.sim._life import Life
+from dart.sim._replica import Calls, Replica
+from dart.sim._scenario import Scenario
+from dart.sim._stage import Stage
+from dart.store import RunFolder
+from dart.store._database import open_database
+from dart.store._migrate import migrate
+
+_USERS_DELAY = 20
+_MEMORY = "/dev/shm"
+_FORESEEN = ("dart.", "sqlite3", "httpx")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one simulated run came to."""
+
+    violations: list[Violation]
+    digest: str
+    """Of every event and its time. A replay has the same."""
+    lives: int
+    seconds: float
+    mishaps: Mapping[str, int]
+    faults: int
+    rewards: dict[tuple[str, int], float]
+    """By group and member."""
+
+
+def simulate(scenario: Scenario, narrate: Callable[[str], None] | None = None) -> Verdict:
+    return play(scenario, narrate)[0]
+
+
+def play(
+    scenario: Scenario,
+    narrate: Callable[[str], None] | None = None,
+    enough: Callable[[Stage], bool] | None = None,
+) -> tuple[Verdict, Stage]:
+    """With `enough`, the run is killed once that holds."""
+    folder = RunFolder(_home(os.getpid()) / "run")
+    shutil.rmtree(folder.path, ignore_errors=True)
+    folder.path.mkdir()
+    folder.database.write_bytes(_empty_database())
+    run: RunConfig = msgspec.structs.replace(scenario.config.run, dir=folder.path)
+    scenario = replace(scenario, config=msgspec.structs.replace(scenario.config, run=run))
+    stage = Stage(scenario, narrate)
+    with _seeded_scheduling(scenario.seed):
+        clock = trio.testing.MockClock(autojump_threshold=0)
+        return trio.run(_Simulation(stage, folder, enough).run, clock=clock), stage
+
+
+class _Simulation(Observer):
+    def __init__(
+        self, stage: Stage, folder: RunFolder, enough: Callable[[Stage], bool] | None
+    ) -> None:
+        self._stage, self._folder, self._enough = stage, folder, enough
+        self._progress: Callable[[], Progress] | None = None
+        self._over = self._warned_of_vms = False
+
+    def tell(self, message: str, *, warning: bool = False) -> None:
+        self._warned_of_vms |= "a resume stops them" in message
+        self._stage.note(f"dart: {message.replace(str(self._folder.path), 'run')}")
+
+    def watch(self, progress: Callable[[], Progress]) -> None:
+        self._progress = progress
+
+    async def run(self) -> Verdict:
+        stage, config, calls = self._stage, self._stage.config, Calls()
+        self._emulators = {host: Emulator(stage, host) for host in _hosts(config.env.urls)}
+        replicas = {host: Replica(stage, host, calls) for host in _hosts(config.policy.urls)}
+        lives = 0
+        while not self._over:
+            stops = stage.mishaps["kill"] + stage.mishaps["ctrl_c"]
+            may_stop = stops < stage.scenario.trouble.max_stops
+            await self._live(Life(stage, {**self._emulators, **replicas}, may_stop=may_stop))
+            lives += 1
+            await trio.sleep(0 if self._over else stage.chance.uniform(0, _USERS_DELAY))
+        with closing(sqlite3.connect(self._folder.database)) as db:
+            rows = db.execute("SELECT group_id, member, reward, outcome FROM dart_episodes")
+            attempts = rows.fetchall()
+        return Verdict(
+            stage.audit.violations,
+            stage.digest,
+            lives,
+            trio.current_time(),
+            +stage.mishaps,
+            sum(row[3] == "fault" for row in attempts),
+            {row[:2]: row[2] for row in attempts if row[3] == "scored"},
+        )
+
+    async def _live(self, life: Life) -> None:
+        stage, audit = self._stage, self._stage.audit
+        calm, finished, self._progress = stage.is_calm(), False, None
+        provider, self._warned_of_vms = Desktops(stage, self._emulators), False
+        WORLD.set(life)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_time, life)
+            try:
+                with life.scope:
+                    await run_parts(stage.config, provider, provider.tasks(), self)
+                    finished = True
+            except Exception as exception:  # noqa: BLE001 - it is judged
+                if not life.killed:
+                    self._judge_stop(describe(exception), calm)
+            nursery.cancel_scope.cancel()
+        finished &= not life.killed
+        progress = self._progress() if self._progress else None
+        held = provider.slots.statistics().in_use + (progress.model_slots.in_use if progress else 0)
+        audit.require(not held, "no leak", f"{held} leases were not given back")
+        with closing(sqlite3.connect(self._folder.database)) as db:
+            audit.check_rows(db, progress.episodes.scored if progress else 0)
+            if finished:
+                audit.check_finished(db)
+        left = sum(len(emulator.vms()) for emulator in self._emulators.values())
+        for emulator in self._emulators.values():
+            emulator.client_died()
+        stage.note("the run finished" if finished else "the process is gone")
+        # A run that cannot reach its VMs says so, and leaves them to a resume.
+        excused = self._warned_of_vms and not calm
+        audit.require(not (finished and left) or excused, "no leak", f"{left} VMs are left")
+        self._over |= (finished and not left) or bool(audit.violations)
+
+    def _judge_stop(self, error: ErrorDict, calm: bool) -> None:
+        self.tell(f"stopped. {headline(error)}")
+        self._stage.audit.require(not calm, "the run ends", f"with no trouble: {headline(error)}")
+        for one in _leaves(error):
+            foreseen = one["module"].startswith(_FORESEEN) or one["type"] == "OSError"
+            self._stage.audit.require(
+                foreseen, "the run ends", f"{headline(one)}\n{one['traceback']}"
+            )
+
+    async def _keep_time(self, life: Life) -> None:
+        stage, limit = self._stage, self._stage.scenario.time_limit
+        with trio.move_on_at(limit) as scope:
+            if self._enough is None:
+                await trio.sleep_forever()
+            while self._enough and not self._enough(stage):
+                await trio.sleep(stage.workload.generate.mean * 4)
+        stage.audit.require(not scope.cancelled_caught, "the run ends", f"not in {limit:g} s")
+        self._over = True
+        life.kill()
+
+
+def _leaves(error: ErrorDict) -> list[ErrorDict]:
+    return [leaf for child in error["children"] for leaf in _leaves(child)] or [error]
+
+
+def _hosts(urls: tuple[str, ...]) -> list[str]:
+    return [urlsplit(url).netloc for url in urls]
+
+
+@cache
+def _home(process: int) -> Path:
+    """One folder for all of a process's runs, so that compiled statements are kept."""
+    home = tempfile.mkdtemp(
+        prefix="dart-sim-", dir=_MEMORY if os.access(_MEMORY, os.W_OK) else None
+    )
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    return Path(home)
+
+
+@cache
+def _empty_database() -> bytes:
+    async def create_tables(path: Path) -> None:
+        async with open_database("", path) as database:
+            await database.transact(migrate)
+
+    with tempfile.TemporaryDirectory() as folder:
+        trio.run(create_tables, path := Path(folder, "empty.db"))
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript(WATCH_OUTCOMES)
+        return path.read_bytes()
+
+
+@contextmanager
+def _seeded_scheduling(seed: int) -> Iterator[None]:
+    """trio shuffles the tasks that are ready. It keeps these two hooks for test tools."""
+    core = vars(trio._core._run)
+    before = core["_ALLOW_DETERMINISTIC_SCHEDULING"], core["_r"].getstate()
+    core["_ALLOW_DETERMINISTIC_SCHEDULING"] = True
+    core["_r"].seed(seed)
+    try:
+        yield
+    finally:
+        core["_ALLOW_DETERMINISTIC_SCHEDULING"] = before[0]
+        core["_r"].setstate(before[1])
