@@ -45,6 +45,7 @@ class FakeVllm(ThreadingHTTPServer):
         self.label = "default"
         self.paused = self.corrupt = False
         self.control = []
+        self.closed = threading.Event()
         self.on_reload = lambda path: (200, {})
 
     def __enter__(self):
@@ -52,8 +53,14 @@ class FakeVllm(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
+        self.closed.set()
         self.shutdown()
         self.server_close()
+
+    def hang(self):
+        """Accept a request and never answer it."""
+        self.closed.wait()
+        raise ConnectionError
 
     def answer(self, path, body):
         if self.outage:

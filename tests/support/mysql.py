@@ -31,11 +31,13 @@ class MysqlServer:
     def __enter__(self):
         self._home = home = Path(tempfile.mkdtemp())  # short enough for a socket's path
         self._flags = ["--no-defaults", f"--datadir={home}/data", f"--user={getpass.getuser()}"]
+        self._flags.append(f"--tmpdir={home}")  # a starting server clears out others' tables there
         if "MariaDB" in subprocess.check_output([self._program, "--version"], text=True):
             prepare = ["mariadb-install-db", *self._flags, "--skip-test-db"]
         else:
             prepare = [self._program, *self._flags, "--initialize-insecure"]
-        subprocess.run(prepare, check=True, capture_output=True, timeout=180)
+        prepared = subprocess.run(prepare, capture_output=True, text=True, timeout=180)
+        assert prepared.returncode == 0, prepared.stdout + prepared.stderr
         (home / "init.sql").write_text(
             f"CREATE USER IF NOT EXISTS dart@'%' IDENTIFIED BY '{PASSWORD}';\n"
             "GRANT ALL ON *.* TO dart@'%';\n"
@@ -58,9 +60,12 @@ class MysqlServer:
         self._process.terminate()
         self._process.wait(60)
 
-    def execute(self, statement):
+    def connect(self):
         login = {"host": "127.0.0.1", "port": self.port, "user": "dart", "password": PASSWORD}
-        with pymysql.connect(**login, autocommit=True) as connection, connection.cursor() as cursor:
+        return pymysql.connect(**login, autocommit=True)
+
+    def execute(self, statement):
+        with self.connect() as connection, connection.cursor() as cursor:
             cursor.execute(statement)
             return cursor.fetchall()
 
