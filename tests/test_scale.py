@@ -1,4 +1,4 @@
-"""The work of a query is counted, not timed: SQLite's instructions, or the rows that MySQL reads."""
+"""A query's work is counted, not timed: SQLite's instructions, or the rows that MySQL reads."""
 
 import pytest
 from msgspec.structs import replace

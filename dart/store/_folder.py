@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from dart._files import replace_when_whole
-from dart._images import png_size
+from dart._images import png_flaw, png_size
 from dart.actors import ErrorDict, Fault
 from dart.config import ConfigError
 from dart.records import Image
@@ -120,7 +120,7 @@ class RunFolder:
     def save_image(self, png: bytes) -> Image:
         """Blocks until the file is durable. Equal screenshots are stored once."""
         if (size := png_size(png)) is None:
-            raise Fault("the screenshot is not a whole PNG file", boundary="environment")
+            raise Fault(f"the screenshot {png_flaw(png)}", boundary="environment")
         sha256 = hashlib.sha256(png).hexdigest()
         self.use.note_saving(sha256)
         if not (path := self.image_path(sha256)).exists():

@@ -47,6 +47,7 @@ def upgrade() -> None:
 def describe_shapes() -> None:
     """Left to guess, SQLite takes `run_id` to select ten rows, and walks through the whole run."""
     op.execute("ANALYZE sqlite_master")  # this makes the table of statistics, and later reads it
+    op.execute("DELETE FROM sqlite_stat1")
     rows = [
         {"table": f"dart_{table}", "index": index, "shape": f"{shape} noskipscan"}
         for table, indexes in SHAPES.items()
