@@ -1,13 +1,17 @@
 """Files that survive a crash or a power cut, and telling them apart."""
 
 import hashlib
+import os
+import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from dart._world import world
+
+_DESCRIPTORS = Path("/proc/self/fd")
 
 
 def flush_to_disk(path: Path) -> None:
@@ -27,14 +31,33 @@ def replace_when_whole(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with _named_when_whole(partial) as file:
             yield file
-        flush_to_disk(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
     for entry in (path, *new_folders):
         flush_to_disk(entry.parent)
+
+
+@contextmanager
+def _named_when_whole(path: Path) -> Iterator[BinaryIO]:
+    """Where a file can be written without a name, a kill leaves no part of it behind."""
+    nameless = _open_nameless(path.parent)
+    with path.open("wb") if nameless is None else os.fdopen(nameless, "wb") as file:
+        yield file
+        file.flush()
+        if nameless is None:
+            return flush_to_disk(path)
+        flush_to_disk(handle := _DESCRIPTORS / str(nameless))
+        os.link(handle, path, src_dir_fd=nameless)  # only with a descriptor does it follow `handle`
+
+
+def _open_nameless(folder: Path) -> int | None:
+    if sys.platform == "linux" and _DESCRIPTORS.is_dir():
+        with suppress(OSError):  # NFS, for one, cannot
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    return None
 
 
 def weights_digest(folder: Path) -> str:

@@ -1,14 +1,16 @@
 """Stands between a parent and its child, so that no descendant outlives either.
 
-Run as `python _keeper.py LIFELINE_FD COMMAND...`. The parent holds the other end of the lifeline,
-which closes however the parent dies. Process groups are not enough, since Chromium and torchrun
-start their own; on Linux the keeper adopts every orphan below it instead.
+Run as `python _keeper.py LIFELINE_FD SCRATCH COMMAND...`. The parent holds the other end of the
+lifeline, which closes however the parent dies. Process groups are not enough, since Chromium and
+torchrun start their own; on Linux the keeper adopts every orphan below it instead. Last, it removes
+the folder SCRATCH, unless that is an empty string.
 """
 
 import ctypes
 import os
 import resource
 import selectors
+import shutil
 import signal
 import subprocess
 import sys
@@ -79,14 +81,16 @@ def _exit_as(code: int) -> None:
 
 
 def main() -> None:
-    lifeline = int(sys.argv[1])
+    lifeline, scratch = int(sys.argv[1]), sys.argv[2]
     os.set_inheritable(lifeline, False)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
-        code = _watch(sys.argv[2:], lifeline)
+        code = _watch(sys.argv[3:], lifeline)
     finally:
         _kill_descendants()
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
     _exit_as(code)
 
 

@@ -64,23 +64,26 @@ async def open_process(
     env: Mapping[str, str] | None = None,
     pass_fds: Sequence[int] = (),
     grace: float = 5,
+    scratch: str = "",
 ) -> AsyncIterator[Process]:
     """Run `command`, appending its output to `log`. `env` adds to the inherited environment.
 
     Leaving the block sends SIGTERM, waits up to `grace` seconds, then kills the process and all
-    its descendants. They are also killed if this process dies, even by SIGKILL.
+    its descendants. They are also killed if this process dies, even by SIGKILL. `scratch` is a
+    temporary folder that becomes their TMPDIR, and is removed after them in either case.
     """
+    env = {**os.environ, **({"TMPDIR": scratch} if scratch else {}), **(env or {})}
     log.parent.mkdir(parents=True, exist_ok=True)
     far_fd, near_fd = os.pipe()
     with os.fdopen(near_fd, "wb") as lifeline:
         with os.fdopen(far_fd, "rb"), log.open("ab") as output, anyio.CancelScope(shield=True):
             log_start = output.tell()
             keeper = await anyio.open_process(
-                [sys.executable, "-I", "-S", str(_KEEPER), str(far_fd), *command],
+                [sys.executable, "-I", "-S", str(_KEEPER), str(far_fd), scratch, *command],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, **(env or {})},
+                env=env,
                 pass_fds=[far_fd, *pass_fds],
                 start_new_session=True,  # Ctrl-C goes to the parent, which stops things in order
             )

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -113,26 +114,28 @@ async def open_worker(
     env: Mapping[str, str] | None = None,
     launcher: Sequence[str] = (),
     launch_timeout: float = 600,
+    scratch: str = "",
 ) -> AsyncIterator[Worker[Any]]:
     """Run `python -m module`, which calls `serve_parent`. If it dies, the block raises.
 
     `launcher` is a command that stands in for `python`, such as torchrun. Of the processes that it
-    starts, one calls `serve_parent`, within `launch_timeout` seconds.
+    starts, one calls `serve_parent`, within `launch_timeout` seconds. `scratch` is as for
+    `open_process`, and by default a new folder.
     """
     async with AsyncExitStack() as stack:
+        scratch = scratch or stack.enter_context(tempfile.TemporaryDirectory(prefix="dart-"))
+        start = partial(open_process, name, log=log, env=env, scratch=scratch)
         if launcher:
             # A launcher passes on no descriptors. Only this user can enter the folder.
-            address = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='dart-'))}/parent"
+            address = f"{scratch}/parent"
             listener = await stack.enter_async_context(await anyio.create_unix_listener(address))
-            launch = open_process(name, [*launcher, "-m", module, address], log=log, env=env)
-            process = await stack.enter_async_context(launch)
+            process = await stack.enter_async_context(start([*launcher, "-m", module, address]))
             with deadline(launch_timeout, f"starting the {name} (see {log})"):
                 stream = await _accept(listener, process)
         else:
             near, far = map(stack.enter_context, socket.socketpair())
             command = [*_PYTHON, "-m", module, str(far.fileno())]
-            launch = open_process(name, command, log=log, env=env, pass_fds=[far.fileno()])
-            process = await stack.enter_async_context(launch)
+            process = await stack.enter_async_context(start(command, pass_fds=[far.fileno()]))
             far.close()
             stream = await anyio.abc.UNIXSocketStream.from_socket(near)
         async with stream, anyio.create_task_group() as tasks:

@@ -42,6 +42,7 @@ async def open_learner(
                 env=env,
                 launcher=launcher,
                 launch_timeout=_LOAD_TIMEOUT,
+                scratch=meeting_place,
             ) as worker:
                 await worker.call(load, bool, timeout=_LOAD_TIMEOUT)
                 yield worker
