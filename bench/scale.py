@@ -182,11 +182,11 @@ async def play(config, episodes, world):
         tasks.cancel_scope.cancel()
 
 
-def time_command(name, *arguments):
-    """The median of five, from the start of Python."""
+def time_command(name, repeats, *arguments):
+    """The median, from the start of Python."""
     paths = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH", "")]
     env, walls, cpus = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}, [], []
-    for _ in range(5):
+    for _ in range(repeats):
         began, spent = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         command = [sys.executable, *map(str, arguments)]
         subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL, timeout=120)
@@ -201,6 +201,7 @@ def main():
     parser.add_argument("--episodes", type=int, default=100_000)
     parser.add_argument("--commands-only", action="store_true", help="on a folder that it made")
     parser.add_argument("--no-threads", action="store_true", help=Threadless.__doc__)
+    parser.add_argument("--repeats", type=int, default=5, help="of each command; 0 for none")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     file = arguments.folder / "config.toml"
@@ -212,11 +213,15 @@ def main():
         config = load_config(file, arguments.set)
         world = Threadless() if arguments.no_threads else StandIns()
         anyio.run(play, config, arguments.episodes, world, backend_options={"use_uvloop": True})
+    if not (repeats := arguments.repeats):
+        return
     print("\n| Command | Seconds | CPU seconds |\n|---|---|---|")
-    time_command("`dart --version`", "-m", "dart", "--version")
-    time_command("`dart status`", "-m", "dart", "status", arguments.folder / "run")
+    time_command("`dart --version`", repeats, "-m", "dart", "--version")
+    time_command("`dart status`", repeats, "-m", "dart", "status", arguments.folder / "run")
     settings = [f"--set={setting}" for setting in arguments.set]
-    time_command("`dart run`, to its first episode's end", "-c", RESUME, "run", file, *settings)
+    time_command(
+        "`dart run`, to its first episode's end", repeats, "-c", RESUME, "run", file, *settings
+    )
 
 
 if __name__ == "__main__":

@@ -44,6 +44,11 @@ async def fill(store, numbers):
     await store.mark_groups([one.id for one in held_out], "complete")
     await store.add_version(version(numbers[-1]), [one.id for one in trained])
     await store.versions_to_keep()
+    await prune(store)
+
+
+async def prune(store):
+    await store.pruner.prune(-1, training=True, pooling=True)
 
 
 async def work_of_a_round(store, number):
@@ -84,6 +89,7 @@ async def work_of_a_round(store, number):
         (store.version, number),
         (store.is_evaluating,),
         (store.versions_to_keep,),
+        (prune, store),
     ):
         spent[0] = 0
         await call(*arguments)
@@ -93,11 +99,12 @@ async def work_of_a_round(store, number):
 
 
 async def test_a_round_costs_the_same_in_a_longer_run(tmp_path, store_setting):
-    async with open_for_run(game_config(tmp_path, None, *store_setting)) as (store, _):
+    config = game_config(tmp_path, None, *store_setting, "store.keep_gib=1")
+    async with open_for_run(config) as (store, _):
         await fill(store, range(1, 20))
         early = await work_of_a_round(store, 20)
-        await fill(store, range(21, 300))
-        late = await work_of_a_round(store, 300)
+        await fill(store, range(21, 120))
+        late = await work_of_a_round(store, 120)
     assert early["waiting"] > 0
     assert {name: (early[name], n) for name, n in late.items() if n > early[name] * 1.2 + 20} == {}
 

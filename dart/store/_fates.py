@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, func
+from sqlalchemy import Connection, case, func
 
-from dart.records import Fate
+from dart.records import SUCCESS, Fate
 from dart.store._rows import RunRows
-from dart.store._tables import SAME_GROUP, episodes, groups
+from dart.store._tables import episodes, groups
 
 _ORDER = ("trained", "waiting", "stale", "filtered")
 _EVALUATION = ("filtered", "evaluation")
@@ -40,16 +40,35 @@ class _Moments:
         return abs(self.mean - other.mean) > _STANDARD_ERRORS * math.sqrt(variance) + 1e-9
 
 
-def read_fates(db: Connection, rows: RunRows) -> tuple[list[Fate], list[str]]:
+def read_totals(db: Connection, rows: RunRows) -> Sequence[Any]:
+    """Sums over scored episodes, by their task and by what decides their fate.
+
+    They are first added up by group, in the order of an index, which leaves far less to sort.
+    """
+    length, reward = episodes.c.length, episodes.c.reward
+    sums = {
+        "n": func.count(),
+        "wins": func.count(case((reward >= SUCCESS, 1))),
+        "steps": func.sum(length),
+        "steps_squared": func.sum(length * length),
+        "reward": func.sum(reward),
+        "reward_squared": func.sum(reward * reward),
+    }
+    own = (episodes.c.group_id, episodes.c.unused)
+    query = rows.select(episodes, *own, *(total.label(name) for name, total in sums.items()))
+    each = query.where(episodes.c.outcome == "scored").group_by(*own).subquery()
+    keys = (groups.c.split, groups.c.state, each.c.unused, groups.c.task_id)
+    totals = rows.select(groups, *keys, *(func.sum(each.c[name]).label(name) for name in sums))
+    return db.execute(totals.join(each, each.c.group_id == groups.c.id).group_by(*keys)).all()
+
+
+def to_fates(totals: Sequence[Any]) -> tuple[list[Fate], list[str]]:
     """Also gives a sentence for each skew."""
-    keys = (groups.c.split, groups.c.state, episodes.c.unused)
-    sums = [func.sum(v) for c in (episodes.c.length, episodes.c.reward) for v in (c, c * c)]
-    query = rows.select(groups, *keys, func.count(), *sums).join(episodes, SAME_GROUP)
     found: dict[Any, tuple[_Moments, _Moments]] = defaultdict(lambda: (_Moments(), _Moments()))
-    for row in db.execute(query.where(episodes.c.outcome == "scored").group_by(*keys)):
-        steps, rewards = found[_fate(*row[:3])]
-        steps.add(*row[3:6])
-        rewards.add(row[3], *row[6:])
+    for row in totals:
+        steps, rewards = found[_fate(row.split, row.state, row.unused)]
+        steps.add(int(row.n), row.steps, row.steps_squared)
+        rewards.add(int(row.n), row.reward, row.reward_squared)
     order = sorted(found, key=lambda key: (_ORDER.index(key[0]), key == _EVALUATION, key[1]))
     fates = [Fate(k[0], k[1], found[k][0].n, found[k][0].mean, found[k][1].mean) for k in order]
     trained = found["trained", ""]

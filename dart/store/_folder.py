@@ -107,7 +107,7 @@ class RunFolder:
         return use_of(self.path)
 
     def image_sizes(self) -> dict[str, int]:
-        sizes = {}
+        sizes: dict[str, int] = {}
         for shelf in (self.path / "blobs").glob("??/"):
             with os.scandir(shelf) as entries:
                 files = (entry for entry in entries if _BLOB.fullmatch(entry.name))

@@ -20,7 +20,7 @@ from dart.records import (
     Version,
 )
 from dart.store._database import Database
-from dart.store._fates import read_fates
+from dart.store._fates import read_totals, to_fates
 from dart.store._folder import Manifest, RunFolder
 from dart.store._results import Results, Trial, best_version, compare, to_evaluation
 from dart.store._rows import RunRows, error_from_json
@@ -160,7 +160,7 @@ class Reader:
     def _summarize(self, db: Connection) -> Summary:
         select = self._rows.select
         run = db.execute(select(runs, runs.c.state, runs.c.error)).first()
-        counts = self._counts(db)
+        counts, totals = self._counts(db), read_totals(db, self._rows)
         successes = (
             db.scalar(select(episodes, _SUCCESSES).where(episodes.c.outcome == "scored")) or 0
         )
@@ -173,9 +173,9 @@ class Reader:
             model=self._manifest.model,
             episodes=counts,
             success_rate=successes / counts.scored if counts.scored else None,
-            by_tag=self._by_tag(db),
+            by_tag=self._by_tag(db, totals),
             policy_version=version,
-            **self._learning(db, version),
+            **self._learning(db, version, totals),
             groups=dict(db.execute(states.group_by(groups.c.state)).all()),
             set_aside=self._set_aside(db),
             last_fault=error_from_json(
@@ -184,7 +184,7 @@ class Reader:
             incidents=self._incidents(db),
         )
 
-    def _learning(self, db: Connection, version: int) -> dict[str, Any]:
+    def _learning(self, db: Connection, version: int, totals: Sequence[Any]) -> dict[str, Any]:
         """It shows only the evaluations that can be compared with the latest."""
         trials = self._results.trials(db, self._results.latest_exam(db))
         evals = [found for pair in trials.items() if (found := to_evaluation(*pair))]
@@ -202,25 +202,19 @@ class Reader:
             facts["pool_episodes"] = db.scalar(pooled)
         settings = db.scalar(self._rows.select(runs, runs.c.settings))
         if msgspec.json.decode(settings or "{}").get("train"):
-            facts["fates"], facts["skews"] = read_fates(db, self._rows)
+            facts["fates"], facts["skews"] = to_fates(totals)
         return facts
 
-    def _by_tag(self, db: Connection) -> dict[str, Rate]:
+    def _by_tag(self, db: Connection, totals: Sequence[Any]) -> dict[str, Rate]:
         tagged = self._rows.select(tasks, tasks.c.id, tasks.c.tags).where(tasks.c.tags != "[]")
         tags_of = {task_id: msgspec.json.decode(tags) for task_id, tags in db.execute(tagged)}
         if not tags_of:
             return {}
-        by_task = (
-            self._rows.select(groups, groups.c.task_id, func.count(), _SUCCESSES)
-            .join(episodes, SAME_GROUP)
-            .where(episodes.c.outcome == "scored")
-            .group_by(groups.c.task_id)
-        )
         scored, won = Counter[str](), Counter[str]()
-        for task_id, count, wins in db.execute(by_task):
-            for tag in tags_of.get(task_id, ["other"]):
-                scored[tag] += count
-                won[tag] += wins
+        for row in totals:
+            for tag in tags_of.get(row.task_id, ["other"]):
+                scored[tag] += int(row.n)
+                won[tag] += int(row.wins)
         return {tag: Rate(scored[tag], won[tag] / scored[tag]) for tag in sorted(scored)}
 
     def _set_aside(self, db: Connection) -> dict[str, str]:

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
+from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, case, func
 
 from dart._stats import Tally, paired_interval, rate_interval
@@ -14,8 +14,7 @@ from dart.store._statements import using
 from dart.store._tables import SAME_GROUP, episodes, groups
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Struct, frozen=True, gc=False):
     """One instance of one task, as one version played it."""
 
     task_id: str

@@ -1,10 +1,14 @@
 """Keeps a run's screenshots and steps within `store.keep_gib`."""
 
+from typing import TYPE_CHECKING
+
 from anyio.abc import TaskStatus
-from structlog.typing import FilteringBoundLogger
 
 from dart.config import Config
 from dart.store._store import Store
+
+if TYPE_CHECKING:  # slow to load, and reading a run needs no log
+    from structlog.typing import FilteringBoundLogger
 
 _GIB = 2**30
 # A pass reads all that is kept, so it runs once for each tenth that is written. The last tenth
@@ -14,7 +18,7 @@ _AFTER_A_PASS = 0.8
 
 
 async def keep_within_limit(
-    config: Config, store: Store, log: FilteringBoundLogger, *, task_status: TaskStatus[None]
+    config: Config, store: Store, log: "FilteringBoundLogger", *, task_status: TaskStatus[None]
 ) -> None:
     assert config.store.keep_gib
     limit, use = config.store.keep_gib * _GIB, store.folder.use

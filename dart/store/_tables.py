@@ -99,7 +99,7 @@ episodes = _table(
     UniqueConstraint("run_id", "started_at", "id", name="dart_episodes_by_time"),
     # It holds all that the summary adds up.
     Index(
-        "dart_episodes_by_outcome", "run_id", "outcome", "group_id", "reward", "length", "unused"
+        "dart_episodes_by_outcome", "run_id", "outcome", "group_id", "unused", "reward", "length"
     ),
     Index("dart_episodes_by_success", "run_id", "task_hash", "won_at"),
     Index("dart_episodes_by_pruned", "run_id", "pruned"),

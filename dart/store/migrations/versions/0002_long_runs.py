@@ -22,7 +22,7 @@ SHAPES = {
         "sqlite_autoindex_dart_episodes_2": "100000 100000 5 1",
         "sqlite_autoindex_dart_episodes_3": "100000 100000 1000 1 1",
         "sqlite_autoindex_dart_episodes_4": "100000 100000 1 1",
-        "dart_episodes_by_outcome": "100000 100000 20000 5 3 2 2",
+        "dart_episodes_by_outcome": "100000 100000 20000 5 5 3 2",
         "dart_episodes_by_success": "100000 100000 1000 2",
         "dart_episodes_by_pruned": "100000 100000 20000",
     },
@@ -36,7 +36,7 @@ def upgrade() -> None:
     add_column(sa.Column("won_at", sa.Double))
     add_column(sa.Column("pruned", sa.Boolean, nullable=False, server_default=sa.false()))
     op.execute("UPDATE dart_episodes SET won_at = started_at WHERE split = 'train' AND reward >= 1")
-    add_index("episodes", "outcome", "outcome group_id reward length unused")
+    add_index("episodes", "outcome", "outcome group_id unused reward length")
     add_index("episodes", "success", "task_hash won_at")
     add_index("episodes", "pruned", "pruned")
     add_index("groups", "version", "eval_version id")
