@@ -66,7 +66,7 @@ class RunRows:
 
     def run(
         self, connection: Connection, statement: Executable, **values: Any
-    ) -> CursorResult[Any]:
+    ) -> CursorResult[*tuple[Any, ...]]:
         """For a statement from `_statements`."""
         return connection.execute(statement, {"run": self._run_id, **values})
 
