@@ -60,6 +60,13 @@ def _open_nameless(folder: Path) -> int | None:
     return None
 
 
+def try_writing(folder: Path) -> None:
+    """Raise unless the disk takes as much as a large screenshot."""
+    with replace_when_whole(path := folder / ".probe") as file:
+        file.write(os.urandom(2**12) * 2**9)
+    path.unlink()
+
+
 def weights_digest(folder: Path) -> str:
     """A short hash of a checkpoint's safetensors files."""
     digest = hashlib.sha256()

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
-import httpx
 
 from dart.actors import Worker
+
+if TYPE_CHECKING:  # slow to load, and reading a run needs no network
+    import httpx
 
 Result = TypeVar("Result")
 
@@ -44,7 +46,7 @@ class World:
         finally:
             os.close(descriptor)
 
-    def network(self) -> httpx.AsyncClient | None:
+    def network(self) -> "httpx.AsyncClient | None":
         """What stands in for every HTTP client, if anything does."""
         return None
 

@@ -52,3 +52,9 @@ def test_only_foreign_errors_are_shown_with_a_traceback():
     assert format_error(describe(raised(Fault("plain words")))) == "plain words"
     shown = format_error(describe(raised(NeedsTwo(1, "\x1b[2J"))))
     assert "NeedsTwo: 1: \\x1b[2J\nTraceback" in shown
+
+
+def test_many_copies_of_one_fault_are_that_fault():
+    copies = ExceptionGroup("", [Fault("the disk is full"), Fault("the disk is full")])
+    assert describe(copies)["message"] == "the disk is full"
+    assert len(describe(ExceptionGroup("", [Fault("one"), Fault("two")]))["children"]) == 2

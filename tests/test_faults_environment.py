@@ -4,8 +4,9 @@ import threading
 from contextlib import ExitStack
 
 import pytest
+from support.fake_env import Hooks
 from support.osworld import INFEASIBLE, TOKEN, replying, write_osworld
-from support.runs import stored_episodes, stored_summary
+from support.runs import game_config, stored_episodes, stored_summary
 
 import dart
 from dart._images import plain_png
@@ -121,3 +122,10 @@ async def test_a_vm_that_fails_mid_episode_is_replaced(
     [failed] = [episode for episode in await stored_episodes(config) if episode.fault]
     assert (failed.reward, len(failed.steps), emulator.vms) == (None, 1, {})
     assert complaint in failed.fault["message"]
+
+
+async def test_an_empty_screenshot_is_a_fault(tmp_path, vllm):
+    (hooks := Hooks()).screenshot = b""
+    with pytest.raises(dart.RemoteError) as caught:
+        await dart.arun(game_config(tmp_path, vllm, "rollout.max_attempts=1", hooks=hooks))
+    assert "not a whole PNG file" in caught.value.error["cause"]["message"]

@@ -24,7 +24,6 @@ from dart.store import open_for_run
 
 pytestmark = pytest.mark.anyio
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-never_pruned = pytest.mark.xfail(strict=True, reason="checkpoints of seven digits are not removed")
 
 HALF_WRITTEN = """
 import os, pathlib
@@ -215,8 +214,8 @@ async def test_a_resume_at_the_end_of_a_pass_plays_only_the_next(configure, vllm
     assert sorted(e.id for group in learner.groups for e in group) == sorted(e.id for e in played)
 
 
-@pytest.mark.parametrize("version", [99, pytest.param(999_999, marks=never_pruned)])
-async def test_a_resume_at_a_high_version_counts_on(configure, vllm, learner, version):
+async def test_a_resume_at_a_high_version_counts_on(configure, vllm, learner):
+    version = 999_999
     await dart.arun(config := configure("train.max_updates=1"))
     async with open_for_run(config) as (store, _):
         first, folder = await store.version(1), store.folder

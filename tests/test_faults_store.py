@@ -147,8 +147,10 @@ async def test_a_disk_too_full_for_screenshots_gives_no_reward(configure, hooks,
     settings = ["tasks.names=a,b,c,d,e,f,g,h", "rollout.group_size=1", "rollout.max_attempts=1"]
     with pytest.raises(dart.RemoteError) as caught:
         await dart.arun(config := configure(*settings, "run.outage_timeout=0.3"))
+    assert "the store stayed down" in caught.value.error["message"]
     assert "No space left" in caught.value.error["cause"]["message"]
-    assert (await stored_summary(config)).episodes.scored == 2
+    stopped = await stored_summary(config)
+    assert (stopped.episodes.scored, stopped.set_aside) == (2, {})
     assert len(list(config.run.dir.glob("blobs/*/*"))) == 1  # and no part of another
     monkeypatch.setattr(os, "fsync", fsync)
     summary = await dart.arun(config)

@@ -113,9 +113,11 @@ def checkpoint(folder, version=1, names=("a", "b")):
 
 
 @asynccontextmanager
-async def two_servers(tmp_path, vllm):
+async def two_servers(tmp_path, vllm, *settings):
     with FakeVllm() as second:
-        policy = Policy(game_config(tmp_path, None, f"policy.urls={vllm.url},{second.url}"))
+        policy = Policy(
+            game_config(tmp_path, None, f"policy.urls={vllm.url},{second.url}", *settings)
+        )
         async with anyio.create_task_group() as tasks:
             await tasks.start(policy.servers.serve)
             yield policy, second, tasks
@@ -185,6 +187,13 @@ async def test_a_failed_reload_breaks_one_server_at_most_and_is_repaired(tmp_pat
         assert (vllm.paused, second.control) == (True, [])
         assert (await ask(policy)).version == 0
     assert (vllm.paused, vllm.corrupt, len(vllm.requests)) == (False, False, 1)
+
+
+async def test_a_server_that_a_crash_left_paused_is_repaired(tmp_path, vllm):
+    vllm.paused = vllm.corrupt = True
+    async with two_servers(tmp_path, vllm, "train.weights=full") as (policy, _, _):
+        assert (await ask(policy)).version == 0
+    assert (vllm.paused, vllm.corrupt) == (False, False)
 
 
 async def test_a_restarted_server_is_not_taken_for_the_new_version(tmp_path, vllm):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypedDict
 from urllib.parse import quote
@@ -82,8 +82,8 @@ def deadline(seconds: float, doing: str, *, boundary: str = "") -> Iterator[None
 
 
 def _describe(exception: BaseException, boundary: str, seen: set[int]) -> ErrorDict:
-    # Task groups wrap even a lone error, and the wrapper says nothing.
-    while isinstance(exception, BaseExceptionGroup) and len(exception.exceptions) == 1:
+    # Task groups wrap even a lone error, or many copies of one, and the wrapper says nothing.
+    while isinstance(exception, BaseExceptionGroup) and _all_alike(exception.exceptions):
         exception = exception.exceptions[0]
     if isinstance(exception, RemoteError):
         return {**exception.error, "boundary": exception.error["boundary"] or boundary}
@@ -110,6 +110,11 @@ def _describe(exception: BaseException, boundary: str, seen: set[int]) -> ErrorD
         children=[child for member in members if (child := related(member))],
         cause=related(context if exception.__cause__ is None else exception.__cause__),
     )
+
+
+def _all_alike(exceptions: Sequence[BaseException]) -> bool:
+    faults = all(isinstance(one, Fault) for one in exceptions)
+    return len(exceptions) == 1 or (faults and len(set(map(_message, exceptions))) == 1)
 
 
 def _message(exception: BaseException) -> str:

@@ -67,8 +67,8 @@ async def run_parts(
 
     async with open_for_run(config, report_outage) as (store, reader):
         with open_log(store.folder.logs / "dart.jsonl", observer) as log:
-            before = await reader.summary()
-            verb = "Resuming" if before.episodes.scored else "Starting"
+            before = await reader.counts()
+            verb = "Resuming" if before.scored else "Starting"
             log.info("run", message=f"{verb} {config.policy.model} in {store.folder.path}")
             provider.log = log
             await store.set_tasks(tasks)
@@ -78,14 +78,15 @@ async def run_parts(
             warning = split.overlap_warning(await reader.trained_tasks())
             if warning and config.train and config.eval.episodes != 0:
                 log.warning("overlap", message=warning)
-            tree = Tree(config, provider, split, store, before.episodes, log, observer, subject)
+            tree = Tree(config, provider, split, store, before, log, observer, subject)
             state: RunState = "interrupted"
             error = None
             try:
                 for check in (*provider.quick_checks(), *local_checks(config, split.train)):
                     await check.run()
                 await tree.root()
-                _require_final_evaluation(config, await reader.summary())
+                if config.train and config.eval.episodes != 0:
+                    _require_final_evaluation(await reader.summary())
                 state = "finished"
             except Exception as exception:
                 state, error = "failed", describe(exception)
@@ -96,9 +97,8 @@ async def run_parts(
         return await reader.summary()
 
 
-def _require_final_evaluation(config: Config, summary: Summary) -> None:
-    evaluated = [result.version for result in summary.evals]
-    if config.train and config.eval.episodes != 0 and summary.policy_version not in evaluated:
+def _require_final_evaluation(summary: Summary) -> None:
+    if all(result.version != summary.policy_version for result in summary.evals):
         raise Fault(
             f"the evaluation of version {summary.policy_version} gave only faults. "
             "The same command tries it again."

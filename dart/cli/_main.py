@@ -1,20 +1,38 @@
 """Arguments, and exit codes."""
 
 import argparse
+import gc
 import importlib.metadata
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dart.actors import describe
-from dart.cli._doctor import doctor, emulate, prepare
 from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED
 from dart.cli._init import init, presets
-from dart.cli._inspect import export, status
-from dart.cli._plan import plan
-from dart.cli._run import evaluate, run
-from dart.report import format_error
+
+
+def _lazy(module: str, name: str) -> Callable[..., int]:
+    """A command loads only what it needs, without the collector's passes over it."""
+
+    def command(**arguments: object) -> int:
+        gc.disable()
+        try:
+            loaded = importlib.import_module(f"dart.cli.{module}")
+        finally:
+            gc.freeze()
+            gc.enable()
+        code: int = getattr(loaded, name)(**arguments)
+        return code
+
+    command.__name__ = name
+    return command
+
+
+doctor, emulate, prepare = (_lazy("_doctor", name) for name in ("doctor", "emulate", "prepare"))
+export, status = _lazy("_inspect", "export"), _lazy("_inspect", "status")
+evaluate, run, plan = _lazy("_run", "evaluate"), _lazy("_run", "run"), _lazy("_plan", "plan")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,6 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except Exception as exception:  # noqa: BLE001 - the one place that prints an error
+        from dart.report import format_error
+
         error = describe(exception)
         bad_input = error["boundary"] == "config"
         place = f" in the {error['boundary']}" if error["boundary"] else ""

@@ -15,6 +15,7 @@ from dart.policy._protocol import Sample, decode_chat
 
 _CHAT = "/v1/chat/completions"
 _LOAD = "/v1/load_lora_adapter"
+_PAUSED = "Generation is paused"
 _RELOAD_FLAGS = "Use vLLM 0.35 with VLLM_SERVER_DEV_MODE=1."
 _LORA_FLAGS = "Start vLLM with --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1."
 
@@ -66,6 +67,18 @@ class Replica:
         self, client: httpx.AsyncClient, choose: Choose, body_for: Callable[[str], list[bytes]]
     ) -> tuple[Sample, Weights]:
         """Also gives the weights that answered. They are chosen anew after every wait."""
+        try:
+            return await self._chat(client, choose, body_for)
+        except Refused as refusal:
+            if not (self._may_reload and _PAUSED in str(refusal)):
+                raise
+        # An earlier start ended during a reload, so what the server holds is unknown.
+        self._may_reload, self._holds = False, None
+        return await self._chat(client, choose, body_for)
+
+    async def _chat(
+        self, client: httpx.AsyncClient, choose: Choose, body_for: Callable[[str], list[bytes]]
+    ) -> tuple[Sample, Weights]:
         while self.swapping or self._lacks(weights := choose(self._holds)):
             if self.swapping:
                 await self._changed.subscribe().wait()
@@ -83,7 +96,7 @@ class Replica:
         left_over = any(label.startswith("dart-") for label in sample.weight_labels)
         if self._may_reload and left_over and not weights.checkpoint:
             self._may_reload, self._holds = False, None
-            return await self.chat(client, choose, body_for)
+            return await self._chat(client, choose, body_for)
         self._verify_label(sample, weights)
         return sample, weights
 

@@ -3,14 +3,17 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from dart._stats import pass_at, rate_interval
-from dart.app import Examination, Sitting
 from dart.records import Change
 from dart.report._text import format_change, format_rows
 from dart.store import Trial, compare
+
+if TYPE_CHECKING:  # `status` has no need to load the run itself
+    from dart.app import Examination, Sitting
 
 
 class Share(Struct, frozen=True):
@@ -47,7 +50,7 @@ class Scores(Struct, frozen=True):
     warning: str | None
 
 
-def to_scores(examination: Examination) -> Scores:
+def to_scores(examination: "Examination") -> Scores:
     domains = {task.id: task.domain for task in examination.tasks}
     sittings = examination.sittings
     results = [_score(sitting, domains) for sitting in sittings]
@@ -74,7 +77,7 @@ def format_scores(scores: Scores) -> str:
     return "\n\n".join(map(format_rows, blocks))
 
 
-def _score(sitting: Sitting, domain_of: Mapping[str, str]) -> Score:
+def _score(sitting: "Sitting", domain_of: Mapping[str, str]) -> Score:
     trials, by_domain = sitting.trials, defaultdict(list)
     for trial in trials:
         by_domain[domain_of[trial.task_id] or "other"].append(trial)

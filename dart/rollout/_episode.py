@@ -76,7 +76,7 @@ class Runner:
             observed_at = world().now()
             episode.instruction = observation.instruction.encode(errors="replace").decode()
             screenshot = None
-            if png := observation.screenshot:
+            if (png := observation.screenshot) is not None:
                 with boundary("store"):
                     screenshot = await world().on_disk(partial(self._folder.save_image, png))
                 images[screenshot.sha256] = encode_image(png)

@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import anyio
 import anyio.lowlevel
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
+from dart._files import try_writing
 from dart._world import world
 from dart.actors import Fault, Signal, headline
 from dart.agents import Agent
@@ -53,7 +55,8 @@ class Scheduler:
         self._runner = Runner(config, provider, policy, agent)
         self._ledger = Ledger(store, config.rollout.max_attempts, log)
         self._admission = Admission(config, tasks, store, policy, self._ledger)
-        checks = {"environment": provider.check, "policy": policy.check}
+        checks = {"environment": provider.check, "policy": policy.check, "store": self._check_disk}
+        self._disk_in_doubt = False
         self._health = Health(checks, config.run.outage_timeout, log)
         self._settled = Signal()
         self._announced: set[tuple[str, str]] = set()
@@ -118,6 +121,7 @@ class Scheduler:
         self._settled.notify()
 
     async def _recover(self, job: Job, episode: Episode, began: float) -> None:
+        self._disk_in_doubt |= episode.fault is not None and episode.fault["type"] == "OSError"
         with self._health.in_doubt():
             await self._store.save_episode(episode)
             outage = await self._health.outage_since(began)
@@ -126,6 +130,11 @@ class Scheduler:
             await anyio.sleep(min(delay, _MAX_RETRY_DELAY))
         await self._ledger.record(job, episode, outage=outage)
         self._settled.notify()
+
+    async def _check_disk(self) -> None:
+        if self._disk_in_doubt:
+            await world().on_disk(partial(try_writing, self._store.folder.path))
+            self._disk_in_doubt = False
 
     async def _weights(self, version: int | None) -> Weights | None:
         if version is None:

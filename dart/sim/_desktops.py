@@ -104,6 +104,7 @@ class _Desktop:
             return math.nan
         self._sitting.reward = self._reward
         stage.scored.append(trio.current_time())
+        stage.progressed.notify()
         stage.note(f"sitting {self._number} earned {self._reward:.3f}")
         return self._sitting.reward
 

@@ -17,7 +17,7 @@ _NEVER = 1e9
 _EPISODES = 300
 _WARM_UP_UPDATES = 2
 _UPDATES = 4
-_FULL = 0.85
+_FULL = 0.75
 
 
 @dataclass(frozen=True)

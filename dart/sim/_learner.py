@@ -55,6 +55,7 @@ class _Learner:
         _write(Path(request.checkpoint), digest)
         stage.note(f"the learner wrote version {self._weights.version} from {len(taken)} episodes")
         stage.updates.append((trio.current_time(), len(taken)))
+        stage.progressed.notify()
         self._may_die()
         return Updated(digest, {})
 

@@ -9,8 +9,8 @@ from dart.config import Config
 from dart.sim._scenario import LogNormal, Outage, Scenario, Trouble, Workload
 
 CHANCES = {
-    "kill": 0.004,
-    "ctrl_c": 0.004,
+    "kill": 0.003,
+    "ctrl_c": 0.003,
     "slow_io": 0.1,
     "commit_unanswered": 0.05,
     "request_unanswered": 0.03,
@@ -18,7 +18,7 @@ CHANCES = {
     "html_error": 0.2,
     "abort": 0.3,
     "token_ids_short": 0.1,
-    "reload_fails": 0.3,
+    "reload_fails": 0.6,
     "boot_fails": 0.3,
     "start_unanswered": 0.03,
     "start_answer_lost": 0.1,
@@ -29,9 +29,9 @@ CHANCES = {
     "grader_raises": 0.4,
     "grader_hangs": 0.1,
     "grader_nan": 0.2,
-    "learner_dies": 0.3,
+    "learner_dies": 0.6,
     "learner_hangs": 0.2,
-    "non_finite_gradient": 0.3,
+    "non_finite_gradient": 0.6,
 }
 """The highest chance of each mishap."""
 MODEL_OUTAGES = ("model_503", "model_hangs", "model_restarts")
@@ -93,9 +93,9 @@ def _config(chance: Random, seed: int) -> Config:
             "timeout": 20,
         },
         "rollout": {
-            "group_size": chance.randint(2, 4),
+            "group_size": chance.choice([2, 2, 3, 4]),
             "max_steps": chance.randint(2, 3),
-            "passes": chance.randint(1, 3),
+            "passes": chance.choice([1, 1, 2, 2, 3]),
             "max_attempts": chance.randint(1, 4),
         },
     }

@@ -31,7 +31,7 @@ from dart.store import RunFolder
 from dart.store._database import open_database
 from dart.store._migrate import migrate
 
-_USERS_DELAY = 20
+_USERS_DELAY = 60
 _MEMORY = "/dev/shm"
 _FORESEEN = ("dart.", "sqlite3", "httpx")
 
@@ -96,9 +96,11 @@ class _Simulation(Observer):
         while not self._over:
             stops = stage.mishaps["kill"] + stage.mishaps["ctrl_c"]
             may_stop = stops < stage.scenario.trouble.max_stops
-            await self._live(Life(stage, {**self._emulators, **replicas}, may_stop=may_stop))
+            life = Life(stage, {**self._emulators, **replicas}, may_stop=may_stop)
+            await self._live(life)
             lives += 1
-            await trio.sleep(0 if self._over else stage.chance.uniform(0, _USERS_DELAY))
+            patience = 1 if life.scope.cancel_called else _USERS_DELAY
+            await trio.sleep(0 if self._over else stage.chance.uniform(0, patience))
         with closing(sqlite3.connect(self._folder.database)) as db:
             rows = db.execute("SELECT group_id, member, reward, outcome FROM dart_episodes")
             attempts = rows.fetchall()
@@ -156,10 +158,8 @@ class _Simulation(Observer):
     async def _keep_time(self, life: Life) -> None:
         stage, limit = self._stage, self._stage.scenario.time_limit
         with trio.move_on_at(limit) as scope:
-            if self._enough is None:
-                await trio.sleep_forever()
-            while self._enough and not self._enough(stage):
-                await trio.sleep(stage.workload.generate.mean * 4)
+            while not (self._enough and self._enough(stage)):
+                await stage.progressed.subscribe().wait()
         stage.audit.require(not scope.cancelled_caught, "the run ends", f"not in {limit:g} s")
         self._over = True
         life.kill()

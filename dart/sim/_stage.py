@@ -7,8 +7,9 @@ from random import Random
 
 import trio
 
+from dart.actors import Signal
 from dart.sim._audit import Audit
-from dart.sim._scenario import Duration, Scenario
+from dart.sim._scenario import Duration, Outage, Scenario
 
 EPOCH = 1_800_000_000
 
@@ -24,6 +25,10 @@ class Stage:
         self.updates: list[tuple[float, int]] = []
         """When each ended, and its episodes."""
         self.scored: list[float] = []
+        self.progressed = Signal()
+        self._outages: dict[tuple[str, str], list[Outage]] = defaultdict(list)
+        for outage in scenario.trouble.outages:
+            self._outages[outage.kind, outage.target].append(outage)
         self._trace = hashlib.sha256()
         self._narrate = narrate
 
@@ -51,11 +56,10 @@ class Stage:
     def is_out(self, kind: str, target: str, since: float | None = None) -> bool:
         """Whether such an outage holds now, or has held at any time `since`."""
         now = trio.current_time()
-        for outage in self.scenario.trouble.outages:
-            if outage.kind == kind and outage.target == target:
-                if outage.start <= now and (now if since is None else since) < outage.end:
-                    self.mishaps[kind] += since is None
-                    return True
+        for outage in self._outages.get((kind, target), ()):
+            if outage.start <= now and (now if since is None else since) < outage.end:
+                self.mishaps[kind] += since is None
+                return True
         return False
 
     async def spend(self, duration: Duration, *parts: str) -> None:

@@ -11,7 +11,6 @@ from urllib.parse import unquote, urlsplit
 
 import anyio
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, exc
-from sqlalchemy.ext.asyncio import create_async_engine
 
 from dart._world import world
 from dart.actors import AsyncioBridge, Fault, open_asyncio_bridge
@@ -105,6 +104,8 @@ class _Sqlite(Database):
 
 class _Mysql(Database):
     def __init__(self, url: str, bridge: AsyncioBridge) -> None:
+        from sqlalchemy.ext.asyncio import create_async_engine  # slow, since it loads the ORM
+
         parts = urlsplit(url)
         address = URL.create(
             "mysql+aiomysql",

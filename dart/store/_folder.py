@@ -21,6 +21,7 @@ from dart.store._use import Use, use_of
 
 FORMAT = 1
 _BLOB = re.compile(r"[0-9a-f]{64}\.png")
+_CHECKPOINT = re.compile(r"v([0-9]{6,})")
 _CONTENTS = """run.json vms.json scratch lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs
     evaluations trial"""
 
@@ -133,8 +134,9 @@ class RunFolder:
         return self.path / "checkpoints" / f"v{version:06d}"
 
     def remove_checkpoints(self, *, below: int, keep: Collection[int]) -> None:
-        for path in (self.path / "checkpoints").glob("v" + "[0-9]" * 6):
-            if (version := int(path.name[1:])) < below and version not in keep:
+        for path in (self.path / "checkpoints").glob("v*"):
+            named = _CHECKPOINT.fullmatch(path.name)
+            if named and (version := int(named[1])) < below and version not in keep:
                 shutil.rmtree(path, ignore_errors=True)
 
 

@@ -68,7 +68,7 @@ class FakeVllm(ThreadingHTTPServer):
         if path == "/v1/chat/completions":
             if body["model"] not in (MODEL, *self.adapters):
                 return error(404, f"The model `{body['model']}` does not exist.")
-            if "seed" not in body:
+            if "seed" not in body and not self.paused:
                 return self._labelled(*self.probe)
             self.requests.append(body)
             return self._generate(body)

@@ -9,7 +9,7 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from dart._http import error_message, open_client
+from dart._http import UnfitReply, error_message, open_client
 from dart._world import world
 from dart.actors import Fault, deadline
 
@@ -113,6 +113,8 @@ class Emulator:
                 f"cannot connect to {self} ({str(error) or 'timed out'}). "
                 "Start it, or correct env.urls."
             ) from None
+        except UnfitReply as error:
+            raise Fault(f"{self} sent {error}", boundary="environment") from None
         except httpx.HTTPError as error:
             message = f"lost the connection to {self} during {route} ({type(error).__name__})"
             raise Fault(message, boundary="environment") from None
@@ -128,7 +130,7 @@ class Emulator:
     def _decode(self, reply: httpx.Response, kind: type[Body]) -> Body:
         try:
             return msgspec.json.decode(reply.content, type=kind, strict=False)
-        except msgspec.DecodeError:
+        except (ValueError, RecursionError):
             raise Fault(
                 f"{reply.url} did not answer like an emulator server. Check env.urls.",
                 boundary="environment",

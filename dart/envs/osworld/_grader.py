@@ -41,8 +41,9 @@ class Grader:
             listener.bind(address := f"{home}/socket")
             listener.listen(1024)
             command = [str(python), "-u", "-I", str(_SCRIPT), str(listener.fileno()), home]
+            fds = [listener.fileno()]
             async with (
-                open_process("grader", command, log=log, pass_fds=[listener.fileno()]) as process,
+                open_process("grader", command, log=log, pass_fds=fds, scratch=home) as process,
                 anyio.create_task_group() as tasks,
             ):
                 listener.close()

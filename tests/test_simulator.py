@@ -1,0 +1,164 @@
+"""Fault seeds, and a planted bug for each invariant."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from typing import get_args
+
+import msgspec
+import pytest
+
+from dart.actors import LeasePool
+from dart.envs.osworld._host import Host
+from dart.learn import _batches
+from dart.rollout import _episode, _ledger
+from dart.rollout._admission import Admission
+from dart.sim._audit import Invariant
+from dart.sim._scenario import Trouble
+from dart.sim._seeds import random_scenario
+from dart.sim._simulation import simulate
+from dart.store import RunFolder, Store
+
+
+@pytest.fixture(autouse=True)
+def quick_retries():
+    """Virtual time makes the real waits free."""
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_fault_seed_keeps_every_invariant(seed):
+    assert simulate(random_scenario(seed)).violations == []
+
+
+def test_a_seed_replays_in_another_process():
+    lines = []
+    simulate(random_scenario(3), lines.append)
+    replay = subprocess.run(
+        [sys.executable, "-m", "dart.sim", "--replay", "3"],
+        env=os.environ | {"PYTHONHASHSEED": "77"},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert any(" ! " in line for line in lines)
+    assert replay.stdout.splitlines()[:-2] == lines
+
+
+def scenario(chances=None, **settings):
+    """Three tasks, in groups of three, with an update for each group."""
+    base = random_scenario(0)
+    config = msgspec.to_builtins(base.config, enc_hook=str)
+    del config["run"], config["osworld"], config["origin"]
+    config["tasks"]["names"] = ["a", "b", "c"]
+    config["env"] |= {"urls": ["http://vms"], "max_concurrent": 6, "max_starting": 6}
+    config["rollout"] |= {"group_size": 3, "passes": 2, "max_attempts": 20}
+    config["train"] = {"groups_per_update": 1, "keep_checkpoints": 2}
+    config["eval"], config["data"] = {"episodes": 0}, {}
+    for key, value in settings.items():
+        section, name = key.split("__")
+        config[section][name] = value
+    return replace(
+        base,
+        config=msgspec.convert(config, type(base.config)),
+        workload=replace(base.workload, signal=1),
+        quota=4,
+        trouble=Trouble(chances=chances or {}),
+        time_limit=1000,
+    )
+
+
+def retry_a_scored_episode(patch):
+    record = _ledger.Ledger._record
+
+    async def again(self, job, episode, outage):
+        if not job.excused:
+            job.excused = 1
+            return self._queues["train"].append(job)
+        await record(self, job, episode, outage)
+
+    patch.setattr(_ledger.Ledger, "_record", again)
+    return scenario()
+
+
+def take_nan_for_zero(patch):
+    patch.setattr(_episode, "_require_number", lambda reward: reward if reward == reward else 0)
+    return scenario({"grader_nan": 0.3})
+
+
+def forget_what_a_version_consumed(patch):
+    add = Store.add_version
+    patch.setattr(Store, "add_version", lambda self, version, *_: add(self, version, []))
+    return scenario()
+
+
+def prune_the_newest_checkpoint(patch):
+    remove = RunFolder.remove_checkpoints
+    patch.setattr(
+        RunFolder, "remove_checkpoints", lambda self, **_: remove(self, below=99, keep=())
+    )
+    return scenario({"learner_dies": 0.2})
+
+
+def ignore_the_quota(patch):
+    async def refresh(self):
+        self.capacity = 100
+
+    patch.setattr(Host, "refresh", refresh)
+    return scenario()
+
+
+def one_model_slot_too_many(patch):
+    patch.setattr("dart.policy._policy.LeasePool", lambda capacity: LeasePool(capacity + 1))
+    return scenario(policy__max_concurrent=1)
+
+
+def train_on_old_groups(patch):
+    fresh = _batches._fresh_groups
+    patch.setattr(_batches, "_fresh_groups", lambda store, settings, _: fresh(store, settings, 0))
+    patch.setattr(Admission, "_within_pace", lambda *_: True)
+    return scenario(train__max_staleness=0)
+
+
+def forget_a_start_whose_answer_was_lost(patch):
+    patch.setattr(Host, "_lost_starts", lambda self: [])
+    return replace(scenario({"start_answer_lost": 0.25}), quota=40)
+
+
+def wait_for_a_full_last_batch(patch):
+    async def do_nothing(self):
+        pass
+
+    patch.setattr(Store, "start_draining", do_nothing)
+    return scenario(train__groups_per_update=4)
+
+
+PLANTED = {
+    "one outcome": retry_a_scored_episode,
+    "no fault is scored": take_nan_for_zero,
+    "consumed once": forget_what_a_version_consumed,
+    "nothing is lost": prune_the_newest_checkpoint,
+    "quota": ignore_the_quota,
+    "concurrency": one_model_slot_too_many,
+    "staleness": train_on_old_groups,
+    "no leak": forget_a_start_whose_answer_was_lost,
+    "the run ends": wait_for_a_full_last_batch,
+}
+
+
+@pytest.mark.parametrize("invariant", get_args(Invariant))
+def test_a_planted_bug_is_caught(invariant):
+    with pytest.MonkeyPatch.context() as patch:
+        troubled = PLANTED[invariant](patch)
+        assert simulate(troubled).violations[0].invariant == invariant
+    assert simulate(troubled).violations == []
+
+
+def test_retries_leave_a_seeded_policys_rewards_as_they_were():
+    calm = scenario(rollout__passes=6)
+    calm = replace(calm, config=msgspec.structs.replace(calm.config, train=None))
+    chances = {"vm_dies": 0.07, "grader_raises": 0.08, "abort": 0.1}
+    troubled = simulate(replace(calm, trouble=Trouble(chances=chances)))
+    assert troubled.faults / (troubled.faults + len(troubled.rewards)) > 0.15
+    assert troubled.rewards == simulate(calm).rewards
+    assert len(set(troubled.rewards.values())) == 54
