@@ -24,7 +24,8 @@ from support.fake_vllm import MODEL, FakeVllm, completion  # noqa: E402
 from dart.rehearsal import EmulatorServer  # noqa: E402
 
 BOOT, GENERATE, STEPS, SEATS, SPREAD, SECONDS = 2.0, 0.6, 4, 3, 0.3, 120
-STATED = dict(boot=BOOT, generate=GENERATE, steps=[STEPS] * 2, server_calls=SEATS, spread=SPREAD)
+STATED = {"boot": BOOT, "generate": GENERATE, "steps": [STEPS] * 2}
+STATED |= {"server_calls": SEATS, "spread": SPREAD}
 STATED |= dict.fromkeys(["setup", "act", "score", "stop"], 0)
 LAYOUTS = {  # VMs, boots at once, model servers
     "VMs": (4, 4, 2),

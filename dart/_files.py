@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -62,9 +63,10 @@ def _open_nameless(folder: Path) -> int | None:
 
 def try_writing(folder: Path) -> None:
     """Raise unless the disk takes as much as a large screenshot."""
-    with replace_when_whole(path := folder / ".probe") as file:
-        file.write(os.urandom(2**12) * 2**9)
-    path.unlink()
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        for _ in range(2**9):
+            file.write(os.urandom(2**12))  # a file system may compress anything else
+        flush_to_disk(folder)
 
 
 def weights_digest(folder: Path) -> str:

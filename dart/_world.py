@@ -22,8 +22,8 @@ Result = TypeVar("Result")
 class World:
     """The real one."""
 
-    durable = True
-    """Whether what is written has to survive a power cut."""
+    real = True
+    """If not, nothing has to survive a power cut, and the event loop is never late."""
 
     def now(self) -> float:
         return time.time()

@@ -1,5 +1,6 @@
 """The nouns. Times are seconds since the Unix epoch."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -93,7 +94,7 @@ class Step(Struct, frozen=True, kw_only=True):
     policy_version: int
     token_ids: list[int]
     logprobs: list[float]
-    prompt_token_ids: list[int]
+    prompt_token_ids: Sequence[int]
     finish_reason: str
     started_at: float
     """When the model server was asked."""
@@ -110,7 +111,7 @@ class Step(Struct, frozen=True, kw_only=True):
 class Sample(Struct, frozen=True):
     """What the learner needs of a step."""
 
-    prompt: list[int]
+    prompt: Sequence[int]
     reply: list[int]
     logprobs: list[float] = []
     """The sampler's. The experience pool's samples have none, and no version."""
@@ -146,7 +147,7 @@ class Episode(Struct, kw_only=True):
     started_at: float
     ended_at: float | None = None
     marks: dict[str, float] = {}
-    """When it was `booting` and `booted`, if it had a VM, then `opened`, `scoring` and `scored`."""
+    """When it was `booting`, `booted` (a VM only), `opened`, `scoring` and `scored`."""
     instruction: str = ""
     outcome: Outcome = "running"
     ending: Ending | None = None

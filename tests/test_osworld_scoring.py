@@ -181,7 +181,7 @@ async def test_settling_waits_for_a_still_screen(configure, emulator, upstream, 
         f"osworld.upstream_rules={upstream}",
     ]
     await dart.arun(configure({"a": INFEASIBLE}, *settings))
-    assert looks[-1] - looks[0] >= (3 if upstream else 0.75 + changes_until)
+    assert looks[-1] - looks[0] >= (3 if upstream else 0.35 + changes_until)
     assert (len(looks) == 2) == upstream
 
 

@@ -12,7 +12,6 @@ from dart.sim._measure import _crowding, _fit_server
 
 # An episode takes 10 s to start and two steps of 5 s, so a VM plays 180 in an hour.
 TIMES = """
-policy.gpus = [0]
 env.max_concurrent = 4
 [plan]
 boot = 10
@@ -63,6 +62,19 @@ def test_a_slow_learner_gets_the_spare_gpu_and_fewer_vms(tmp_path, capsys):
     assert best["trained_per_hour"] == pytest.approx(144)
 
 
+def test_more_vms_are_tried_where_sampling_and_training_take_turns(tmp_path, capsys):
+    turns = ["train.max_staleness=0", "train.groups_per_update=2", "plan.update=40"]
+    found = plan(tmp_path, capsys, *turns, "env.max_concurrent=2", "plan.spread=0.01")
+    assert (found["best"]["vms"], found["best_at_hand"]["vms"]) == (8, 2)
+    assert found["best"]["trained_per_hour"] == pytest.approx(8 * 3600 / 60, rel=0.03)
+
+
+def test_a_long_queue_is_not_taken_for_the_lasting_rate(tmp_path, capsys):
+    queue = ["train.max_staleness=12", "train.groups_per_update=1", "plan.update=200"]
+    own = plan(tmp_path, capsys, *queue, "plan.max_vms=4", "env.max_concurrent=1")["layouts"][0]
+    assert (own["bottleneck"], own["episodes_per_hour"]) == ("learner", pytest.approx(72, rel=0.1))
+
+
 def test_it_measures_an_earlier_run_and_says_where_each_figure_is_from(tmp_path, vllm, capsys):
     dart.run(game_config(tmp_path, vllm, "env.options.seconds=0.2"))
     stated = ["--set", "plan.generate=1", "--set", "plan.server_calls=1"]
@@ -93,6 +105,7 @@ def test_a_servers_capacity_is_found_only_if_it_was_full(clients, expected):
     [
         (["--set", "plan.steps=[9, 3]"], "plan.steps must be the fewest and the most"),
         (["--set", "env.max_concurrent=5000"], "is too large to simulate"),
+        (["--set", "train.kl=0", "--set", "plan.signal=0.0001"], "Raise plan.signal"),
         (["--from", "nowhere"], "nowhere: holds no run"),
     ],
 )

@@ -11,7 +11,7 @@ from support.runs import game_config, png, stored_episodes
 from test_store import version
 
 import dart
-from dart.learn._batches import next_batch
+from dart.learn._batches import Shelf, next_batch
 from dart.learn._requests import Update
 from dart.records import Episode, Group, Message, Sample, Step
 from dart.report import export_dart_gui, export_jsonl
@@ -144,11 +144,11 @@ async def test_a_success_in_an_update_stays_when_newer_ones_displace_it(config):
         player = Player(store)
         await player.play("lent", reward=1.0)
         await player.play("lost", "ready")
-        assert (await next_batch(store, config, 0)).pooled == {"lost": "lent"}
+        assert (await next_batch(store, config, 0, Shelf(store, 1))).pooled == {"lost": "lent"}
         for number in range(8):
             await player.play(f"won{number}", reward=1.0)
         assert (await player.prune()).episodes == 0
-        await next_batch(store, config, 0)
+        await next_batch(store, config, 0, Shelf(store, 1))
         await player.prune()
         assert "lent" not in await whole(reader)
 

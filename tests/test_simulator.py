@@ -18,7 +18,7 @@ from dart.sim._audit import Invariant
 from dart.sim._scenario import Trouble
 from dart.sim._seeds import random_scenario
 from dart.sim._simulation import simulate
-from dart.store import RunFolder, Store
+from dart.store import Store
 
 
 @pytest.fixture(autouse=True)
@@ -92,12 +92,20 @@ def forget_what_a_version_consumed(patch):
     return scenario()
 
 
-def prune_the_newest_checkpoint(patch):
-    remove = RunFolder.remove_checkpoints
-    patch.setattr(
-        RunFolder, "remove_checkpoints", lambda self, **_: remove(self, below=99, keep=())
-    )
-    return scenario({"learner_dies": 0.2})
+def report_a_score_that_is_not_stored(patch):
+    save = Store.save_episode
+
+    async def lose_one(self, episode):
+        if episode.member or episode.outcome == "running":
+            await save(self, episode)
+
+    patch.setattr(Store, "save_episode", lose_one)
+    return scenario()
+
+
+def drop_every_group(patch):
+    patch.setattr(_batches, "_is_dropped", lambda *_: True)
+    return scenario()
 
 
 def ignore_the_quota(patch):
@@ -115,7 +123,7 @@ def one_model_slot_too_many(patch):
 
 def train_on_old_groups(patch):
     fresh = _batches._fresh_groups
-    patch.setattr(_batches, "_fresh_groups", lambda store, settings, _: fresh(store, settings, 0))
+    patch.setattr(_batches, "_fresh_groups", lambda store, c, _, shelf: fresh(store, c, 0, shelf))
     patch.setattr(Admission, "_within_pace", lambda *_: True)
     return scenario(train__max_staleness=0)
 
@@ -137,7 +145,8 @@ PLANTED = {
     "one outcome": retry_a_scored_episode,
     "no fault is scored": take_nan_for_zero,
     "consumed once": forget_what_a_version_consumed,
-    "nothing is lost": prune_the_newest_checkpoint,
+    "nothing is lost": report_a_score_that_is_not_stored,
+    "fair drops": drop_every_group,
     "quota": ignore_the_quota,
     "concurrency": one_model_slot_too_many,
     "staleness": train_on_old_groups,
@@ -152,6 +161,12 @@ def test_a_planted_bug_is_caught(invariant):
         troubled = PLANTED[invariant](patch)
         assert simulate(troubled).violations[0].invariant == invariant
     assert simulate(troubled).violations == []
+
+
+def test_a_cut_off_screenshot_that_passes_is_caught(monkeypatch):
+    monkeypatch.setattr("dart._images.png_flaw", lambda data: "")
+    verdict = simulate(scenario({"screenshot_cut": 0.3}, env__observe="screenshot"))
+    assert verdict.violations[0].invariant == "no fault is scored"
 
 
 def test_retries_leave_a_seeded_policys_rewards_as_they_were():

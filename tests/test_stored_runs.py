@@ -119,3 +119,11 @@ async def test_the_first_schema_is_migrated(tmp_path, store_setting):
         # On MySQL, a crash can leave the changes made and the revision unrecorded.
         cut_off = text(f"UPDATE {VERSION_TABLE} SET version_num = '0001'")
         await on_database(config, lambda db, cut_off=cut_off: db.execute(cut_off).rowcount)
+
+
+async def test_a_live_run_of_an_older_schema_is_not_migrated_by_a_reader(tmp_path):
+    async with open_for_run(config := game_config(tmp_path, None)):
+        older = text(f"UPDATE {VERSION_TABLE} SET version_num = '0001'")
+        await on_database(config, lambda db: db.execute(older))
+        with pytest.raises(dart.ConfigError, match="an older dart is running here"):
+            await stored_summary(config)

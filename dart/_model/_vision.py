@@ -3,9 +3,11 @@
 import io
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import PIL.Image
@@ -15,6 +17,7 @@ from torch import Tensor
 
 _CACHE_BYTES = 2 * 2**30
 _CACHE_IMAGES = 512
+_EXPECTED_IMAGES = 10  # 50 MB each at 1080p
 
 
 class ImageMismatch(ValueError):
@@ -47,13 +50,27 @@ class Vision(ABC):
         self._network = network
         self._processor = self._load_processor(name, settings)
         self._features = OrderedDict[str, Tensor]()
+        self._coming: dict[str, Future[dict[str, Tensor]]] = {}
+        self._decoder = ThreadPoolExecutor(1)
+
+    def expect(self, pictures: Iterable[Picture]) -> None:
+        """Have a thread turn these into pixels, and drop what was expected before."""
+        new = {one.sha256: one for one in pictures if one.sha256 not in self._features}
+        before, self._coming = self._coming, {}
+        for name, picture in islice(new.items(), _EXPECTED_IMAGES):
+            self._coming[name] = before.pop(name, None) or self._decoder.submit(self._read, picture)
+        for unwanted in before.values():
+            unwanted.cancel()
 
     def features(self, picture: Picture) -> Tensor:
         """One row for each of its image tokens, on the CPU."""
         cache = self._features
         if picture.sha256 not in cache:
+            coming = self._coming.pop(picture.sha256, None)
+            pixels = coming.result() if coming else self._read(picture)
+            on_device = {name: one.to(self._network.device) for name, one in pixels.items()}
             with torch.no_grad():
-                output = self._network.model.get_image_features(**self._pixels(picture.decode()))
+                output = self._network.model.get_image_features(**on_device)
             cache[picture.sha256] = torch.cat(list(output.pooler_output)).flatten(0, -2).cpu()
             self.images_seen += 1
         cache.move_to_end(picture.sha256)
@@ -72,8 +89,8 @@ class Vision(ABC):
     def _layout_of_size(self, size: tuple[int, int]) -> Layout:
         return self._layout(PIL.Image.new("RGB", size))
 
-    def _on_device(self, inputs: Any, *names: str) -> dict[str, Tensor]:
-        return {name: inputs[name].to(self._network.device) for name in names}
+    def _read(self, picture: Picture) -> dict[str, Tensor]:
+        return self._pixels(picture.decode())
 
     @abstractmethod
     def _load_processor(self, name: str, settings: Mapping[str, Any]) -> Any: ...
@@ -97,7 +114,7 @@ class _Qwen(Vision):
 
     def _pixels(self, image: PIL.Image.Image) -> dict[str, Tensor]:
         inputs = self._processor(images=[image], return_tensors="pt")
-        return self._on_device(inputs, "pixel_values", "image_grid_thw")
+        return {name: inputs[name] for name in ("pixel_values", "image_grid_thw")}
 
 
 class _SmolVlm(Vision):
@@ -111,7 +128,7 @@ class _SmolVlm(Vision):
 
     def _pixels(self, image: PIL.Image.Image) -> dict[str, Tensor]:
         inputs = self._processor.image_processor(images=[[image]], return_tensors="pt")
-        return self._on_device(inputs, "pixel_values", "pixel_attention_mask")
+        return {name: inputs[name] for name in ("pixel_values", "pixel_attention_mask")}
 
 
 FAMILIES: dict[str, Callable[[Any, str, Mapping[str, Any]], Vision]] = {

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -31,6 +32,9 @@ _PYTHON = (
     "-X",
     "faulthandler",
 )  # -P: the working folder shadows nothing
+_REQUESTS = msgspec.msgpack.Encoder(
+    enc_hook=methodcaller("__msgpack__")
+)  # for what is packed already
 _DISCONNECTED = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
@@ -77,7 +81,7 @@ class Worker(Generic[Request]):
         """Raises `RemoteError` with the child's own error, or with the way it died."""
         if self._gone:
             raise RemoteError(describe(self._gone))
-        frame = _Frame(next(self._numbers), msgspec.msgpack.encode(request))
+        frame = _Frame(next(self._numbers), _REQUESTS.encode(request))
         envelope = self._waiting[frame.call] = Envelope[None, bytes](None)
         # Sent from another task, so that a cancelled caller leaves no half-written frame.
         self._tasks.start_soon(self._channel.send, frame)

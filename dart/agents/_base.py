@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from dart.config import AgentConfig
 from dart.records import Action, Image, Message, Observation, Step
 
 
@@ -17,6 +18,12 @@ class Agent(Protocol):
 
     def is_garbled(self, reply: str) -> bool:
         """Whether DART-GUI's parser would raise, which under its rules ends the episode."""
+
+
+def first_shown(history: Sequence[Step], settings: AgentConfig) -> int:
+    """The number of the prompt's oldest observation. Negative while the window has room."""
+    excess = len(history) + 1 - settings.max_images
+    return excess + -excess % settings.drop_images if excess > 0 else excess
 
 
 def images_in(prompt: Sequence[Message]) -> list[Image]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dart.agents._base import first_shown
 from dart.agents._plain import parse_point
 from dart.config import AgentConfig
 from dart.records import Action, Image, Message, Observation, Step
@@ -22,7 +23,7 @@ class Clicker:
         if screenshot is None:
             raise ValueError("the clicker needs screenshots, and the environment gave none")
         messages = []
-        for step in history[max(len(history) + 1 - self._settings.max_images, 0) :]:
+        for step in history[max(first_shown(history, self._settings), 0) :]:
             messages += [step.prompt[-1], Message("assistant", (step.reply.strip(),))]
         return [*messages, Message("user", (screenshot, _QUESTIONS[self._settings.click_by]))]
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from dart.agents._base import first_shown
 from dart.config import AgentConfig
 from dart.records import Action, Element, Image, Message, Observation, Step
 
@@ -39,7 +40,7 @@ class PlainAgent:
         commands = _COMMANDS.format("X,Y" if screenshot else "ELEMENT")
         messages = [Message("system", (f"Reply with one command: {commands}.",))]
         messages += () if screenshot else _EXAMPLE
-        for step in history[max(len(history) + 1 - self._settings.max_images, 0) :]:
+        for step in history[max(first_shown(history, self._settings), 0) :]:
             if step.actions:  # a small model would imitate its own babble
                 messages += [step.prompt[-1], Message("assistant", (_first_line(step.reply),))]
         text = "\n".join(lines)

@@ -92,7 +92,7 @@ async def run_parts(
                 state, error = "failed", describe(exception)
                 raise
             finally:
-                log.info("ended", state=state, error=error)
+                log.info("ended", state=state, error=error, loop_lag_p99_ms=tree.lag.p99_ms())
                 await _record_end(tree, store, state, error)
         return await reader.summary()
 

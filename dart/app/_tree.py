@@ -11,6 +11,7 @@ from structlog.typing import FilteringBoundLogger
 from dart.actors import Child, RestartBudget, Supervisor
 from dart.agents import create_agent
 from dart.app._incidents import Incidents
+from dart.app._lag import LoopLag
 from dart.app._progress import Observer, Progress
 from dart.app._subject import Subject
 from dart.config import Config
@@ -49,7 +50,7 @@ class Tree:
         self._scheduler = Scheduler(
             config, tasks, provider, policy, create_agent(config), store, counts, log
         )
-        self.incidents = Incidents(store, log)
+        self.incidents, self.lag = Incidents(store, log), LoopLag()
         services = [replace(child, start_timeout=_START_TIMEOUT) for child in provider.services()]
         environment = _vital("services", Supervisor(services, budget=_SERVICE_BUDGET))
         servers = _vital("policy", partial(policy.servers.serve, self.incidents.note))
@@ -69,6 +70,7 @@ class Tree:
         cleaners = [_vital("cleaning", Supervisor([retention], budget=_SERVICE_BUDGET))]
         children = [
             _vital("incidents", self.incidents.serve),
+            _vital("lag", self.lag.serve),
             *(cleaners if config.store.keep_gib else []),
             # Servers that are already running cost nothing to try, so they are tried first.
             *([servers, environment] if config.policy.urls else [environment, servers]),

@@ -2,53 +2,59 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
+from dart import sim
 from dart.cli._exit import FINISHED
 from dart.config import load_config
-
-if TYPE_CHECKING:
-    from dart.sim import Forecast, Input
+from dart.sim import Forecast, Input
 
 _HEADINGS = ("VMs", "servers", "learner GPUs", "episodes/h", "trained/h")
 _PARTS = {"VMs": "VM use", "model servers": "server use", "learner": "learner use"}
 _UNITS = {"steps": "", "server_calls": "", "signal": ""}
 _REMEDIES = {
-    "VMs": "Only more VMs (env.max_concurrent, and the quota) would speed it up.",
+    "VMs": "Only more VMs (env.max_concurrent) would speed it up.",
     "boots": "VMs wait for their turn to boot. Raise env.max_starting if the host can take it.",
     "model servers": "More GPUs for the policy, or shorter prompts, would speed it up.",
     "model slots": "Episodes wait though the servers have room. Raise policy.max_concurrent.",
     "learner": "More GPUs for the learner, or a lower train.max_samples, would speed it up.",
+    "publishing": "Loading weights takes longest. Train an adapter, or larger batches.",
     "staleness": "Sampling and training wait for each other. Raise train.max_staleness.",
 }
 
 
 def plan(config_file: Path, overrides: list[str], earlier: Path | None, as_json: bool) -> int:
-    from dart import sim  # it brings trio, which no other command needs
-
-    inputs, coming = sim.plan(load_config(config_file, overrides), earlier)
-    if as_json:
-        forecasts = list(coming)
-        found = {"inputs": inputs, "layouts": forecasts, "best": sim.best(forecasts)}
-        print(json.dumps(msgspec.to_builtins(found), indent=2))
-        return FINISHED
-    print(f"Mean figures, which [plan] or --from RUN_DIR change:\n{_inputs(inputs)}\n")
-    print("Simulated, with the config's own layout first:")
-    print("  ".join([*_HEADINGS, *_PARTS.values(), "bottleneck"]), flush=True)
+    config = load_config(config_file, overrides)
+    inputs, coming = sim.plan(config, earlier)
     forecasts = []
+    if not as_json:
+        print(f"Mean figures, which [plan] or --from RUN_DIR change:\n{_inputs(inputs)}\n")
+        print("Simulated, with the config's own layout first:")
+        print("  ".join([*_HEADINGS, *_PARTS.values(), "bottleneck"]), flush=True)
     for forecast in coming:
         forecasts.append(forecast)
-        print(_row(forecast), flush=True)
-    chosen = sim.best(forecasts)
-    learner = f", {_count(chosen.learner_gpus, 'GPU')} for the learner" * bool(chosen.learner_gpus)
-    layout = f"{_count(chosen.vms, 'VM')}, {_count(chosen.servers, 'model server')}{learner}"
-    print(f"\nBest: {layout}. {_REMEDIES[chosen.bottleneck]}")
+        if not as_json:
+            print(_row(forecast), flush=True)
+    best, own = sim.best(forecasts), config.env.max_concurrent
+    at_hand = sim.best([one for one in forecasts if one.vms <= own])
+    if as_json:
+        found = {"inputs": inputs, "layouts": forecasts, "best": best, "best_at_hand": at_hand}
+        print(json.dumps(msgspec.to_builtins(found), indent=2))
+        return FINISHED
+    print(f"\nBest: {_advice(best)}")
+    if at_hand != best:
+        print(f"Best with at most {_count(own, 'VM')}: {_advice(at_hand)}")
     return FINISHED
 
 
-def _inputs(inputs: list["Input"]) -> str:
+def _advice(one: Forecast) -> str:
+    learner = f", {_count(one.learner_gpus, 'GPU')} for the learner" * bool(one.learner_gpus)
+    layout = f"{_count(one.vms, 'VM')}, {_count(one.servers, 'model server')}{learner}"
+    return f"{layout}. {_REMEDIES[one.bottleneck]}"
+
+
+def _inputs(inputs: list[Input]) -> str:
     lines = []
     for source in dict.fromkeys(one.source for one in inputs):
         figures = ", ".join(
@@ -61,7 +67,7 @@ def _inputs(inputs: list["Input"]) -> str:
     return "\n".join(lines)
 
 
-def _row(one: "Forecast") -> str:
+def _row(one: Forecast) -> str:
     trained = "-" if one.trained_per_hour is None else round(one.trained_per_hour)
     cells = [one.vms, one.servers, one.learner_gpus or "-", round(one.episodes_per_hour), trained]
     cells += [f"{one.use[part]:.0%}" if part in one.use else "-" for part in _PARTS]

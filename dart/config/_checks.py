@@ -21,6 +21,8 @@ def find_conflicts(config: Config) -> Iterator[Conflict]:
     yield from _policy(config)
     yield from _fleet(config)
     yield from learning_conflicts(config)
+    if config.agent.drop_images > config.agent.max_images:
+        yield ("agent.drop_images", "agent.max_images"), "is more than agent.max_images. Lower it."
 
 
 def _addresses(config: Config) -> Iterator[Conflict]:

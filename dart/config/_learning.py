@@ -27,7 +27,7 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     """Steps in one update. Past that, they are chosen at random."""
     optimizer_steps: Count = 1
     """An update's steps are split into this many mini-batches."""
-    max_staleness: Whole = 1
+    max_staleness: Whole = 2
     """Versions that a trained step may lie behind the learner. 0 makes training synchronous."""
     max_updates: Count | None = None
     """Stop at this version, even if passes remain."""

@@ -8,6 +8,8 @@ from dart.config._section import Count, NonNegative, Positive, Section, Share
 
 
 class PlanConfig(Section, frozen=True, kw_only=True):
+    max_vms: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    """The most VMs to consider. By default four times `env.max_concurrent`."""
     boot: NonNegative | None = None
     """Seconds for a VM to boot. Every time here is a median."""
     setup: NonNegative | None = None

@@ -72,6 +72,8 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     """`plain` replies with a short command. `clicker` sees only pixels. `uitars` is UI-TARS's."""
     max_images: Count = 5
     """Observations in a prompt, as screenshots or text, counting the current one."""
+    drop_images: Count = 1
+    """Observations dropped at once when that is full. With more, prompts share their start."""
     max_texts: Whole = 35
     """Earlier replies in a UI-TARS prompt."""
     language: Name = "English"

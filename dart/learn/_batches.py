@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from anyio.abc import TaskStatus
 
+from dart._tokens import PackedIds
 from dart.agents import images_in
 from dart.config import Config, DataConfig, TrainConfig
 from dart.learn._requests import Trajectory
@@ -34,18 +35,47 @@ async def sift_groups(data: DataConfig, store: Store, *, task_status: TaskStatus
         await changed.wait()
 
 
-async def next_batch(store: Store, config: Config, version: int) -> Batch:
+class Shelf:
+    """Reads the next update's groups as they become ready, and not all at its start."""
+
+    def __init__(self, store: Store, room: int) -> None:
+        self._store, self._room = store, room
+        self._groups: dict[str, list[Trajectory]] = {}
+
+    async def stock(self, ready: Sequence[Waiting]) -> None:
+        wanted = [group.id for group in ready[: self._room]]
+        self._groups = {id: self._groups[id] for id in wanted if id in self._groups}
+        for id in wanted:
+            if id not in self._groups:
+                self._groups[id] = await self._read(id)
+
+    async def stock_beside(self, batch: Batch) -> None:
+        """Until it is cancelled."""
+        in_use = {group.id for group in batch.waiting}
+        while True:
+            changed = self._store.changes.subscribe()
+            await self.stock([g for g in await self._store.waiting("ready") if g.id not in in_use])
+            await changed.wait()
+
+    async def take(self, id: str) -> list[Trajectory]:
+        return self._groups.pop(id, None) or await self._read(id)
+
+    async def _read(self, id: str) -> list[Trajectory]:
+        return [_trajectory(one) for one in await self._store.scored_episodes(id)]
+
+
+async def next_batch(store: Store, config: Config, version: int, shelf: Shelf) -> Batch:
     assert config.train is not None
     data, batch = config.data, Batch()
     store.history.lent.clear()  # the last update is over
     while not batch.groups:
-        for group in await _fresh_groups(store, config.train, version):
+        for group in await _fresh_groups(store, config.train, version, shelf):
             helpers = await _pool_offers(group, data, store)
             has_room = len(batch.pooled) < data.pool_per_update
             if _is_dropped(group, data) and not (helpers and has_room):
                 await store.mark_groups([group.id], "pool_full" if helpers else "no_signal")
                 continue
-            members = [_trajectory(one) for one in await store.scored_episodes(group.id)]
+            members = await shelf.take(group.id)
             if helpers and has_room:
                 added = await store.history.borrow(group.task_id, random.Random(group.id).choice)
                 batch.pooled[group.id] = added
@@ -73,7 +103,9 @@ async def _pool_offers(group: Waiting, data: DataConfig, store: Store) -> Sequen
     return await store.history.successes(group.task_id) if in_need else ()
 
 
-async def _fresh_groups(store: Store, settings: TrainConfig, version: int) -> list[Waiting]:
+async def _fresh_groups(
+    store: Store, settings: TrainConfig, version: int, shelf: Shelf
+) -> list[Waiting]:
     """Wait for groups to update `version` with. This is what guarantees the staleness bound."""
     while True:
         changed = store.changes.subscribe()
@@ -84,6 +116,7 @@ async def _fresh_groups(store: Store, settings: TrainConfig, version: int) -> li
         is_last = backlog.draining and 0 < len(ready) == backlog.pending
         if is_last or len(ready) >= settings.groups_per_update:
             return ready[: settings.groups_per_update]
+        await shelf.stock(ready)
         await changed.wait()
 
 
@@ -91,7 +124,7 @@ def _trajectory(episode: Episode) -> Trajectory:
     assert episode.reward is not None
     samples = [
         Sample(
-            step.prompt_token_ids,
+            PackedIds(step.prompt_token_ids),
             step.token_ids,
             step.logprobs,
             images_in(step.prompt),

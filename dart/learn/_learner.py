@@ -11,7 +11,7 @@ from structlog.typing import FilteringBoundLogger
 from dart._world import world
 from dart.actors import Fault, Worker, describe
 from dart.config import Config
-from dart.learn._batches import Batch, next_batch
+from dart.learn._batches import Batch, Shelf, next_batch
 from dart.learn._collapse import CollapseWatch
 from dart.learn._pool import fill_pool
 from dart.learn._process import open_learner, ran_out_of_memory
@@ -79,9 +79,13 @@ class Learner:
         async with open_learner(self._config, self._settings, store.folder, checkpoint) as worker:
             await fill_pool(self._config, self._tasks, store, worker, self._log)
             ready()
+            shelf = Shelf(store, self._settings.groups_per_update)
             while limit is None or version < limit:
-                batch = await next_batch(store, self._config, version)
-                version += await self._update(worker, batch, version)
+                batch = await next_batch(store, self._config, version, shelf)
+                async with anyio.create_task_group() as stocking:
+                    stocking.start_soon(shelf.stock_beside, batch)
+                    version += await self._update(worker, batch, version)
+                    stocking.cancel_scope.cancel()
 
     async def _update(self, worker: Worker[Request], batch: Batch, version: int) -> bool:
         """Tell whether it made a version."""

@@ -15,7 +15,7 @@ from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
 from dart.policy._checkpoint import require_whole
 from dart.policy._probe import probe, require_trainable
-from dart.policy._protocol import ContextFull, Sample, encode_chat
+from dart.policy._protocol import ContextFull, Sample, encode_chat, is_cache_miss
 from dart.policy._replica import ReloadFailed, Replica, Weights
 from dart.policy._servers import Servers, not_running
 from dart.policy._turns import Turns
@@ -137,6 +137,8 @@ class Session:
         self._client = client
         self._pinned = pinned
         self._replica: Replica | None = None
+        self._held: set[str] = set()
+        """The images that its server has been sent."""
         self._failures: Counter[Replica] = Counter()
 
     async def sample(
@@ -149,6 +151,7 @@ class Session:
             return encode_chat(
                 prompt,
                 images,
+                self._held if self._replica and self._replica.keeps_images else None,
                 model=model,
                 seed=seed,
                 temperature=temperature,
@@ -162,8 +165,13 @@ class Session:
                 async with policy.slots.lease():
                     if not policy.servers.replicas:  # the last one died during the wait for a slot
                         continue
-                    return await self._call(body_for)
+                    call = await self._call(body_for)
+                    self._held = set(images)
+                    return call
             except Fault as fault:
+                if self._held and is_cache_miss(fault):  # it has restarted, or made room
+                    self._held = set()
+                    continue
                 if isinstance(fault, ContextFull) or not (delays and self._replica):
                     raise
                 self._replica.healthy = False
@@ -202,4 +210,4 @@ class Session:
             self._replica.sessions -= 1
         if replica:
             replica.sessions += 1
-        self._replica = replica
+        self._replica, self._held = replica, set()

@@ -1,13 +1,15 @@
 """Asking a server for one token, to see what it really returns."""
 
+import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 
 import httpx
 
 from dart._images import PATCH, plain_png, resized
 from dart.config import Config
 from dart.policy._endpoint import Refused, unfit
-from dart.policy._protocol import ContextFull, Sample, encode_chat, encode_image
+from dart.policy._protocol import ContextFull, Sample, encode_chat, encode_image, is_cache_miss
 from dart.policy._replica import Choose, Replica
 from dart.records import Image, Message
 
@@ -37,6 +39,9 @@ async def examine(
         await replica.require_reload_route(client)
     if config.uses_screenshots:
         await _probe_image(config, client, replica, choose)
+        replica.keeps_images = config.agent.max_images > 1 and await _keeps_images(
+            client, replica, choose
+        )
     return sample
 
 
@@ -79,14 +84,34 @@ async def _probe_image(
         )
 
 
+async def _keeps_images(client: httpx.AsyncClient, replica: Replica, choose: Choose) -> bool:
+    """It must miss an image that it has not seen, and read one that it has as it did then."""
+    png = plain_png(*_PAGE)
+    name = hashlib.sha256(png).hexdigest()
+
+    async def ask(name: str, *, only_named: bool) -> list[int]:
+        message, held = Message("user", (Image(name, *_PAGE),)), {name} if only_named else set()
+        sample = await _ask(client, replica, choose, message, {name: encode_image(png)}, held)
+        return sample.prompt_token_ids
+
+    with suppress(Refused):
+        try:
+            await ask("unknown", only_named=True)
+        except Refused as refusal:
+            if is_cache_miss(refusal):
+                return await ask(name, only_named=False) == await ask(name, only_named=True)
+    return False
+
+
 async def _ask(
     client: httpx.AsyncClient,
     replica: Replica,
     choose: Choose,
     message: Message,
     images: Mapping[str, bytes],
+    held: set[str] | None = None,
 ) -> Sample:
     def body_for(model: str) -> list[bytes]:
-        return encode_chat([message], images, model=model, max_tokens=1)
+        return encode_chat([message], images, held, model=model, max_tokens=1)
 
     return (await replica.chat(client, choose, body_for))[0]

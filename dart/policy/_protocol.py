@@ -3,7 +3,7 @@
 import base64
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -70,16 +70,21 @@ class _Completion(Struct):
 
 
 def encode_image(png: bytes) -> bytes:
-    """A message part, to be made once and sent with every prompt that shows the image."""
-    return b'{"type":"image_url","image_url":{"url":"data:image/png;base64,%b"}}' % (
-        base64.b64encode(png)
-    )
+    """To be made once, and sent with every prompt that shows the image."""
+    return base64.b64encode(png)
 
 
 def encode_chat(
-    messages: Sequence[Message], images: Mapping[str, bytes], **settings: object
+    messages: Sequence[Message],
+    images: Mapping[str, bytes],
+    held: Container[str] | None = None,
+    /,
+    **settings: object,
 ) -> list[bytes]:
-    """The request in pieces, so that no image is copied."""
+    """The request in pieces, so that no image is copied.
+
+    For a server that keeps images, `held` has those that it was sent. They are only named.
+    """
     head = {
         **settings,
         **_WHOLE_DISTRIBUTION,
@@ -92,11 +97,19 @@ def encode_chat(
     for message in messages:
         text += b'{"role":"%b","content":[' % message.role.encode()
         for part in message.parts:
-            if isinstance(part, Image):
-                pieces += [text, images[part.sha256]]
-                text = b","
-            else:
+            if not isinstance(part, Image):
                 text += msgspec.json.encode({"type": "text", "text": part}) + b","
+                continue
+            text += b'{"type":"image_url",'
+            text += b"" if held is None else b'"uuid":%b,' % msgspec.json.encode(part.sha256)
+            if held and part.sha256 in held:
+                text += b'"image_url":null},'
+            else:
+                pieces += [
+                    text + b'"image_url":{"url":"data:image/png;base64,',
+                    images[part.sha256],
+                ]
+                text = b'"}},'
         text = text.removesuffix(b",") + b"]},"
     return [*pieces, text.removesuffix(b",") + b"]}"]
 
@@ -123,6 +136,10 @@ def decode_chat(body: bytes) -> Sample:
     text, prompt_ids = choice.message.content or "", completion.prompt_token_ids or []
     labels = [span.version for span in choice.weight_versions or ()]
     return Sample(text, ids, logprobs, prompt_ids, choice.finish_reason, labels)
+
+
+def is_cache_miss(error: Exception) -> bool:
+    return "Cache miss for" in str(error)
 
 
 def is_context_full(status: int, message: str) -> bool:

@@ -52,6 +52,8 @@ class Replica:
         self.healthy = True
         """Whether its last answer was a good one."""
         self.swapping = False
+        self.keeps_images = False
+        """Whether an image that it was sent can be named by its hash from then on."""
         self._adapters: set[str] = set()
         self._base = base
         self._holds: Weights | None = base

@@ -7,13 +7,14 @@ from functools import partial
 
 import anyio
 
+from dart._tokens import PackedIds
 from dart._world import world
 from dart.actors import Fault, boundary, deadline, describe
 from dart.agents import Agent, images_in
 from dart.config import Config
 from dart.envs import Environment, EnvProvider
 from dart.policy import ContextFull, Policy, Session, Weights, encode_image
-from dart.records import Action, Ending, Episode, Step, Task
+from dart.records import Action, Ending, Episode, Image, Step, Task
 from dart.rollout._plan import derive_seed
 from dart.store import RunFolder
 
@@ -67,53 +68,66 @@ class Runner:
     async def _take_steps(
         self, episode: Episode, environment: Environment, session: Session, max_steps: int
     ) -> Ending:
-        config, images = self._config, dict[str, bytes]()
+        images = dict[str, bytes]()
+        upstream = self._config.osworld.upstream_rules  # its last step gives up without a reply
+        for _ in range(max(max_steps - upstream, 1)):
+            if (step := await self._take_step(episode, environment, session, images)) is None:
+                return "context_full"
+            episode.steps.append(step)
+            if upstream and self._agent.is_garbled(step.reply):
+                return "garbled"
+            if ending := await self._act(environment, step.actions):
+                return ending
+        return "max_steps"
+
+    async def _take_step(
+        self, episode: Episode, environment: Environment, session: Session, images: dict[str, bytes]
+    ) -> Step | None:
+        """None if the context is full. `images` keeps the encoded ones that the prompt shows."""
+        config, number = self._config, len(episode.steps)
+        with deadline(config.env.timeout, "observing"):
+            observation = await environment.observe()
+        observed_at, png, screenshot = world().now(), observation.screenshot, None
+        episode.instruction = observation.instruction.encode(errors="replace").decode()
+        if png is not None:
+            screenshot = self._folder.name_image(png)
+            images[screenshot.sha256] = encode_image(png)
+        with boundary("agent"):
+            prompt = self._agent.prompt(observation, screenshot, episode.steps)
+        for dropped in images.keys() - {shown.sha256 for shown in images_in(prompt)}:
+            del images[dropped]
+        seed = derive_seed("step", config.run.seed, episode.seed, episode.member, number)
         temperature = (config.eval if episode.split == "eval" else config.policy).temperature
-        upstream = config.osworld.upstream_rules  # its last step gives up without a reply
-        for number in range(max(max_steps - upstream, 1)):
-            with deadline(self._config.env.timeout, "observing"):
-                observation = await environment.observe()
-            observed_at = world().now()
-            episode.instruction = observation.instruction.encode(errors="replace").decode()
-            screenshot = None
-            if (png := observation.screenshot) is not None:
-                with boundary("store"):
-                    screenshot = await world().on_disk(partial(self._folder.save_image, png))
-                images[screenshot.sha256] = encode_image(png)
-            with boundary("agent"):
-                prompt = self._agent.prompt(observation, screenshot, episode.steps)
-                images = {shown.sha256: images[shown.sha256] for shown in images_in(prompt)}
-            seed = derive_seed("step", config.run.seed, episode.seed, episode.member, number)
+        async with anyio.create_task_group() as storing:
+            if png is not None:  # during the model call, so that the environment waits for no disk
+                storing.start_soon(self._save, png, screenshot)
             try:
                 call = await session.sample(prompt, images, seed, temperature)
             except ContextFull:
                 if not episode.steps:
                     raise  # the policy has done nothing that could be scored
-                return "context_full"
-            with boundary("agent"):
-                actions = self._agent.parse(call.sample.text, observation)
-            episode.steps.append(
-                Step(
-                    reply=call.sample.text,
-                    policy_version=call.version,
-                    token_ids=call.sample.token_ids,
-                    logprobs=call.sample.logprobs,
-                    prompt_token_ids=call.sample.prompt_token_ids,
-                    finish_reason=call.sample.finish_reason,
-                    started_at=call.started_at,
-                    ended_at=call.ended_at,
-                    observed_at=observed_at,
-                    server=call.server,
-                    prompt=prompt,
-                    screenshot=screenshot,
-                    actions=actions,
-                )
-            )
-            if upstream and self._agent.is_garbled(call.sample.text):
-                return "garbled"
-            if ending := await self._act(environment, actions):
-                return ending
-        return "max_steps"
+                return None
+        with boundary("agent"):
+            actions = self._agent.parse(call.sample.text, observation)
+        return Step(
+            reply=call.sample.text,
+            policy_version=call.version,
+            token_ids=call.sample.token_ids,
+            logprobs=call.sample.logprobs,
+            prompt_token_ids=PackedIds(call.sample.prompt_token_ids),
+            finish_reason=call.sample.finish_reason,
+            started_at=call.started_at,
+            ended_at=call.ended_at,
+            observed_at=observed_at,
+            server=call.server,
+            prompt=prompt,
+            screenshot=screenshot,
+            actions=actions,
+        )
+
+    async def _save(self, png: bytes, image: Image | None) -> None:
+        with boundary("store"):
+            await world().on_disk(partial(self._folder.save_image, png, image))
 
     async def _act(self, environment: Environment, actions: list[Action]) -> Ending | None:
         for action in actions:

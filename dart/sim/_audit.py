@@ -1,8 +1,8 @@
 """The invariants. They are judged by what the simulated parts saw, and by raw rows."""
 
 import sqlite3
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,6 +14,7 @@ Invariant = Literal[
     "no fault is scored",
     "consumed once",
     "nothing is lost",
+    "fair drops",
     "quota",
     "concurrency",
     "staleness",
@@ -35,16 +36,16 @@ class Violation:
     detail: str
 
 
-@dataclass
+@dataclass(eq=False)
 class Sitting:
     """What really happened on one VM."""
 
     replies: list["Reply"] = field(default_factory=list)
     reward: float | None = None
-    """None unless the grader did its work."""
+    """None unless the grader did its work, and every screenshot was whole."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Reply:
     version: int
     """Of the weights that the server really held."""
@@ -98,11 +99,12 @@ class Audit:
                     self.require(within, "staleness", f"a step of {member.id} is {age} behind")
         return taken
 
-    def check_rows(self, db: sqlite3.Connection, reported: int) -> None:
+    def check_rows(self, db: sqlite3.Connection, reported: Collection[str]) -> None:
         """After each life of the process, however it ended."""
         changed = db.execute("SELECT id FROM changed_outcomes").fetchone()
         self.require(not changed, "one outcome", f"the outcome of {changed} changed")
         members: Counter[tuple[str, int]] = Counter()
+        lost, played = set(reported), defaultdict[str, list[Sitting]](list)
         for id, group, member, outcome, reward, instruction, version in db.execute(
             "SELECT e.id, group_id, member, outcome, reward, instruction, eval_version"
             " FROM dart_episodes e JOIN dart_groups g ON g.id = group_id"
@@ -113,23 +115,28 @@ class Audit:
             members[group, member] += 1
             self.require(members[group, member] == 1, "one outcome", f"{id} repeats an episode")
             sitting = self.sittings[int(instruction)] if instruction else Sitting()
+            lost.discard(id)
+            played[group].append(sitting)
             honest = sitting.reward == reward and all(reply.whole for reply in sitting.replies)
             self.require(honest, "no fault is scored", f"{id} is a fault with the reward {reward}")
             pinned = version is None or all(one.version == version for one in sitting.replies)
             self.require(pinned, "staleness", f"{id} did not evaluate version {version}")
-        stored = members.total()
-        self.require(stored >= reported, "nothing is lost", f"{stored} of {reported} are stored")
+        self.require(not lost, "nothing is lost", f"{len(lost)} reported episodes are not stored")
+        self._check_drops(db, played)
         self._check_lineage(db)
 
-    def check_finished(self, db: sqlite3.Connection) -> None:
+    def check_finished(self, db: sqlite3.Connection, first_sitting: int) -> None:
+        """The sittings from `first_sitting` on are of the life that finished."""
+
         def count(rows: str) -> int:
             return int(db.execute(f"SELECT COUNT(*) FROM {rows}").fetchone()[0])
 
         config, train = self._config, self._config.train
         running = count("dart_episodes WHERE outcome = 'running'")
         self.require(not running, "one outcome", f"{running} attempts have no outcome")
-        missing = len(self.sittings) - count("dart_episodes")
-        self.require(missing <= 0, "one outcome", f"{missing} attempts have no row")
+        stored = {number for (number,) in db.execute("SELECT instruction FROM dart_episodes")}
+        missing = [n for n in range(first_sitting, len(self.sittings)) if str(n) not in stored]
+        self.require(not missing, "one outcome", f"the sittings {missing} have no row")
         if train and train.max_updates and count("dart_versions") >= train.max_updates:
             return
         waiting = "('open', 'complete', 'ready')" if train else "('open')"
@@ -139,6 +146,17 @@ class Audit:
         begun = "(SELECT COUNT(*) FROM dart_groups WHERE task_id = t.id AND split = 'train')"
         short = count(f"{playable} AND {begun} != {config.rollout.passes}")
         self.require(not short, "the run ends", f"it finished with {short} tasks short of passes")
+
+    def _check_drops(self, db: sqlite3.Connection, played: dict[str, list[Sitting]]) -> None:
+        [newest] = db.execute("SELECT COUNT(*) FROM dart_versions").fetchone()
+        bound = self._config.train.max_staleness if self._config.train else 0
+        for group, state in db.execute("SELECT id, state FROM dart_groups WHERE split = 'train'"):
+            sittings = played[group]
+            equal = len({one.reward for one in sittings}) == 1 and self._config.data.drop_no_signal
+            ages = (newest - reply.version for one in sittings for reply in one.replies)
+            deserved = {"no_signal": equal, "pool_full": equal, "too_small": len(sittings) < 2}
+            deserved |= {"stale": max(ages, default=0) > bound, "set_aside": not sittings}
+            self.require(deserved.get(state, True), "fair drops", f"{group} is not really {state}")
 
     def _check_lineage(self, db: sqlite3.Connection) -> None:
         newest = db.execute("SELECT name FROM dart_versions ORDER BY number DESC").fetchone()

@@ -61,17 +61,20 @@ class _Desktop:
     ) -> None:
         self.marks = marks
         self._stage, self._is_up = stage, is_up
-        self._number, self._sitting = len(stage.audit.sittings), Sitting()
-        stage.audit.sittings.append(self._sitting)
+        self._number, self._sitting, self._spoiled = -1, Sitting(), False
         self._winnable = Random(seed).random() < stage.workload.signal
         self._reward, self._length = 0.0, 0
 
     async def observe(self) -> Observation:
         stage, screenshot = self._stage, None
         self._require_up()
+        if self._number < 0:
+            self._number = len(stage.audit.sittings)
+            stage.audit.sittings.append(self._sitting)
         if stage.config.uses_screenshots:
             screenshot = plain_png(1, 1, self._number % 256)
-            screenshot = screenshot[:-5] if stage.happens("screenshot_cut") else screenshot
+            if stage.happens("screenshot_cut"):
+                screenshot, self._spoiled = screenshot[:-5], True
         return Observation(str(self._number), screenshot=screenshot)
 
     async def act(self, action: Action) -> bool:
@@ -102,11 +105,11 @@ class _Desktop:
             await trio.sleep_forever()
         if stage.happens("grader_nan"):
             return math.nan
-        self._sitting.reward = self._reward
+        self._sitting.reward = None if self._spoiled else self._reward
         stage.scored.append(trio.current_time())
         stage.progressed.notify()
         stage.note(f"sitting {self._number} earned {self._reward:.3f}")
-        return self._sitting.reward
+        return self._reward
 
     def _require_up(self) -> None:
         if not self._is_up():

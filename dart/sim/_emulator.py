@@ -24,6 +24,8 @@ class Emulator:
         self._vms: dict[str, _Vm] = {}
         self._started = 0.0
         self._booting = 0
+        self._told = stage.scenario.quota
+        self._starts_over_told = 0
 
     def vms(self) -> dict[str, _Vm]:
         """Those that count against the quota. A restart ends them all."""
@@ -46,6 +48,8 @@ class Emulator:
         token, full = stage.config.env.token, stage.scenario.quota
         limit = full // 2 if stage.is_out("quota_lowered", self._host) else full
         if route == "tokens":
+            if limit != self._told:
+                self._told, self._starts_over_told = limit, 0
             return 200, {token: {"current": len(vms), "limit": limit}}
         if route == "emulators":
             return 200, [
@@ -59,6 +63,10 @@ class Emulator:
         stage, began = self._stage, trio.current_time()
         held = sum(vm.held for vm in self._vms.values())
         stage.audit.require(held < stage.scenario.quota, "quota", f"a start with {held} VMs held")
+        # Starts that were granted under the old quota may still be waiting for their turn.
+        self._starts_over_told += held >= self._told
+        heeded = self._starts_over_told <= stage.scenario.quota
+        stage.audit.require(heeded, "quota", f"starts go on at a quota of {self._told}")
         within = self._booting < stage.config.env.max_starting
         stage.audit.require(within, "concurrency", f"a start during {self._booting} boots")
         if len(self._vms) >= limit:

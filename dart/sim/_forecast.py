@@ -15,7 +15,6 @@ from dart.sim._stage import Stage
 
 _NEVER = 1e9
 _EPISODES = 300
-_WARM_UP_UPDATES = 2
 _UPDATES = 4
 _FULL = 0.75
 
@@ -49,17 +48,21 @@ def limits(config: Config, workload: Workload, layout: Layout) -> dict[str, floa
     if config.train:
         batch = config.train.groups_per_update * config.rollout.group_size
         demand["learner"] = _update(config, workload, layout).mean / batch * _kept(config, workload)
+        demand["publishing"] = (
+            workload.publish.mean * layout.servers / batch * _kept(config, workload)
+        )
     seats = _seats(config, workload, layout)
     return {part: seats[part] / seconds for part, seconds in demand.items() if seconds}
 
 
 def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1) -> Forecast:
     """The error falls with the square root of `effort`."""
-    episodes, updates = effort * max(_EPISODES, 5 * layout.vms), 0
+    episodes, updates, filling = effort * max(_EPISODES, 5 * layout.vms), 0, 0
     if config.train:
         batch = config.train.groups_per_update * config.rollout.group_size / _kept(config, workload)
-        updates = _WARM_UP_UPDATES + max(effort * _UPDATES, math.ceil(episodes / batch))
-        episodes = round(3 * updates * batch)  # in case most are dropped as stale
+        filling = config.train.max_staleness + 2  # updates until the queue has its lasting length
+        updates = filling + max(effort * _UPDATES, math.ceil(episodes / batch))
+        episodes = round(3 * (updates + filling) * batch)  # in case most are dropped as stale
     warm_up = 2 * layout.vms
 
     def enough(stage: Stage) -> bool:
@@ -76,8 +79,8 @@ def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1
     for violation in verdict.violations:
         raise Fault(f"the simulation broke '{violation.invariant}': {violation.detail}")
     start, end = stage.scored[min(warm_up, len(stage.scored) // 2)], stage.scored[-1]
-    if len(stage.updates) > _WARM_UP_UPDATES:
-        start, end = stage.updates[_WARM_UP_UPDATES - 1][0], stage.updates[-1][0]
+    if len(stage.updates) > filling:
+        start, end = stage.updates[filling - 1][0], stage.updates[-1][0]
     hours, seats = (end - start) / 3600, _seats(config, workload, layout)
     stage.busy["model slots"] = stage.busy["model servers"]
     use = {
@@ -105,11 +108,16 @@ def _seats(config: Config, workload: Workload, layout: Layout) -> dict[str, int]
         "model servers": layout.servers * workload.server_calls,
         "model slots": config.policy.max_concurrent,
         "learner": 1,
+        "publishing": 1,
     }
 
 
+def bounds_starts(config: Config) -> bool:
+    return config.env.kind in ("osworld", "miniwob")
+
+
 def _max_starting(config: Config, layout: Layout) -> int:
-    return config.env.max_starting if config.env.kind == "osworld" else layout.vms
+    return config.env.max_starting if bounds_starts(config) else layout.vms
 
 
 def _kept(config: Config, workload: Workload) -> float:

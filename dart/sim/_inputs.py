@@ -19,6 +19,7 @@ _TIMES = {
     "update": 600,
     "publish": 2,
 }
+_WITHOUT_VMS = {"boot": 1, "setup": 0.1, "act": 0.1, "score": 0.02, "stop": 0.1}
 _CONSTANT = ("update", "publish")
 
 
@@ -41,7 +42,8 @@ def gather(config: Config, measured: Mapping[str, Any]) -> tuple[Workload, list[
     stated: dict[str, Any] = {name: times(name, getattr(plan, name)) for name in _TIMES}
     stated |= {"server_calls": plan.server_calls, "signal": plan.signal}
     stated["steps"] = range(plan.steps[0], plan.steps[1] + 1) if plan.steps else None
-    assumed: dict[str, Any] = {name: times(name, median) for name, median in _TIMES.items()}
+    medians = _TIMES | ({} if config.env.kind == "osworld" else _WITHOUT_VMS)
+    assumed: dict[str, Any] = {name: times(name, median) for name, median in medians.items()}
     assumed |= {"steps": range(min(5, limit), limit + 1), "server_calls": 4, "signal": 1}
     values, inputs = {}, []
     for name, default in assumed.items():
@@ -55,4 +57,10 @@ def gather(config: Config, measured: Mapping[str, Any]) -> tuple[Workload, list[
         mean = statistics.fmean(value) if name == "steps" else getattr(value, "mean", value)
         if config.train or name not in (*_CONSTANT, "signal"):
             inputs.append(Input(name, mean, source))
+    if not values["signal"] and config.train and config.data.drop_no_signal:
+        raise ConfigError(
+            "No group of the earlier run has unequal rewards, so nothing would be trained on. "
+            "To plan all the same, state plan.signal."
+        )
+    values["signal"] = values["signal"] or 1
     return Workload(**values), inputs

@@ -31,7 +31,7 @@ class _Response:
 
 
 class Life(World):
-    durable = False
+    real = False
 
     def __init__(self, stage: Stage, servers: Mapping[str, Server], *, may_stop: bool) -> None:
         self.scope = trio.CancelScope()

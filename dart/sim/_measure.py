@@ -2,7 +2,7 @@
 
 import statistics
 from bisect import bisect_left
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -21,40 +21,50 @@ Span = tuple[float, float]
 
 async def measure(folder: Path, config: Config) -> dict[str, Any]:
     """Fields of a `Workload`, as far as the run shows them."""
-    phases, calls = deque[dict[str, list[float]]](maxlen=_NEWEST_EPISODES), deque[Any]()
+    phases: list[dict[str, list[float]]] = []
+    calls, rewards = defaultdict[str, list[Span]](list), defaultdict[str, list[float]](list)
 
     def visit(episode: Episode) -> None:
+        if episode.pruned:  # older ones were kept for being special
+            phases.clear()
+            calls.clear()
+        if episode.reward is not None and episode.split == "train":
+            rewards[episode.group_id].append(episode.reward)
         if episode.outcome == "scored" and episode.steps and episode.marks:
             phases.append(_phases(episode))
-        calls.append([(step.server, step.started_at, step.ended_at) for step in episode.steps])
-        if len(calls) > _NEWEST_EPISODES:
-            calls.popleft()
+        for step in episode.steps:
+            calls[step.server].append((step.started_at, step.ended_at))
 
     async with open_for_reading(folder) as reader:
-        await reader.each_episode(visit)
-        versions, groups = await reader.versions(), (await reader.summary()).groups
+        await reader.each_episode(visit, newest=_NEWEST_EPISODES)
+        versions = (await reader.versions())[-_NEWEST_UPDATES:]
         earlier = (await reader.settings()).get("train") or {}
     if not phases:
-        raise ConfigError(f"{folder}: has no scored episode to measure. Give a run that has some.")
+        lack = (
+            "has lost its newest episodes' steps or times" if rewards else "has no scored episode"
+        )
+        raise ConfigError(f"{folder}: {lack}, so nothing can be measured. Give another run.")
     found: dict[str, Any] = {
         name: Observed([seconds for one in phases for seconds in one[name]]) for name in phases[0]
     }
     found["steps"] = [len(one["act"]) for one in phases]
-    by_server = defaultdict(list)
-    for server, *span in (call for episode in calls for call in episode):
-        by_server[server].append(tuple(span))
-    found |= _fit_server([pair for spans in by_server.values() for pair in _crowding(spans)])
-    if versions and config.train:
-        episodes = config.train.groups_per_update * config.rollout.group_size
-        gpus = max(len(earlier.get("gpus", ())), 1) / max(len(config.train.gpus), 1)
+    found |= _fit_server([pair for spans in calls.values() for pair in _crowding(spans)])
+    sizes = [len(group) for group in rewards.values()]
+    whole = [group for group in rewards.values() if 2 * len(group) > max(sizes) and len(group) > 1]
+    if whole:
+        found["signal"] = statistics.fmean(len(set(group)) > 1 for group in whole)
+    if versions and (train := config.train):
+        steps = statistics.fmean(found["steps"])
+        samples = min(
+            train.groups_per_update * config.rollout.group_size * steps, train.max_samples
+        )
+        work = samples * max(len(earlier.get("gpus", ())), 1) / max(len(train.gpus), 1)
         found["update"] = Observed(
             [
-                (version.ended_at - version.started_at) * episodes / version.episodes * gpus
-                for version in versions[-_NEWEST_UPDATES:]
+                work * (v.ended_at - v.started_at) / v.metrics.get("samples", v.episodes * steps)
+                for v in versions
             ]
         )
-        useful = sum(groups.get(state, 0) for state in ("trained", "stale", "ready"))
-        found["signal"] = useful / (useful + groups.get("no_signal", 0))
     return found
 
 

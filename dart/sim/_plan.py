@@ -8,13 +8,13 @@ from pathlib import Path
 import anyio
 
 from dart.config import Config, ConfigError
-from dart.sim._forecast import Forecast, Layout, forecast, limits
+from dart.sim._forecast import Forecast, Layout, bounds_starts, forecast, limits
 from dart.sim._inputs import Input, gather
 from dart.sim._measure import measure
 from dart.sim._scenario import Workload
 
 _MAX_VMS = 1024
-_MAX_BATCH = 8192
+_MAX_QUEUE = 20_000
 _HEADROOM = 1.2
 _AS_GOOD = 0.96
 
@@ -22,26 +22,53 @@ _AS_GOOD = 0.96
 def plan(config: Config, earlier: Path | None) -> tuple[list[Input], Iterator[Forecast]]:
     """The config's own layout comes first."""
     workload, inputs = gather(config, anyio.run(measure, earlier, config) if earlier else {})
-    batch = config.train.groups_per_update * config.rollout.group_size if config.train else 0
-    if config.env.max_concurrent > _MAX_VMS or batch / workload.signal > _MAX_BATCH:
+    too_large = f"{config.origin.file}: is too large to simulate."
+    if config.env.max_concurrent > _MAX_VMS:
+        raise ConfigError(f"{too_large} Lower env.max_concurrent to {_MAX_VMS}.")
+    if (queue := _most_under_way(config) / workload.signal) > _MAX_QUEUE:
         raise ConfigError(
-            f"{config.origin.file}: is too large to simulate. Lower env.max_concurrent to "
-            f"{_MAX_VMS}, and the episodes played for one update to {_MAX_BATCH}."
+            f"{too_large} With a signal of {workload.signal:.2g}, {queue:.0f} episodes are played "
+            f"for train.max_staleness + 1 updates, and the limit is {_MAX_QUEUE}. Raise "
+            "plan.signal, or lower train.max_staleness or train.groups_per_update."
         )
-    return inputs, (forecast(config, workload, one) for one in _layouts(config, workload))
+    return inputs, _forecasts(config, workload)
 
 
 def best(forecasts: Sequence[Forecast]) -> Forecast:
     """Of those that are about the fastest, the one with the fewest VMs."""
-
-    def rate(one: Forecast) -> float:
-        return one.episodes_per_hour if one.trained_per_hour is None else one.trained_per_hour
-
-    good = [one for one in forecasts if rate(one) >= _AS_GOOD * max(map(rate, forecasts))]
+    good = [one for one in forecasts if _rate(one) >= _AS_GOOD * max(map(_rate, forecasts))]
     return min(good, key=lambda one: one.vms)
 
 
-def _layouts(config: Config, workload: Workload) -> list[Layout]:
+def _rate(one: Forecast) -> float:
+    return one.episodes_per_hour if one.trained_per_hour is None else one.trained_per_hour
+
+
+def _most_under_way(config: Config) -> int:
+    if not (train := config.train):
+        return 0
+    return (train.max_staleness + 1) * train.groups_per_update * config.rollout.group_size
+
+
+def _forecasts(config: Config, workload: Workload) -> Iterator[Forecast]:
+    most = config.plan.max_vms or min(4 * config.env.max_concurrent, _MAX_VMS)
+    most = min(most, _most_under_way(config) or most)
+    for split in _splits(config):
+        found = {split.vms: forecast(config, workload, split)}
+        yield found[split.vms]
+        vms, before = min(_vms_to_feed(config, workload, split), most), 0.0
+        while True:
+            if vms not in found:
+                found[vms] = forecast(config, workload, replace(split, vms=vms))
+                yield found[vms]
+            # Where sampling and training take turns, more VMs shorten sampling's turn.
+            gained, before = before < _AS_GOOD * _rate(found[vms]), _rate(found[vms])
+            if not (gained and found[vms].bottleneck == "staleness" and vms < most):
+                break
+            vms = min(2 * vms, most)
+
+
+def _splits(config: Config) -> list[Layout]:
     policy, learners = config.policy, len(config.train.gpus) if config.train else 0
     servers = len(policy.urls) or len(policy.gpus) // policy.tensor_parallel or 1
     splits = [own := Layout(config.env.max_concurrent, servers, learners)]
@@ -51,14 +78,13 @@ def _layouts(config: Config, workload: Workload) -> list[Layout]:
             Layout(own.vms, gpus // policy.tensor_parallel, total - gpus)
             for gpus in range(policy.tensor_parallel, total, policy.tensor_parallel)
         ]
-    fed = [replace(split, vms=_vms_to_feed(config, workload, split)) for split in splits]
-    return list(dict.fromkeys(one for pair in zip(splits, fed, strict=True) for one in pair))
+    return list(dict.fromkeys(splits))
 
 
 def _vms_to_feed(config: Config, workload: Workload, layout: Layout) -> int:
     """With these, something else is the bottleneck."""
     rates = limits(config, workload, layout)
     per_vm = rates.pop("VMs") / layout.vms
-    if config.env.kind != "osworld":  # its starts have no bound of their own
+    if not bounds_starts(config):
         rates.pop("boots", None)
-    return min(math.ceil(_HEADROOM * min(rates.values()) / per_vm), _MAX_VMS)
+    return math.ceil(_HEADROOM * min(rates.values()) / per_vm)

@@ -114,7 +114,7 @@ class Replica:
     async def _read(self, path: str) -> Lineage | None:
         stage = self._stage
         weights = Lineage() if path == stage.config.policy.model else read_weights(stage, path)
-        await stage.spend(stage.workload.publish)
+        await stage.spend(stage.workload.publish, "publishing")
         return None if stage.happens("reload_fails") else weights
 
 

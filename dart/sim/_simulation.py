@@ -118,6 +118,7 @@ class _Simulation(Observer):
         stage, audit = self._stage, self._stage.audit
         calm, finished, self._progress = stage.is_calm(), False, None
         provider, self._warned_of_vms = Desktops(stage, self._emulators), False
+        first_sitting = len(audit.sittings)
         WORLD.set(life)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_time, life)
@@ -134,9 +135,9 @@ class _Simulation(Observer):
         held = provider.slots.statistics().in_use + (progress.model_slots.in_use if progress else 0)
         audit.require(not held, "no leak", f"{held} leases were not given back")
         with closing(sqlite3.connect(self._folder.database)) as db:
-            audit.check_rows(db, progress.episodes.scored if progress else 0)
+            audit.check_rows(db, self._reported())
             if finished:
-                audit.check_finished(db)
+                audit.check_finished(db, first_sitting)
         left = sum(len(emulator.vms()) for emulator in self._emulators.values())
         for emulator in self._emulators.values():
             emulator.client_died()
@@ -145,6 +146,11 @@ class _Simulation(Observer):
         excused = self._warned_of_vms and not calm
         audit.require(not (finished and left) or excused, "no leak", f"{left} VMs are left")
         self._over |= (finished and not left) or bool(audit.violations)
+
+    def _reported(self) -> list[str]:
+        log = self._folder.logs / "dart.jsonl"
+        events = map(msgspec.json.decode, log.read_bytes().splitlines() if log.exists() else ())
+        return [event["id"] for event in events if event["event"] == "scored"]
 
     def _judge_stop(self, error: ErrorDict, calm: bool) -> None:
         self.tell(f"stopped. {headline(error)}")

@@ -64,7 +64,7 @@ def _sqlite_engine(path: Path) -> Engine:
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
-            if not world().durable:
+            if not world().real:
                 connection.execute("PRAGMA synchronous = OFF")
             connection.execute("PRAGMA journal_mode = WAL")  # readers never hold up the run
         except sqlite3.Error:

@@ -118,17 +118,21 @@ class RunFolder:
     def image_path(self, sha256: str) -> Path:
         return self.path / "blobs" / sha256[:2] / f"{sha256}.png"
 
-    def save_image(self, png: bytes) -> Image:
-        """Blocks until the file is durable. Equal screenshots are stored once."""
+    @staticmethod
+    def name_image(png: bytes) -> Image:
         if (size := png_size(png)) is None:
             raise Fault(f"the screenshot {png_flaw(png)}", boundary="environment")
-        sha256 = hashlib.sha256(png).hexdigest()
-        self.use.note_saving(sha256)
-        if not (path := self.image_path(sha256)).exists():
+        return Image(hashlib.sha256(png).hexdigest(), *size)
+
+    def save_image(self, png: bytes, image: Image | None = None) -> Image:
+        """Blocks until the file is durable. Equal screenshots are stored once."""
+        image = image or self.name_image(png)
+        self.use.note_saving(image.sha256)
+        if not (path := self.image_path(image.sha256)).exists():
             with replace_when_whole(path) as file:
                 file.write(png)
             self.use.note_written(len(png))
-        return Image(sha256, *size)
+        return image
 
     def checkpoint(self, version: int) -> Path:
         return self.path / "checkpoints" / f"v{version:06d}"

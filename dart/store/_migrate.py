@@ -12,8 +12,12 @@ from dart.store._tables import REVISION, VERSION_TABLE
 _LOCK = "CONCAT('dart_schema_', CRC32(DATABASE()))"
 
 
+def is_current(connection: Connection) -> bool:
+    return _revision(connection) == REVISION
+
+
 def migrate(connection: Connection) -> None:
-    if _revision(connection) == REVISION:
+    if is_current(connection):
         return
     if connection.dialect.name != "mysql":
         return _upgrade(connection)

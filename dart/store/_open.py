@@ -13,7 +13,7 @@ from dart.actors import Fault, describe
 from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
 from dart.store._database import open_database
 from dart.store._folder import Manifest, RunFolder
-from dart.store._migrate import migrate
+from dart.store._migrate import is_current, migrate
 from dart.store._reader import Reader
 from dart.store._resume import check_resumable
 from dart.store._store import Store
@@ -81,6 +81,8 @@ async def open_for_reading(path: Path, store_url: str = "") -> AsyncIterator[Rea
     config_file = next((file for file in candidates if file.is_file()), None)
     url = manifest.store_url and (store_url or recover_store_url(manifest.store_url, config_file))
     async with open_database(url, folder.database) as database:
+        if folder.is_live() and not await database.transact(is_current):
+            raise ConfigError(f"{path}: an older dart is running here. Use that, or stop it first.")
         await database.transact(migrate)
         reader = Reader(database, folder, manifest)
         if not await reader.settings():

@@ -16,6 +16,7 @@ from sqlalchemy import Connection, false
 from dart._world import world
 from dart.records import Image, Message
 from dart.store import _statements as sql
+from dart.store._bodies import to_msgpack
 from dart.store._database import Database
 from dart.store._folder import RunFolder
 from dart.store._history import History
@@ -119,7 +120,7 @@ class Pruner:
     def _read_weights(self, db: Connection, ids: Sequence[str]) -> dict[str, _Weight]:
         sizes, shown = Counter[str](), {id: set[str]() for id in ids}
         for id, body in self._rows.run(db, sql.STEP_BODIES, ids=ids):
-            step = msgspec.msgpack.decode(body, type=_Shown)
+            step = msgspec.msgpack.decode(to_msgpack(body), type=_Shown)
             parts = [step.screenshot, *(part for said in step.prompt for part in said.parts)]
             shown[id].update(intern(part.sha256) for part in parts if isinstance(part, Image))
             sizes[id] += len(body)

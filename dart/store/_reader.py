@@ -134,14 +134,14 @@ class Reader:
             return []
         return await self._database.transact(lambda db: [Span(*row) for row in db.execute(query)])
 
-    async def each_episode(self, visit: Callable[[Episode], None]) -> None:
-        """In the order they started, with few in memory at once."""
+    async def each_episode(self, visit: Callable[[Episode], None], newest: int = 0) -> None:
+        """In the order they started, with few in memory at once. All of them, or the `newest`."""
         if not self._database:
             return
         live = self.folder.is_live()
         order = (episodes.c.started_at, episodes.c.id)
         listing = self._rows.select(episodes, episodes.c.id).order_by(*order)
-        ids = await self._database.transact(lambda db: db.scalars(listing).all())
+        ids = await self._database.transact(lambda db: db.scalars(listing).all()[-newest:])
         for start in range(0, len(ids), _PAGE):
             page = self._rows.select(episodes).where(episodes.c.id.in_(ids[start : start + _PAGE]))
             load = partial(self._rows.load_episodes, query=page.order_by(*order))

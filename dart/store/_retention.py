@@ -33,11 +33,12 @@ async def keep_within_limit(
             )
             if done.episodes:
                 log.info("pruned", episodes=done.episodes, bytes_left=done.bytes_left)
-            if done.bytes_left > limit and not warned:
+            if done.bytes_left > limit * _AFTER_A_PASS and not warned:
                 warned = True
                 message = (
                     f"The learner and the pool still need {done.bytes_left / _GIB:.3g} GiB, which "
-                    f"is kept although store.keep_gib is {config.store.keep_gib:g}. Raise it."
+                    f"is kept, so no other episode is. Raise store.keep_gib from "
+                    f"{config.store.keep_gib:g}."
                 )
                 log.warning("over_limit", message=message)
         await changed.wait()

@@ -23,6 +23,7 @@ from sqlalchemy import (
 from dart.actors import ErrorDict
 from dart.records import SUCCESS, Episode, Step, Version
 from dart.store import _statements as sql
+from dart.store._bodies import to_body, to_msgpack
 from dart.store._statements import Query
 from dart.store._tables import episodes, steps, versions
 
@@ -88,7 +89,7 @@ class RunRows:
         row["won_at"] = episode.started_at if won else None
         if episode.outcome == "running" or not self._end(connection, row):
             self.insert_new(connection, episodes, [row])
-        bodies = [msgspec.msgpack.encode(step) for step in episode.steps]
+        bodies = [to_body(step) for step in episode.steps]
         step_rows = (
             {
                 "episode_id": episode.id,
@@ -108,7 +109,7 @@ class RunRows:
         steps_of: dict[str, list[Step]] = defaultdict(list)
         whole = [row["id"] for row in rows if not row["pruned"]]
         for episode_id, body in self.run(connection, sql.STEP_BODIES, ids=whole):
-            steps_of[episode_id].append(_STEP.decode(body))
+            steps_of[episode_id].append(_STEP.decode(to_msgpack(body)))
         loaded = [
             to_record(row, Episode, fault=None, marks=msgspec.json.decode(row["marks"] or "{}"))
             for row in rows

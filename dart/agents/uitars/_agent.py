@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dart._images import png_size, resized
+from dart.agents._base import first_shown
 from dart.agents.uitars._actions import Scale, needs_point, to_action
 from dart.agents.uitars._calls import find_calls
 from dart.config import Config
@@ -38,8 +39,9 @@ class UiTars:
             language=self._settings.language, instruction=observation.instruction
         )
         shots = [*(step.screenshot for step in history), screenshot]
-        first_shot = len(shots) - self._settings.max_images
-        first_reply = len(history) - self._settings.max_texts
+        first_shot = first_shown(history, self._settings)
+        # Replies are dropped at the same steps as images, or the start would change in between.
+        first_reply = first_shot + self._settings.max_images - 1 - self._settings.max_texts
         opening = (task, shots[0]) if shots[0] and first_shot <= 0 else (task,)
         messages = [_SYSTEM, Message("user", opening)]
         for number, (step, after) in enumerate(zip(history, shots[1:], strict=True)):

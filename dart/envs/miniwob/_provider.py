@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import TaskStatus
 
+from dart._world import world
 from dart.actors import Fault, LeasePool, RemoteError, Worker, open_worker, watchdog
 from dart.config import Config, require_extra
 from dart.envs._base import Environment, EnvProvider
@@ -50,9 +51,10 @@ class MiniWob(EnvProvider):
         worker, tab, settings = self._running_worker(), next(self._tabs), self.config.env
         try:
             async with self._starting.lease():
+                marks = {"booting": world().now()}
                 request = Open(tab, task.data["url"], seed, settings.settle_after_reset)
                 await worker.call(request, bool, timeout=settings.timeout)
-            yield _Tab(worker, tab, self.config)
+            yield _Tab(worker, tab, self.config, marks)
         finally:
             # A slow close goes on without us, and `check` reports a browser that is hung.
             with anyio.CancelScope(shield=True), suppress(Fault, RemoteError):
@@ -65,7 +67,10 @@ class MiniWob(EnvProvider):
 
 
 class _Tab:
-    def __init__(self, worker: Worker[Request], tab: int, config: Config) -> None:
+    def __init__(
+        self, worker: Worker[Request], tab: int, config: Config, marks: dict[str, float]
+    ) -> None:
+        self.marks = marks
         self._worker = worker
         self._tab = tab
         self._settings = config.env

@@ -7,6 +7,7 @@ import anyio
 from dart.config import Config
 from dart.envs.osworld._guest import Guest
 from dart.envs.osworld._scripts import command_for
+from dart.envs.osworld._settling import Patience, settle
 from dart.records import Action, Ending, Observation, Task
 
 _UPSTREAM_FAILS: tuple[Ending, ...] = ("gave_up", "max_steps", "garbled")
@@ -25,8 +26,8 @@ class Desktop:
         self._task, self._guest, self._grade = task, guest, grade
         self._upstream = config.osworld.upstream_rules
         self._after_action = config.env.settle_after_action
-        # How long the screen may need, and for what share of that it has to stand still.
-        self._unsettled: tuple[float, float] | None = (config.env.settle_after_reset, 1 / 4)
+        self._unsettled: Patience | None = Patience.after_reset(config.env.settle_after_reset)
+        self._screen: bytes | None = None
 
     async def observe(self) -> Observation:
         return Observation(self._task.data["instruction"], screenshot=await self._settle())
@@ -38,7 +39,7 @@ class Desktop:
             await anyio.sleep(self._after_action * (1 if self._upstream else 2))
         elif command := command_for(action, self._guest.screen):
             await self._guest.execute(command)
-        self._unsettled = (self._after_action, 1 / 2)
+        self._unsettled = Patience.after_action(self._after_action)
         return False
 
     async def score(self, ending: Ending) -> float:
@@ -54,15 +55,10 @@ class Desktop:
         return reward
 
     async def _settle(self) -> bytes:
-        """Wait until the screen stands still, and give it."""
-        (cap, quiet_share), self._unsettled = self._unsettled or (0, 0), None
-        if self._upstream or not cap:
-            await anyio.sleep(cap)
-            return await self._guest.screenshot()
-        end, quiet = anyio.current_time() + cap, cap * quiet_share
-        screen, still_since = await self._guest.screenshot(), anyio.current_time()
-        while (left := min(end, still_since + quiet) - anyio.current_time()) > 0:
-            await anyio.sleep(min(left, 1))
-            if (latest := await self._guest.screenshot()) != screen:
-                screen, still_since = latest, anyio.current_time()
-        return screen
+        patience, self._unsettled = self._unsettled, None
+        if patience and patience.cap and not self._upstream:
+            self._screen = await settle(self._guest.screenshot, patience, self._screen)
+            return self._screen
+        if patience and patience.cap:
+            await anyio.sleep(patience.cap)
+        return await self._guest.screenshot()

@@ -1,7 +1,7 @@
 """This run's share of one emulator server: starting and stopping VMs, and leaking none."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
 
 import anyio
@@ -14,6 +14,7 @@ from dart.envs.osworld._journal import Claims, Intent, Journal
 _CLOCK_SLACK = 2  # the Date header has whole seconds
 _SERVER_BOOT_LIMIT = 330
 _MAX_REFUSED_STOPS = 10
+_STOPS_REMEMBERED = 4096
 _FAILURES_TO_REST = 3
 _REST_SECONDS = 60
 
@@ -46,8 +47,9 @@ class Host:
         self._rested_at = 0.0
         self._refused_stops: Counter[str] = Counter()
         self._stopping_until: dict[str, float] = {}
-        self._known: set[str] = set()
-        """Every VM of this run, and those reported as in doubt."""
+        self._stopped = deque[str](maxlen=_STOPS_REMEMBERED)
+        """A listing from before its stop may still show one."""
+        self._in_doubt: set[str] = set()
 
     async def refresh(self) -> None:
         # A VM that starts or stops meanwhile may be counted, and must not pass for another run's.
@@ -86,7 +88,8 @@ class Host:
         """Once the request is sent it ignores cancellation, since the VM would boot anyway."""
         before = await self.emulator.list()
         latest = before.time + max(self._boot_timeout, _SERVER_BOOT_LIMIT) + _CLOCK_SLACK
-        intent = Intent([vm.emulator_id for vm in before.vms], before.time - _CLOCK_SLACK, latest)
+        others = [vm.emulator_id for vm in before.vms if vm.emulator_id not in self._in_use]
+        intent = Intent(others, before.time - _CLOCK_SLACK, latest)
         with anyio.CancelScope(shield=True):
             self._booting[intent] = anyio.Event()
             self._starts += 1
@@ -94,7 +97,7 @@ class Host:
             try:
                 await self._journal.save()
                 vm = await self.emulator.start(self._boot_timeout)
-                for ids in (self._claims.vms, self._in_use, self._known):
+                for ids in (self._claims.vms, self._in_use):
                     ids.add(vm.emulator_id)
                 self._claims.intents.remove(intent)
             except (Refused, OSError):
@@ -102,7 +105,7 @@ class Host:
                 raise
             finally:
                 self._booting.pop(intent).set()
-                await self._save_if_possible()
+                await self.save_if_possible()
         return vm
 
     async def release(self, vm: Vm) -> None:
@@ -146,8 +149,8 @@ class Host:
             self._refused_stops[emulator_id] += 1
             if not refusal.retryable or self._refused_stops[emulator_id] >= _MAX_REFUSED_STOPS:
                 self._claims.vms.discard(emulator_id)
-                self._known.add(emulator_id)
-                await self._save_if_possible()
+                self._in_doubt.add(emulator_id)
+                await self.save_if_possible()
                 message = f"Left the VM {emulator_id} running; stop it by hand. {refusal}"
                 self._log.warning("in_doubt", message=message)
 
@@ -156,7 +159,7 @@ class Host:
 
     async def _claim(self, lost: list[Intent], listing: Listing) -> None:
         """Match new VMs to the starts that were lost."""
-        known = self._known | self._claims.vms
+        known = {*self._in_doubt, *self._stopped, *self._claims.vms}
         new = [
             vm
             for vm in listing.vms
@@ -171,7 +174,7 @@ class Host:
                 message=f"Left {', '.join(doubtful)} running on {self.emulator}: it is in doubt "
                 "whether this run started them. If no one uses them, stop them there.",
             )
-        self._known.update(vm.emulator_id for vm in new)
+        self._in_doubt.update(doubtful)
         self._claims.vms.update(vm.emulator_id for vm in ours)
         self._claims.intents = [intent for intent in self._claims.intents if intent not in lost]
         await self._journal.save()
@@ -185,11 +188,10 @@ class Host:
             del self._stopping_until[emulator_id]
             raise
         del self._stopping_until[emulator_id]
-        self._known.add(emulator_id)
-        self._claims.vms.discard(emulator_id)
-        await self._save_if_possible()
+        self._stopped.append(emulator_id)
+        self._claims.vms.discard(emulator_id)  # saved with the next change, so no VM slot waits
 
-    async def _save_if_possible(self) -> None:
+    async def save_if_possible(self) -> None:
         """The older record claims more, which is safe, and a full disk must not cost a VM."""
         with anyio.CancelScope(shield=True), suppress(OSError):
             await self._journal.save()

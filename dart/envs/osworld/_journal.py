@@ -16,7 +16,7 @@ class Intent(Struct, eq=False):
     """A start whose VM's id is not known."""
 
     listed: list[str]
-    """The ids that existed before it."""
+    """The ids that existed before it, but for those that the run was using."""
     earliest: float
     """With `latest`, when its VM can have started, by the server's clock."""
     latest: float
@@ -31,6 +31,7 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._writing = anyio.Lock()
+        self._written = b""
         self.claims: dict[str, Claims] = {}
         """By server address."""
         try:
@@ -48,4 +49,8 @@ class Journal:
                 file.write(data)
 
         async with self._writing:
-            await world().on_disk(partial(write, msgspec.json.encode(self.claims)))
+            # One write serves all who waited for it.
+            if (data := msgspec.json.encode(self.claims)) != self._written:
+                self._written = b""
+                await world().on_disk(partial(write, data))
+                self._written = data

@@ -49,6 +49,7 @@ class VmPool:
             with anyio.move_on_after(self._config.osworld.boot_timeout + 330, shield=True):
                 for host in self.hosts:
                     await self._clear(host)
+                    await host.save_if_possible()
 
     async def check(self) -> None:
         for host in self.hosts:

@@ -24,7 +24,7 @@ class Intake:
     def read(self, sample: Sample) -> Reading:
         """The reply's last token predicts nothing."""
         pictures = [self._picture(image) for image in sample.images]
-        return self._reader.read(sample.prompt + sample.reply[:-1], pictures)
+        return self._reader.read([*sample.prompt, *sample.reply[:-1]], pictures)
 
     def screen(self, rows: Sequence[Row]) -> None:
         """Set aside what cannot be scored as it was sampled."""

@@ -26,6 +26,8 @@ class Pack:
     rows: list[Row] = field(default_factory=list)
     predictors: list[int] = field(default_factory=list)
     """For each reply token of each row, the index of the token before it."""
+    merged: int = 0
+    """Rows that are the start of another, and so add no token."""
 
     def positions(self) -> Tensor:
         if all(run.ndim == 1 for run in self.position_runs):
@@ -49,10 +51,14 @@ class Pack:
 
 
 def pack_rows(rows: Iterable[tuple[Row, Reading]], max_tokens: int) -> Iterator[Pack]:
-    """Only a sample that is longer by itself makes a pack exceed `max_tokens`."""
+    """Steps that extend one another stay together, since they cost what the longest does alone.
+
+    Only a step that is longer by itself makes a pack exceed `max_tokens`.
+    """
     pack, previous, path = Pack(), list[int](), list[int]()
-    for row, reading in sorted(rows, key=lambda pair: pair[1].keys):
-        keys = reading.keys
+    for chain in _chains(rows):
+        longest = chain[-1][1]
+        keys = longest.keys
         shared = shared_length(previous, keys)
         if pack.rows and len(pack.keys) + len(keys) - shared > max_tokens:
             yield pack
@@ -60,13 +66,27 @@ def pack_rows(rows: Iterable[tuple[Row, Reading]], max_tokens: int) -> Iterator[
         path[shared:] = range(len(pack.keys), len(pack.keys) + len(keys) - shared)
         pack.keys += keys[shared:]
         pack.depths += range(shared, len(keys))
-        pack.position_runs.append(reading.positions[..., shared:])
-        pack.pictures |= reading.pictures
-        pack.rows.append(row)
-        pack.predictors += path[len(row.sample.prompt) - 1 :]
+        pack.position_runs.append(longest.positions[..., shared:])
+        pack.pictures |= longest.pictures
+        pack.merged += len(chain) - 1
+        for row, reading in chain:
+            pack.rows.append(row)
+            pack.predictors += path[len(row.sample.prompt) - 1 : len(reading.keys)]
         previous = keys
     if pack.rows:
         yield pack
+
+
+def _chains(rows: Iterable[tuple[Row, Reading]]) -> Iterator[list[tuple[Row, Reading]]]:
+    """In each, every reading starts with the whole of the one before."""
+    chain: list[tuple[Row, Reading]] = []
+    for row, reading in sorted(rows, key=lambda pair: pair[1].keys):
+        if chain and reading.keys[: len(last := chain[-1][1].keys)] != last:
+            yield chain
+            chain = []
+        chain.append((row, reading))
+    if chain:
+        yield chain
 
 
 def share_of(packs: Sequence[Pack], rank: int, size: int) -> list[Pack]:

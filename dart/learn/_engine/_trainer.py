@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -43,6 +43,8 @@ class Trainer:
         # A pack's own mask replaces the model's sliding window, so a pack must fit inside that.
         window = getattr(student.network.config.get_text_config(), "sliding_window", None)
         self._pack_tokens = min(window or settings.micro_batch_tokens, settings.micro_batch_tokens)
+        self._work = Counter[str]()
+        self._untrained = request.checkpoint is None
         self._parameters = list(student.trained().values())
         self._optimizer = torch.optim.AdamW(
             self._parameters,
@@ -59,10 +61,15 @@ class Trainer:
     def update(self, request: Update) -> Updated:
         settings, started = self._settings, time.monotonic()
         dice = random.Random(f"{self._request.seed} {request.version}")
+        self._work.clear()
         rows = self._choose(request, dice)
-        means, steps = Means(), []
-        for batch in mini_batches(kept(rows), settings.optimizer_steps, dice):
-            steps.append(self._step(batch, request.version, means))
+        batches = mini_batches(kept(rows), settings.optimizer_steps, dice)
+        # The first mini-batch meets the old weights, so its training pass gives its old logprobs.
+        later = [row for batch in batches[1:] for row in self._worth_a_pass(batch) if not row.old]
+        if later:
+            self._look_ahead(later)
+        means = Means()
+        steps = [self._step(batch, request.version, means) for batch in batches]
         taken = [step for step in steps if step]
         if not taken:
             return Updated(None, {"skipped_steps": len(steps)}, unused_trajectories(rows))
@@ -74,6 +81,8 @@ class Trainer:
                 name: mean for name, mean in means.result(self._team).items() if math.isfinite(mean)
             },
             "samples": len(kept(rows)),
+            "tokens": self._work["tokens"],
+            "merged_share": self._work["merged"] / self._work["rows"],
             "skipped_steps": len(steps) - len(taken),
             **reasons,
             "seconds": time.monotonic() - started,
@@ -96,17 +105,28 @@ class Trainer:
         rows, share = to_rows(request.groups, self._settings.advantage), self._request.entropy_share
         self._intake.screen(rows)
         cap(kept(rows), self._settings.max_samples, dice)
-        # With one optimizer step, the training pass itself gives the old logprobs.
-        if share < 1 or self._settings.optimizer_steps > 1:
-            self._look_ahead(kept(rows))
         if share < 1:
+            self._look_ahead(kept(rows))
             keep_high_entropy(kept(rows), share)
         return rows
 
-    def _own_packs(self, rows: Sequence[Row]) -> list[Pack]:
+    def _worth_a_pass(self, rows: list[Row]) -> list[Row]:
+        """Without a KL term, a step with no advantage has no gradient."""
+        return [row for row in rows if row.advantage or self._settings.kl] or rows
+
+    def _own_packs(self, rows: Sequence[Row]) -> Iterator[Pack]:
+        """While one is computed, the images of the next are decoded."""
         readings = ((row, self._intake.read(row.sample)) for row in rows)
         packs = list(pack_rows(readings, self._pack_tokens))
-        return share_of(packs, self._team.rank, self._team.size)
+        for pack in packs:
+            self._work.update(tokens=len(pack.keys), merged=pack.merged, rows=len(pack.rows))
+        own = share_of(packs, self._team.rank, self._team.size)
+        for number, pack in enumerate(own):
+            if vision := self._student.reader.vision:
+                vision.expect(
+                    one for soon in own[number : number + 2] for one in soon.pictures.values()
+                )
+            yield pack
 
     @torch.no_grad()
     def _look_ahead(self, rows: Sequence[Row]) -> None:
@@ -128,13 +148,14 @@ class Trainer:
         weigh(rows, self._settings.average)
         own = sum(
             self._accumulate(pack, version, means, first=number == 0)
-            for number, pack in enumerate(self._own_packs(rows))
+            for number, pack in enumerate(self._own_packs(self._worth_a_pass(rows)))
         )
         loss = float(self._team.sum(torch.tensor(float(own))))
         total = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm)
         norm = float(total.full_tensor() if isinstance(total, DTensor) else total)
         if finite := math.isfinite(loss) and math.isfinite(norm):
             self._optimizer.step()
+            self._untrained = False
         for row in () if finite else rows:
             row.set_aside = "non_finite"
         self._optimizer.zero_grad()
@@ -143,10 +164,13 @@ class Trainer:
     def _accumulate(self, pack: Pack, version: int, means: Means, *, first: bool) -> float:
         student, settings, reference = self._student, self._settings, None
         # Without a KL term, one micro-batch is enough for the log.
-        if student.has_reference and (settings.kl or first):
+        compares = student.has_reference and (settings.kl or first)
+        if compares and not self._untrained:
             with student.reference() as scorer:
                 reference = scorer.score(pack, student.reader)[0]
         current, entropies = student.scorer.score(pack, student.reader)
+        if compares and self._untrained:  # it is still the base model
+            reference = current.detach()
         if not pack.rows:
             current.sum().backward()
             return 0.0

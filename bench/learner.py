@@ -1,0 +1,81 @@
+"""One update by dart's learner, and by a plain transformers loop over the same steps.
+
+python bench/learner.py
+"""
+
+import argparse
+import copy
+import time
+
+import PIL.Image
+import torch
+import transformers
+from _windows import WORDS, configs, new_trainer, screenshot
+
+from dart.agents import create_agent
+from dart.learn._engine._rows import to_rows, weigh
+from dart.learn._recordings import unsampled_step
+from dart.learn._requests import Trajectory, Update
+from dart.records import Observation
+from dart.store import RunFolder
+
+
+def batch(config, learner, steps: int) -> list[Trajectory]:
+    """A win and a loss, with no screen in common."""
+    agent, folder, group = create_agent(config), RunFolder(config.run.dir), []
+    for reward in (0, 1):
+        history = []
+        for seed in range(100 * reward, 100 * reward + steps):
+            prompt = agent.prompt(Observation(""), folder.save_image(screenshot(seed)), history)
+            history.append(unsampled_step(prompt, WORDS[seed % len(WORDS)]))
+        samples = learner.tokenize([(step.prompt, step.reply) for step in history]).samples
+        group.append(Trajectory(str(reward), reward, samples))
+    return group
+
+
+def plain_update(model, config, group) -> float:
+    """One pass for each step, with the tower frozen and logits only for the reply."""
+    name, folder = config.policy.model, RunFolder(config.run.dir)
+    images = transformers.AutoProcessor.from_pretrained(name, **config.image_settings)
+    trained = [one for one in model.parameters() if one.requires_grad]
+    optimizer, rows = torch.optim.AdamW(trained), to_rows([group], "episode")
+    weigh(rows, "episode")
+    for row in rows:
+        prompt, reply = row.sample.prompt, row.sample.reply
+        shown = [PIL.Image.open(folder.image_path(image.sha256)) for image in row.sample.images]
+        pixels = images.image_processor(images=[shown], return_tensors="pt")
+        ids = torch.tensor([prompt + reply[:-1]])
+        logits = model(input_ids=ids, **pixels, logits_to_keep=len(reply), use_cache=False).logits
+        logprobs = logits[0].log_softmax(-1)[range(len(reply)), reply]
+        (-row.advantage * row.weight * (logprobs - logprobs.detach()).exp().sum()).backward()
+    norm = torch.nn.utils.clip_grad_norm_(trained, config.train.max_grad_norm)
+    optimizer.step()
+    return float(norm)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--steps", type=int, default=8, help="of each of the two episodes")
+    parser.add_argument("--drop", type=int, nargs="+", default=[1, 3], choices=[1, 3])
+    options = parser.parse_args()
+    with configs("train.gradient_checkpointing=false", "train.device=cpu") as both:
+        for drop in options.drop:
+            learner = new_trainer(config := both[drop])
+            group, model = (
+                batch(config, learner, options.steps),
+                copy.deepcopy(learner._student.adapter),
+            )
+            began = time.monotonic()
+            ours = learner.update(Update([group], str(config.run.dir / "v1"))).metrics["grad_norm"]
+            between = time.monotonic()
+            theirs = plain_update(model, config, group)
+            seconds = between - began, time.monotonic() - between
+            print(
+                f"Dropping {drop}: dart {seconds[0]:.1f} s, plain {seconds[1]:.1f} s, "
+                f"{seconds[1] / seconds[0]:.2f} times; gradient norms {ours:.5f} and {theirs:.5f}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""How late the event loop wakes its tasks, which shows when the coordinator itself is too busy."""
+
+import math
+from collections import Counter
+
+import anyio
+from anyio.abc import TaskStatus
+
+from dart._world import world
+
+_INTERVAL = 0.1
+_MAX_MS = 10_000
+
+
+class LoopLag:
+    def __init__(self) -> None:
+        self._milliseconds = Counter[int]()
+
+    async def serve(self, *, task_status: TaskStatus[None]) -> None:
+        task_status.started()
+        while world().real:
+            await anyio.sleep_until(due := anyio.current_time() + _INTERVAL)
+            self._milliseconds[min(math.ceil((anyio.current_time() - due) * 1000), _MAX_MS)] += 1
+        await anyio.sleep_forever()
+
+    def p99_ms(self) -> int | None:
+        left = self._milliseconds.total() / 100
+        for lag, count in sorted(self._milliseconds.items(), reverse=True):
+            if (left := left - count) < 0:
+                return lag
+        return None

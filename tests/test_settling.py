@@ -1,0 +1,85 @@
+"""Scripted screens on a virtual clock, so that every wait is exact."""
+
+import io
+from functools import cache
+
+import pytest
+import trio
+import trio.testing
+from PIL import Image, ImageDraw
+
+from dart.actors import Fault
+from dart.envs.osworld import _settling
+from dart.envs.osworld._screens import look_alike
+from dart.envs.osworld._settling import Patience, settle
+
+SPLASH, WINDOW, DIALOG = (200, 150, 500, 300), (0, 30, 959, 500), (300, 200, 600, 350)
+CURSOR, SPINNER = (100, 100, 100, 110), (100, 100, 112, 112)
+RESET, ACTION = Patience.after_reset(60), Patience.after_action(2)
+
+
+@cache
+def screen(*boxes, clock=0):
+    image = Image.new("RGB", (960, 540), "white")
+    for number, box in enumerate(boxes):
+        ImageDraw.Draw(image).rectangle(box, fill=(60 * number, 0, 99))
+    ImageDraw.Draw(image).text((900, 524), f"12:00:{clock:02}", fill="black")
+    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
+
+
+@pytest.fixture(autouse=True)
+def without_threads(monkeypatch):
+    async def compare(first, second):
+        return look_alike(first, second)
+
+    monkeypatch.setattr(_settling, "_look_alike", compare)
+
+
+def watch(shown_at, patience, before=None):
+    async def screenshot():
+        return shown_at(trio.current_time())
+
+    async def main():
+        return await settle(screenshot, patience, before), trio.current_time()
+
+    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+def test_a_splash_screen_and_a_late_dialog_are_waited_for():
+    def shown_at(time):
+        return screen(*[(), (SPLASH,), (WINDOW,), (WINDOW, DIALOG)][min(int(time / 5), 3)])
+
+    seen, waited = watch(shown_at, RESET)
+    assert seen == screen(WINDOW, DIALOG)
+    assert 15 + RESET.quiet <= waited <= 16 + RESET.quiet
+
+
+def test_a_blinking_cursor_and_a_clock_are_no_change():
+    def shown_at(time):
+        return screen(WINDOW, *[CURSOR] * (int(time * 2) % 2), clock=int(time))
+
+    seen, waited = watch(shown_at, RESET)
+    assert (seen, waited) == (shown_at(RESET.quiet), RESET.quiet)
+
+
+def test_a_spinner_and_a_creeping_bar_are_waited_out_to_the_cap():
+    def spinner(time):
+        return screen(*[SPINNER] * (int(time * 3) % 2))
+
+    assert watch(spinner, ACTION)[1] == 2
+    assert watch(lambda time: screen((10, 99, 10 + int(time * 2), 105)), Patience(20, 5))[1] == 20
+
+
+def test_an_application_that_has_not_answered_yet_gets_longer():
+    def slow(time):
+        return screen(WINDOW, *[DIALOG] * (time > (ACTION.quiet + ACTION.unmoved) / 2))
+
+    assert watch(slow, ACTION, before=screen(WINDOW))[0] == screen(WINDOW, DIALOG)
+    assert watch(lambda _: screen(WINDOW), ACTION, before=screen(WINDOW))[1] == ACTION.unmoved
+    assert watch(lambda _: screen(DIALOG), ACTION, before=screen(WINDOW))[1] == ACTION.quiet
+
+
+def test_a_damaged_screenshot_is_a_fault():
+    with pytest.raises(Fault, match="cannot be decoded"):
+        look_alike(png := screen(), png[:60] + bytes(40) + png[100:])
