@@ -19,7 +19,7 @@ VMS, GROUP, GROUPS = 32, 8, 8
 def settings(update: float, staleness: int) -> Config:
     times = {"boot": 60, "setup": 0, "generate": 4, "act": 2, "score": 5, "stop": 0}
     document = {
-        "env": {"max_concurrent": VMS},
+        "env": {"max_concurrent": VMS, "max_starting": VMS},
         "policy": {"model": "simulated", "max_concurrent": VMS},
         "rollout": {"group_size": GROUP},
         "train": {"groups_per_update": GROUPS, "max_staleness": staleness},

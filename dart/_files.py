@@ -13,11 +13,16 @@ from typing import BinaryIO
 from dart._world import world
 
 _DESCRIPTORS = Path("/proc/self/fd")
+_HAS_DESCRIPTORS = _DESCRIPTORS.is_dir()
 
 
 def flush_to_disk(path: Path) -> None:
     """For a folder, this makes the names in it durable."""
-    world().flush(path)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        world().flush(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -41,21 +46,39 @@ def replace_when_whole(path: Path) -> Iterator[BinaryIO]:
         flush_to_disk(entry.parent)
 
 
+def create_whole(path: Path, data: bytes) -> None:
+    """For a file whose name fixes its content. It makes half the system calls of replacing one."""
+    if (nameless := _open_nameless(path.parent)) is None:
+        with replace_when_whole(path) as file:
+            file.write(data)
+        return
+    with os.fdopen(nameless, "wb") as file, suppress(FileExistsError):
+        file.write(data)
+        _give_name(file, path)
+    flush_to_disk(path.parent)
+
+
 @contextmanager
 def _named_when_whole(path: Path) -> Iterator[BinaryIO]:
     """Where a file can be written without a name, a kill leaves no part of it behind."""
     nameless = _open_nameless(path.parent)
     with path.open("wb") if nameless is None else os.fdopen(nameless, "wb") as file:
         yield file
+        if nameless is not None:
+            return _give_name(file, path)
         file.flush()
-        if nameless is None:
-            return flush_to_disk(path)
-        flush_to_disk(handle := _DESCRIPTORS / str(nameless))
-        os.link(handle, path, src_dir_fd=nameless)  # only with a descriptor does it follow `handle`
+        flush_to_disk(path)
+
+
+def _give_name(nameless: BinaryIO, path: Path) -> None:
+    nameless.flush()
+    world().flush(descriptor := nameless.fileno())
+    # Only when it is given a descriptor does it follow the link.
+    os.link(f"{_DESCRIPTORS}/{descriptor}", path, src_dir_fd=descriptor)
 
 
 def _open_nameless(folder: Path) -> int | None:
-    if sys.platform == "linux" and _DESCRIPTORS.is_dir():
+    if sys.platform == "linux" and _HAS_DESCRIPTORS:
         with suppress(OSError):  # NFS, for one, cannot
             return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
     return None
@@ -66,7 +89,7 @@ def try_writing(folder: Path) -> None:
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
         for _ in range(2**9):
             file.write(os.urandom(2**12))  # a file system may compress anything else
-        flush_to_disk(folder)
+        world().flush(file.fileno())
 
 
 def weights_digest(folder: Path) -> str:

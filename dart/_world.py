@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
@@ -39,12 +38,8 @@ class World:
         """Run a blocking transaction. Once begun, it ignores cancellation."""
         return await anyio.to_thread.run_sync(work, limiter=turn)
 
-    def flush(self, path: Path) -> None:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    def flush(self, descriptor: int) -> None:
+        os.fsync(descriptor)
 
     def network(self) -> "httpx.AsyncClient | None":
         """What stands in for every HTTP client, if anything does."""

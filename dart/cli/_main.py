@@ -12,6 +12,8 @@ from dart.actors import describe
 from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED
 from dart.cli._init import init, presets
 
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # with 700, many episodes' objects are walked too often
+
 
 def _lazy(module: str, name: str) -> Callable[..., int]:
     """A command loads only what it needs, without the collector's passes over it."""
@@ -22,6 +24,7 @@ def _lazy(module: str, name: str) -> Callable[..., int]:
             loaded = importlib.import_module(f"dart.cli.{module}")
         finally:
             gc.freeze()
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             gc.enable()
         code: int = getattr(loaded, name)(**arguments)
         return code

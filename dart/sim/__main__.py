@@ -19,6 +19,7 @@ def main() -> int:
     if replaying := options.replay is not None:
         seeds = range(options.replay, options.replay + 1)
     gc.freeze()  # collecting the imported libraries again and again would double the time
+    gc.set_threshold(20_000)
     failed, totals, mishaps = 0, Counter[str](), Counter[str]()
     for seed in seeds:
         verdict = simulate(random_scenario(seed), print if replaying else None)

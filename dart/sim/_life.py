@@ -5,7 +5,6 @@ import sqlite3
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self, cast
 
 import anyio
@@ -73,7 +72,7 @@ class Life(World):
             raise _passing_database_error()
         return result
 
-    def flush(self, path: Path) -> None:
+    def flush(self, descriptor: int) -> None:
         self.risk()
         if self._stage.is_out("disk_full", ""):
             raise OSError(errno.ENOSPC, "No space left on device")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from dart._files import replace_when_whole
+from dart._files import create_whole, replace_when_whole
 from dart._images import png_flaw, png_size
 from dart.actors import ErrorDict, Fault
 from dart.config import ConfigError
@@ -116,7 +116,7 @@ class RunFolder:
         return sizes
 
     def image_path(self, sha256: str) -> Path:
-        return self.path / "blobs" / sha256[:2] / f"{sha256}.png"
+        return self.path / f"blobs/{sha256[:2]}/{sha256}.png"
 
     @staticmethod
     def name_image(png: bytes) -> Image:
@@ -129,8 +129,7 @@ class RunFolder:
         image = image or self.name_image(png)
         self.use.note_saving(image.sha256)
         if not (path := self.image_path(image.sha256)).exists():
-            with replace_when_whole(path) as file:
-                file.write(png)
+            create_whole(path, png)
             self.use.note_written(len(png))
         return image
 

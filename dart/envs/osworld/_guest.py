@@ -63,9 +63,11 @@ class Guest:
     async def _request(self, method: str, route: str, timeout: float, body: object = None) -> bytes:
         try:
             with deadline(timeout, f"{route} on the VM at {self._url}", boundary="environment"):
-                # A reused connection that fails leaves it in doubt whether the action ran.
+                # An old connection that fails leaves it in doubt whether an action ran. So a step's
+                # action opens one, and its screenshot closes it.
+                headers = {"connection": "close"} if method == "GET" else {}
                 reply = await self._client.request(
-                    method, self._url + route, json=body, headers={"connection": "close"}
+                    method, self._url + route, json=body, headers=headers
                 )
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Unreachable(
