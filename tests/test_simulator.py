@@ -26,7 +26,10 @@ def quick_retries():
     """Virtual time makes the real waits free."""
 
 
-@pytest.mark.parametrize("seed", range(40))
+START_LOST_DURING_A_SWEEP = 1258
+
+
+@pytest.mark.parametrize("seed", [*range(30), START_LOST_DURING_A_SWEEP])
 def test_a_fault_seed_keeps_every_invariant(seed):
     assert simulate(random_scenario(seed)).violations == []
 

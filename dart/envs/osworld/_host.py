@@ -136,7 +136,8 @@ class Host:
                 # A VM can be listed before the reply to its start arrives.
                 for answered in list(self._booting.values()):
                     await answered.wait()
-                await self._claim(lost, listing)
+                if self._lost_starts() == lost:  # or else there is one more VM to account for
+                    await self._claim(lost, listing)
                 await self.sweep()
 
     async def _stop_leftover(self, emulator_id: str) -> None:
