@@ -1,12 +1,15 @@
 """A desktop with a ticking clock, its applications, and what an agent might do in them."""
 
+import io
 import os
+import re
 import subprocess
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio
+from PIL import ImageDraw, ImageGrab
 
 from dart.actors import open_process
 from dart.records import Action
@@ -36,8 +39,8 @@ def typing(text: str) -> list[Action]:
     return [Action("type", text=text)]
 
 
-CLICK, SCROLL = [Action("click", 900, 500)], [Action("scroll", 900, 500, direction="down")]
-MENU = [Action("right_single", 900, 500), *keys("esc")]
+CLICK, SCROLL = [Action("click", 900, 500)], [Action("scroll", 700, 600, direction="down")]
+MENU = [Action("right_single", 1100, 400), *keys("esc")]
 _OFFICE = [CLICK, SCROLL, MENU, keys("ctrl+a", "ctrl+b"), keys("ctrl+h", "esc"), keys("ctrl+z")]
 APPLICATIONS = {
     "Writer": (
@@ -58,7 +61,7 @@ APPLICATIONS = {
             "chromium",
             "--no-sandbox",
             "--no-first-run",
-            "--disable-background-networking",
+            "--host-resolver-rules=MAP * ~NOTFOUND",
             "page.html",
         ],
         [
@@ -93,6 +96,20 @@ APPLICATIONS = {
 }
 
 
+class PointingGuest(RealGuest):
+    """Draws the mouse pointer into its screenshots, as OSWorld's guest does."""
+
+    def answer(self, request):
+        if request.path != "/screenshot":
+            return super().answer(request)
+        image = ImageGrab.grab(xdisplay=self._env["DISPLAY"])
+        found = subprocess.check_output(["xdotool", "getmouselocation"], env=self._env, text=True)
+        x, y = map(int, re.findall(r"[0-9]+", found)[:2])
+        ImageDraw.Draw(image).polygon([(x, y), (x, y + 20), (x + 14, y + 14)], "black", "white")
+        image.save(png := io.BytesIO(), "PNG", compress_level=1)
+        return 200, png.getvalue()
+
+
 @asynccontextmanager
 async def open_desktop(home: Path, application: list[str]):
     """Gives the guest's port just after the application is launched, as a task's set-up does."""
@@ -118,6 +135,6 @@ async def open_desktop(home: Path, application: list[str]):
             await stack.enter_async_context(
                 open_process(command[0], inside, log=home / "log", env=env, grace=1)
             )
-        server = LoopbackServer(RealGuest(home, os.environ | env).answer)
+        server = LoopbackServer(PointingGuest(home, os.environ | env).answer)
         stack.callback(server.close)
         yield server.server_port

@@ -20,12 +20,12 @@ from dart.records import Observation
 from dart.store import RunFolder
 
 
-def batch(config, learner, steps: int) -> list[Trajectory]:
+def batch(config, learner, steps: int, first: int = 0) -> list[Trajectory]:
     """A win and a loss, with no screen in common."""
     agent, folder, group = create_agent(config), RunFolder(config.run.dir), []
     for reward in (0, 1):
         history = []
-        for seed in range(100 * reward, 100 * reward + steps):
+        for seed in range(first + 100 * reward, first + 100 * reward + steps):
             prompt = agent.prompt(Observation(""), folder.save_image(screenshot(seed)), history)
             history.append(unsampled_step(prompt, WORDS[seed % len(WORDS)]))
         samples = learner.tokenize([(step.prompt, step.reply) for step in history]).samples
@@ -33,10 +33,9 @@ def batch(config, learner, steps: int) -> list[Trajectory]:
     return group
 
 
-def plain_update(model, config, group) -> float:
+def plain_update(model, images, config, group) -> float:
     """One pass for each step, with the tower frozen and logits only for the reply."""
-    name, folder = config.policy.model, RunFolder(config.run.dir)
-    images = transformers.AutoProcessor.from_pretrained(name, **config.image_settings)
+    folder = RunFolder(config.run.dir)
     trained = [one for one in model.parameters() if one.requires_grad]
     optimizer, rows = torch.optim.AdamW(trained), to_rows([group], "episode")
     weigh(rows, "episode")
@@ -55,12 +54,15 @@ def plain_update(model, config, group) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=8, help="of each of the two episodes")
-    parser.add_argument("--drop", type=int, nargs="+", default=[1, 3], choices=[1, 3])
+    parser.add_argument("--steps", type=int, default=10, help="of each of the two episodes")
+    parser.add_argument("--drop", type=int, nargs="+", default=[1], choices=[1, 3])
     options = parser.parse_args()
     with configs("train.gradient_checkpointing=false", "train.device=cpu") as both:
         for drop in options.drop:
             learner = new_trainer(config := both[drop])
+            learner.update(Update([batch(config, learner, 1, 900)], str(config.run.dir / "v0")))
+            name, settings = config.policy.model, config.image_settings
+            images = transformers.AutoProcessor.from_pretrained(name, **settings)
             group, model = (
                 batch(config, learner, options.steps),
                 copy.deepcopy(learner._student.adapter),
@@ -68,7 +70,7 @@ def main() -> None:
             began = time.monotonic()
             ours = learner.update(Update([group], str(config.run.dir / "v1"))).metrics["grad_norm"]
             between = time.monotonic()
-            theirs = plain_update(model, config, group)
+            theirs = plain_update(model, images, config, group)
             seconds = between - began, time.monotonic() - between
             print(
                 f"Dropping {drop}: dart {seconds[0]:.1f} s, plain {seconds[1]:.1f} s, "

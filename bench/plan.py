@@ -23,7 +23,7 @@ from support.fake_vllm import MODEL, FakeVllm, completion  # noqa: E402
 
 from dart.rehearsal import EmulatorServer  # noqa: E402
 
-BOOT, GENERATE, STEPS, SEATS, SPREAD, SECONDS = 2.0, 0.6, 4, 3, 0.3, 120
+BOOT, GENERATE, STEPS, SEATS, SPREAD, SECONDS = 6.0, 1.8, 4, 3, 0.3, 400
 STATED = {"boot": BOOT, "generate": GENERATE, "steps": [STEPS] * 2}
 STATED |= {"server_calls": SEATS, "spread": SPREAD}
 STATED |= dict.fromkeys(["setup", "act", "score", "stop"], 0)
@@ -31,7 +31,7 @@ LAYOUTS = {  # VMs, boots at once, model servers
     "VMs": (4, 4, 2),
     "model servers": (12, 12, 1),
     "boots": (10, 2, 2),
-    "earlier": (7, 7, 1),
+    "earlier": (8, 8, 1),
 }
 
 
@@ -85,7 +85,9 @@ def real_run(folder: Path, vms: int, starting: int, servers: int) -> float:
             settle_after_action = 0
         """)
         with subprocess.Popen(
-            dart("run", folder / "config.toml"), stdout=subprocess.DEVNULL
+            dart("run", folder / "config.toml"),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         ) as run:
             time.sleep(SECONDS)
             run.terminate()

@@ -1,7 +1,7 @@
 """Settling on a real X desktop: how long it waits, and whether it sees what a fixed sleep sees.
 
 After each observation it waits out the rest of the fixed sleep, and compares the two screens.
-It needs these Debian packages: xvfb openbox tint2 dbus-x11 xterm mousepad chromium
+It needs these Debian packages: xvfb xdotool openbox tint2 dbus-x11 xterm mousepad chromium
 libreoffice-writer libreoffice-calc libreoffice-gtk3.
     python bench/settling.py
 """
@@ -22,6 +22,7 @@ from dart._http import open_client
 from dart.config import Config, PolicyConfig
 from dart.envs.osworld._desktop import Desktop
 from dart.envs.osworld._guest import Guest
+from dart.envs.osworld._screens import Screen
 from dart.records import Task
 
 CONFIG = Config(policy=PolicyConfig(model="none"))
@@ -66,6 +67,14 @@ async def episode(seed: int, misses: Path) -> list[tuple[str, float, float, bool
 
 
 async def main(options: argparse.Namespace) -> None:
+    comparing, looks_like = [], Screen.looks_like
+
+    def timed(*arguments) -> bool:
+        began, alike = time.thread_time(), looks_like(*arguments)
+        comparing.append(time.thread_time() - began)
+        return alike
+
+    Screen.looks_like = timed
     seeds, results = iter(range(options.seed, options.seed + options.episodes)), []
 
     async def keep_playing(number: int) -> None:
@@ -82,6 +91,7 @@ async def main(options: argparse.Namespace) -> None:
             f"{kind:<7}{sum(same)} of {len(same)} match; {sum(waits) / len(waits):.2f} s each, "
             f"{sum(waits) / sum(fixed):.1%} of the fixed sleeps' time"
         )
+    print(f"Comparing screens took {sum(comparing) / len(results) * 1000:.0f} ms of CPU each.")
 
 
 if __name__ == "__main__":

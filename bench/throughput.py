@@ -4,6 +4,7 @@ Simulated: python bench/throughput.py
 """
 
 import argparse
+import heapq
 import statistics
 from random import Random
 
@@ -28,8 +29,8 @@ def settings(update: float, staleness: int) -> Config:
     return msgspec.convert(document, Config)
 
 
-def coupled(workload, batches: int = 500) -> float:
-    """Episodes per hour when all VMs wait for a wave's slowest, and for the update."""
+def coupled(workload, *, refills: bool, batches: int = 500) -> float:
+    """Episodes per hour when VMs wait for the update, and unless refilled, for each other."""
     chance = Random(0)
 
     def episode() -> float:
@@ -37,8 +38,14 @@ def coupled(workload, batches: int = 500) -> float:
         return sum(phase.draw(chance) for phase in [workload.boot, *phases, workload.score])
 
     def batch() -> float:
-        waves = (max(episode() for _ in range(VMS)) for _ in range(GROUP * GROUPS // VMS))
-        return sum(waves) + workload.update.mean + workload.publish.mean
+        free_at = [0.0] * VMS
+        for _ in range(GROUP * GROUPS // VMS):
+            if refills:
+                for _ in range(VMS):
+                    heapq.heapreplace(free_at, free_at[0] + episode())
+            else:
+                free_at = [free_at[0] + max(episode() for _ in range(VMS))]
+        return max(free_at) + workload.update.mean + workload.publish.mean
 
     return 3600 * GROUP * GROUPS / statistics.fmean(batch() for _ in range(batches))
 
@@ -49,7 +56,7 @@ def main() -> None:
     parser.add_argument("--update", type=float, nargs="+", default=[300, 3000])
     parser.add_argument("--effort", type=int, default=4, help="more makes the runs longer")
     options, layout = parser.parse_args(), Layout(VMS, 1, 0)
-    print("update s  staleness  limit/h  played/h  trained/h  of the limit  x coupled")
+    print("update s  staleness  limit/h  played/h  trained/h  of the limit  x waves  x refilled")
     for update in options.update:
         for staleness in options.staleness:
             workload = gather(config := settings(update, staleness), {})[0]
@@ -58,7 +65,8 @@ def main() -> None:
             rate = found.trained_per_hour
             print(
                 f"{update:>8.0f}{staleness:>11}{limit:>9.1f}{found.episodes_per_hour:>10.1f}"
-                f"{rate:>11.1f}{rate / limit:>14.1%}{rate / coupled(workload):>11.2f}",
+                f"{rate:>11.1f}{rate / limit:>14.1%}{rate / coupled(workload, refills=False):>9.2f}"
+                f"{rate / coupled(workload, refills=True):>12.2f}",
                 flush=True,
             )
 

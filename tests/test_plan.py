@@ -87,7 +87,7 @@ def test_it_measures_an_earlier_run_and_says_where_each_figure_is_from(tmp_path,
     assert "More GPUs for the policy" in lines["Best:"]
 
 
-@pytest.mark.parametrize(("clients", "expected"), [(12, (3, None)), (2, (2, True))])
+@pytest.mark.parametrize(("clients", "expected"), [(12, (3, None)), (9, (3, None)), (2, (2, True))])
 def test_a_servers_capacity_is_found_only_if_it_was_full(clients, expected):
     chance, seats, asking, spans = Random(0), [0.0] * 3, [0.0] * clients, []
     for _ in range(1500):

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from dart.actors import Fault
 from dart.envs.osworld import _settling
-from dart.envs.osworld._screens import look_alike
+from dart.envs.osworld._screens import Screen
 from dart.envs.osworld._settling import Patience, settle
 
 SPLASH, WINDOW, DIALOG = (200, 150, 500, 300), (0, 30, 959, 500), (300, 200, 600, 350)
@@ -30,18 +30,18 @@ def screen(*boxes, clock=0):
 
 @pytest.fixture(autouse=True)
 def without_threads(monkeypatch):
-    async def compare(first, second):
-        return look_alike(first, second)
+    async def compare(first, second, pointers=()):
+        return first.looks_like(second, pointers)
 
     monkeypatch.setattr(_settling, "_look_alike", compare)
 
 
-def watch(shown_at, patience, before=None):
+def watch(shown_at, patience, before=None, pointers=()):
     async def screenshot():
         return shown_at(trio.current_time())
 
     async def main():
-        return await settle(screenshot, patience, before), trio.current_time()
+        return await settle(screenshot, patience, before, pointers), trio.current_time()
 
     return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
 
@@ -80,6 +80,22 @@ def test_an_application_that_has_not_answered_yet_gets_longer():
     assert watch(lambda _: screen(DIALOG), ACTION, before=screen(WINDOW))[1] == ACTION.quiet
 
 
+def test_a_pointer_that_moved_is_no_answer_to_a_click():
+    old, new = (50, 400, 58, 412), (700, 100, 708, 112)
+
+    def late(time):
+        return screen(new, *[DIALOG] * (time > 0.8))
+
+    assert watch(late, ACTION, screen(old), [old[:2], new[:2]])[0] == screen(new, DIALOG)
+
+
+def test_a_screen_that_was_slow_to_change_has_to_stand_still_for_longer():
+    def in_stages(time):
+        return screen(*[WINDOW] * (time > 0.4), *[DIALOG] * (time > 1.2))
+
+    assert watch(in_stages, ACTION, before=screen(SPLASH))[0] == screen(WINDOW, DIALOG)
+
+
 def test_a_damaged_screenshot_is_a_fault():
     with pytest.raises(Fault, match="cannot be decoded"):
-        look_alike(png := screen(), png[:60] + bytes(40) + png[100:])
+        Screen(png := screen()).looks_like(Screen(png[:60] + bytes(40) + png[100:]))

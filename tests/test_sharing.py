@@ -13,6 +13,8 @@ import dart
 from dart.agents import images_in
 from dart.learn._engine import _packing
 from dart.learn._requests import Trajectory, Update
+from dart.policy._endpoint import Endpoint
+from dart.policy._replica import Replica, Weights
 from dart.store import RunFolder, Store
 
 pytestmark = pytest.mark.anyio
@@ -133,6 +135,14 @@ async def test_an_image_is_sent_once_to_a_server_that_keeps_it(tmp_path, vllm, k
     expected = {"all": [1, 1, 1, 1], "until the third step": [1, 1, 3, 1]}
     assert sent == expected.get(keeps, [1, 2, 3, 4])
     assert [one.outcome for one in await stored_episodes(config)] == ["scored"]
+
+
+@pytest.mark.parametrize(("hits", "kept"), [(1, False), (2, True)])
+def test_a_cache_that_keeps_missing_is_given_up(hits, kept):
+    (replica := Replica(Endpoint("http://model", "", 1), Weights(0, "base"))).keeps_images = True
+    for hit in [False, *[True] * hits] * 1000:
+        replica.note_image_cache(hit=hit)
+    assert replica.keeps_images == kept
 
 
 async def test_long_prompts_are_stored_small_and_whole(tmp_path, vllm):

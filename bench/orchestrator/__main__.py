@@ -12,13 +12,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import anyio
 import httpx
+
+from dart.actors import Fault
+from dart.envs.osworld._emulator import Emulator
 
 from . import _contenders, _fakes
 from ._workload import Servers
 
 PARTS = ("floor", "cache", "ray", "many", "idle")
-SAMPLES = _contenders.ROOT.parent / "shared" / "data" / "trajectories"
 
 
 class Bench:
@@ -31,7 +34,7 @@ class Bench:
         self._compare("floor", self._options.concurrent)
 
     def ray(self) -> None:
-        self._compare("ray", 8)
+        self._compare("ray", min(self._options.concurrent, 8))
 
     def cache(self) -> None:
         """With a model server that keeps images, as vLLM does."""
@@ -93,9 +96,11 @@ class Bench:
         if own.emulator:
             secrets = os.environ.get("OSWORLD_TOKEN", ""), os.environ.get("VLLM_API_KEY", "")
             urls = own.emulator.rstrip("/"), own.model_url.rstrip("/").removesuffix("/v1")
-            yield Servers(urls[0], secrets[0], urls[1], own.model, secrets[1])
+            with _minding_vms(urls[0], secrets[0], own.concurrent):
+                yield Servers(urls[0], secrets[0], urls[1], own.model, secrets[1])
             return
-        options = {"screenshots": str(own.screenshots.resolve()), "image_cache": False} | fakes
+        folder = str(own.screenshots.resolve()) if own.screenshots else ""
+        options = {"screenshots": folder, "image_cache": False} | fakes
         command = [sys.executable, "-m", _fakes.__name__, json.dumps(options)]
         with subprocess.Popen(command, cwd=_contenders.ROOT, stdout=subprocess.PIPE) as process:
             try:
@@ -103,6 +108,22 @@ class Bench:
                 yield Servers(url, _fakes.TOKEN, url, _fakes.MODEL)
             finally:
                 process.terminate()
+
+
+@contextmanager
+def _minding_vms(url: str, token: str, needed: int) -> Iterator[None]:
+    emulator = Emulator(url, token)
+    try:
+        quota, before = anyio.run(emulator.quota), anyio.run(emulator.list).vms
+    except Fault as fault:
+        sys.exit(str(fault))
+    if (free := quota.limit - quota.current) < needed:
+        sys.exit(f"The token has room for {free} VMs at {url}. Give --concurrent {free} or less.")
+    try:
+        yield
+    finally:
+        if left := [vm.emulator_id for vm in anyio.run(emulator.list).vms if vm not in before]:
+            print(f"These VMs are new, and still run: {', '.join(left)}", file=sys.stderr)
 
 
 def _facts(servers: Servers) -> dict:
@@ -116,7 +137,7 @@ def _options() -> argparse.Namespace:
     add("--repeats", type=int, default=3)
     add("--concurrent", type=int, default=64, help="episodes at once, beside the floor")
     add("--many", type=int, default=1024, help="episodes at once, at 30 s a model call")
-    add("--screenshots", type=Path, default=SAMPLES, help="a folder of 1080p PNG files")
+    add("--screenshots", type=Path, help="a folder of 1080p PNG files")
     add("--out", type=Path, default=Path("orchestrator.json"))
     add("--emulator", metavar="URL", help="your own server; OSWORLD_TOKEN holds its token")
     add("--model-url", metavar="URL", help="your own vLLM; VLLM_API_KEY holds its key")
@@ -126,7 +147,7 @@ def _options() -> argparse.Namespace:
     options.only = options.only or (("floor", "ray") if any(own) else PARTS)
     if any(own) and not (all(own) and set(options.only) <= {"floor", "ray"}):
         parser.error("your own servers need --emulator, --model-url and --model, for floor and ray")
-    if not any(own) and not any(options.screenshots.rglob("*.png")):
+    if options.screenshots and not any(options.screenshots.rglob("*.png")):
         parser.error(f"{options.screenshots} holds no PNG file. Give --screenshots FOLDER.")
     if "ray" in options.only and not importlib.util.find_spec("ray"):
         parser.error(

@@ -17,6 +17,8 @@ from pathlib import Path
 
 import uvloop
 
+from dart._images import plain_png
+
 from ._workload import PROMPT_TOKENS, SCREENSHOT_BYTES, WINDOW
 
 TOKEN, MODEL = "bench-token", "bench-model"
@@ -31,7 +33,8 @@ def _chunk(body: bytes) -> bytes:
 
 def _screens(folder: str) -> list[bytes]:
     """Each lacks its last chunk. Small ones get a chunk that decoders skip, to reach the mean."""
-    files = [path.read_bytes() for path in sorted(Path(folder).rglob("*.png"))]
+    paths = sorted(Path(folder).rglob("*.png")) if folder else []
+    files = [path.read_bytes() for path in paths] or [plain_png(1920, 1080)]
     lacking = max(SCREENSHOT_BYTES - sum(map(len, files)) // len(files), 0)
     return [png[:-_END] + _chunk(b"paDd" + random.randbytes(lacking)) for png in files]
 

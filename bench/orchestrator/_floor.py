@@ -5,6 +5,7 @@ Each screenshot is encoded once and streamed, and each episode has its own clien
 
 import asyncio
 import base64
+import gc
 import json
 import ssl
 import sys
@@ -74,10 +75,17 @@ async def play_all(play_one, episodes: int, concurrent: int) -> None:
     async def keep_playing() -> int:
         return sum([await play_one() for _ in left])
 
-    print(sum(await asyncio.gather(*(keep_playing() for _ in range(concurrent)))))
+    # A failure cancels no other episode, whose VM would then be left.
+    runners = (keep_playing() for _ in range(concurrent))
+    results = await asyncio.gather(*runners, return_exceptions=True)
+    for failure in (result for result in results if isinstance(result, BaseException)):
+        raise failure
+    print(sum(results))
 
 
 def arguments() -> tuple[Servers, int, int]:
+    gc.freeze()  # as dart's command line does
+    gc.set_threshold(10_000)
     return Servers(**json.load(sys.stdin)), int(sys.argv[1]), int(sys.argv[2])
 
 

@@ -2,11 +2,13 @@
 
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from anyio.abc import TaskStatus
 
 from dart._tokens import PackedIds
+from dart.actors import Fault
 from dart.agents import images_in
 from dart.config import Config, DataConfig, TrainConfig
 from dart.learn._requests import Trajectory
@@ -50,11 +52,13 @@ class Shelf:
                 self._groups[id] = await self._read(id)
 
     async def stock_beside(self, batch: Batch) -> None:
-        """Until it is cancelled."""
+        """Until it is cancelled. A fault must not cost the update, and `take` reads again."""
         in_use = {group.id for group in batch.waiting}
         while True:
             changed = self._store.changes.subscribe()
-            await self.stock([g for g in await self._store.waiting("ready") if g.id not in in_use])
+            with suppress(Fault):
+                ready = await self._store.waiting("ready")
+                await self.stock([group for group in ready if group.id not in in_use])
             await changed.wait()
 
     async def take(self, id: str) -> list[Trajectory]:

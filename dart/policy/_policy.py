@@ -169,7 +169,8 @@ class Session:
                     self._held = set(images)
                     return call
             except Fault as fault:
-                if self._held and is_cache_miss(fault):  # it has restarted, or made room
+                if self._replica and self._held and is_cache_miss(fault):
+                    self._replica.note_image_cache(hit=False)
                     self._held = set()
                     continue
                 if isinstance(fault, ContextFull) or not (delays and self._replica):
@@ -187,6 +188,8 @@ class Session:
         sample, weights = await replica.chat(self._client, self._weights_for, body_for)
         require_trainable(policy._config, sample, replica)
         replica.healthy = True
+        if self._held:
+            replica.note_image_cache(hit=True)
         return Call(sample, weights.version, replica.name, started_at, world().now())
 
     def _weights_for(self, holds: Weights | None) -> Weights:

@@ -15,6 +15,7 @@ from dart.policy._protocol import Sample, decode_chat
 
 _CHAT = "/v1/chat/completions"
 _LOAD = "/v1/load_lora_adapter"
+_MISSES_TO_GIVE_UP = 400
 _PAUSED = "Generation is paused"
 _RELOAD_FLAGS = "Use vLLM 0.35 with VLLM_SERVER_DEV_MODE=1."
 _LORA_FLAGS = "Start vLLM with --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1."
@@ -54,6 +55,7 @@ class Replica:
         self.swapping = False
         self.keeps_images = False
         """Whether an image that it was sent can be named by its hash from then on."""
+        self._misses = 0
         self._adapters: set[str] = set()
         self._base = base
         self._holds: Weights | None = base
@@ -61,6 +63,11 @@ class Replica:
         self._in_flight: Counter[str] = Counter()
         self._loading = anyio.Lock()
         self._changed = Signal()
+
+    def note_image_cache(self, *, hit: bool) -> None:
+        """A cache that misses on over a third of calls costs more requests than it saves bytes."""
+        self._misses = max(self._misses + (-1 if hit else 2), 0)
+        self.keeps_images &= self._misses < _MISSES_TO_GIVE_UP
 
     def __str__(self) -> str:
         return str(self.endpoint)

@@ -1,5 +1,6 @@
 """How long each part took in an earlier run."""
 
+import math
 import statistics
 from bisect import bisect_left
 from collections import defaultdict
@@ -15,7 +16,7 @@ from dart.store import open_for_reading
 
 _NEWEST_EPISODES = 2000
 _NEWEST_UPDATES = 20
-_CLEARLY_BETTER = 0.9
+_EVIDENCE = 6  # the log of a likelihood ratio
 Span = tuple[float, float]
 
 
@@ -110,6 +111,6 @@ def _fit_server(calls: Sequence[tuple[float, float]]) -> dict[str, Any]:
 
     most = max(round(max(crowd for crowd, _ in calls)), 1)
     seats = min(range(most, 0, -max(most // 64, 1)), key=scatter)
-    if scatter(seats) < _CLEARLY_BETTER * scatter(most):
+    if scatter(seats) < math.exp(-_EVIDENCE / len(calls)) * scatter(most):
         return {"generate": Observed(alone(seats)), "server_calls": seats}
     return {"generate": Observed(alone(most)), "server_calls": most, "never_full": True}

@@ -6,6 +6,7 @@ import anyio
 
 from dart.config import Config
 from dart.envs.osworld._guest import Guest
+from dart.envs.osworld._screens import Point
 from dart.envs.osworld._scripts import command_for
 from dart.envs.osworld._settling import Patience, settle
 from dart.records import Action, Ending, Observation, Task
@@ -28,6 +29,8 @@ class Desktop:
         self._after_action = config.env.settle_after_action
         self._unsettled: Patience | None = Patience.after_reset(config.env.settle_after_reset)
         self._screen: bytes | None = None
+        self._pointers: list[Point] = []
+        """Where the pointer was on that screen, and has been since."""
 
     async def observe(self) -> Observation:
         return Observation(self._task.data["instruction"], screenshot=await self._settle())
@@ -39,6 +42,10 @@ class Desktop:
             await anyio.sleep(self._after_action * (1 if self._upstream else 2))
         elif command := command_for(action, self._guest.screen):
             await self._guest.execute(command)
+            width, height = self._guest.screen
+            self._pointers = self._pointers or [(width / 2, height / 2)]  # where X starts it
+            for x, y in ((action.x, action.y), (action.to_x, action.to_y)):
+                self._pointers += [] if x is None or y is None else [(x, y)]
         self._unsettled = Patience.after_action(self._after_action)
         return False
 
@@ -57,7 +64,8 @@ class Desktop:
     async def _settle(self) -> bytes:
         patience, self._unsettled = self._unsettled, None
         if patience and patience.cap and not self._upstream:
-            self._screen = await settle(self._guest.screenshot, patience, self._screen)
+            pointers, self._pointers = self._pointers, self._pointers[-1:]
+            self._screen = await settle(self._guest.screenshot, patience, self._screen, pointers)
             return self._screen
         if patience and patience.cap:
             await anyio.sleep(patience.cap)

@@ -64,7 +64,7 @@ class Guest:
         try:
             with deadline(timeout, f"{route} on the VM at {self._url}", boundary="environment"):
                 # An old connection that fails leaves it in doubt whether an action ran. So a step's
-                # action opens one, and its screenshot closes it.
+                # first action opens one, and its screenshot closes it.
                 headers = {"connection": "close"} if method == "GET" else {}
                 reply = await self._client.request(
                     method, self._url + route, json=body, headers=headers

@@ -1,40 +1,62 @@
 """Whether two screenshots show the same, a text cursor and a panel's clock aside."""
 
 import io
-
-from PIL import Image, ImageChops
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from dart.actors import Fault
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Point = tuple[float, float]
+
 _SURELY_DIFFERENT_BYTES = 4096
-# As shares of the screen's height: at 1080p, 12 by 32 pixels, and 160 wide in a strip of 40.
+# As shares of the screen's height: at 1080p, 12 by 32 pixels, 160 wide in a strip of 40, and 36.
 _CURSOR_WIDTH, _CURSOR_HEIGHT = 1 / 90, 1 / 33
 _PANEL_HEIGHT, _CLOCK_WIDTH = 1 / 27, 1 / 6.75
+_POINTER_REACH = 1 / 30
 
 
-def look_alike(first: bytes, second: bytes) -> bool:
-    """It blocks while it decodes them."""
-    if abs(len(first) - len(second)) > _SURELY_DIFFERENT_BYTES:
-        return False
-    before, after = _decode(first), _decode(second)
-    if before.size != after.size:
-        return False
-    changed, (width, height) = ImageChops.difference(before, after), before.size
-    panel = round(height * _PANEL_HEIGHT)
+class Screen:
+    """It is decoded once, and only if that is needed."""
 
-    def fits(top: int, bottom: int, wide: float, high: float) -> bool:
-        left, upper, right, lower = changed.crop((0, top, width, bottom)).getbbox() or (0, 0, 0, 0)
-        return right - left <= wide * height and lower - upper <= high * height
+    def __init__(self, png: bytes) -> None:
+        self.png = png
+        self._decoded: Image | None = None
 
-    return (
-        fits(panel, height - panel, _CURSOR_WIDTH, _CURSOR_HEIGHT)
-        and fits(0, panel, _CLOCK_WIDTH, 1)
-        and fits(height - panel, height, _CLOCK_WIDTH, 1)
-    )
+    def looks_like(self, other: "Screen", pointers: Iterable[Point] = ()) -> bool:
+        """It blocks. What is around `pointers` does not count either."""
+        from PIL import ImageChops  # slow to load
 
+        if abs(len(self.png) - len(other.png)) > _SURELY_DIFFERENT_BYTES:
+            return False
+        if self._grey.size != other._grey.size:
+            return False
+        changed, (width, height) = ImageChops.difference(self._grey, other._grey), self._grey.size
+        panel, reach = round(height * _PANEL_HEIGHT), round(height * _POINTER_REACH)
+        for x, y in ((round(x), round(y)) for x, y in pointers):
+            x, y = min(max(x, 0), width), min(max(y, 0), height)
+            changed.paste(0, (x - reach, y - reach, x + reach, y + reach))
 
-def _decode(png: bytes) -> Image.Image:
-    try:
-        return Image.open(io.BytesIO(png), formats=["PNG"]).convert("RGB")
-    except (OSError, SyntaxError, ValueError) as error:
-        raise Fault(f"a screenshot cannot be decoded ({error})", boundary="environment") from None
+        def fits(top: int, bottom: int, wide: float, high: float) -> bool:
+            box = changed.crop((0, top, width, bottom)).getbbox() or (0, 0, 0, 0)
+            return box[2] - box[0] <= wide * height and box[3] - box[1] <= high * height
+
+        return (
+            fits(panel, height - panel, _CURSOR_WIDTH, _CURSOR_HEIGHT)
+            and fits(0, panel, _CLOCK_WIDTH, 1)
+            and fits(height - panel, height, _CLOCK_WIDTH, 1)
+        )
+
+    @property
+    def _grey(self) -> "Image":
+        import PIL.Image
+
+        try:
+            if self._decoded is None:
+                self._decoded = PIL.Image.open(io.BytesIO(self.png), formats=["PNG"]).convert("L")
+        except (OSError, SyntaxError, ValueError) as error:
+            message = f"a screenshot cannot be decoded ({error})"
+            raise Fault(message, boundary="environment") from None
+        return self._decoded

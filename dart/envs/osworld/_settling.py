@@ -1,11 +1,17 @@
 """Waiting until the screen has stood still for long enough to be trusted."""
 
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 import anyio
+from anyio.lowlevel import RunVar
+
+from dart.envs.osworld._screens import Point, Screen
 
 Screenshot = Callable[[], Awaitable[bytes]]
+
+_THREADS = RunVar[anyio.CapacityLimiter]("settling threads")
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,8 @@ class Patience:
     """The stillness that ends the wait. A splash screen or a late dialog takes less than this."""
     unmoved: float = 0
     """The least wait while the screen is as it was before, since an application may be slow."""
+    growth: float = 0
+    """Stillness that is added for each second of changing. What has been slow may go on so."""
 
     @classmethod
     def after_reset(cls, cap: float) -> "Patience":
@@ -24,27 +32,39 @@ class Patience:
 
     @classmethod
     def after_action(cls, cap: float) -> "Patience":
-        return cls(cap, cap / 4, cap / 2)
+        return cls(cap, cap / 4, cap * 3 / 4, growth=1)
 
 
-async def settle(screenshot: Screenshot, patience: Patience, before: bytes | None) -> bytes:
-    """Gives the newest screenshot. `before` is the screen before the action."""
-    began = still_since = anyio.current_time()
-    anchor = latest = await screenshot()
-    alike, taken = {anchor}, began
-    moved = before is None or not await _look_alike(before, anchor)
-    while True:
-        due = still_since + patience.quiet
-        due = min(due if moved else max(due, began + patience.unmoved), began + patience.cap)
+async def settle(
+    screenshot: Screenshot,
+    patience: Patience,
+    before: bytes | None = None,
+    pointers: Sequence[Point] = (),
+) -> bytes:
+    """Gives the newest screenshot.
+
+    `before` is the screen before the action. A VM draws its mouse pointer, so `pointers` has where
+    that was and is.
+    """
+    began = still_since = taken = anyio.current_time()
+    anchor = Screen(latest := await screenshot())
+    alike, end, earliest = {latest}, began + patience.cap, began
+    while anyio.current_time() < end:
+        due = max(still_since + patience.quiet + patience.growth * (still_since - began), earliest)
         if taken >= due:
-            return latest
-        await anyio.sleep_until(look := min(due, taken + patience.quiet / _looks(patience)))
+            if not (before and await _look_alike(Screen(before), anchor, pointers)):
+                break
+            before, earliest = None, began + patience.unmoved
+            continue
+        look = min(due, end, taken + patience.quiet / _looks(patience))
+        await anyio.sleep_until(look)
         taken, latest = max(look, anyio.current_time()), await screenshot()
         # Against the first of the still screens, so that a slow creep adds up to a change.
-        if latest in alike or await _look_alike(anchor, latest):
+        if latest in alike or await _look_alike(anchor, screen := Screen(latest)):
             alike.add(latest)
         else:
-            anchor, alike, still_since, moved = latest, {latest}, taken, True
+            anchor, alike, still_since, before, earliest = screen, {latest}, taken, None, began
+    return latest
 
 
 def _looks(patience: Patience) -> int:
@@ -52,7 +72,9 @@ def _looks(patience: Patience) -> int:
     return max(min(round(patience.quiet / 0.25), 8), 1)
 
 
-async def _look_alike(first: bytes, second: bytes) -> bool:
-    from dart.envs.osworld._screens import look_alike  # Pillow is slow to load
-
-    return first == second or await anyio.to_thread.run_sync(look_alike, first, second)
+async def _look_alike(first: Screen, second: Screen, pointers: Sequence[Point] = ()) -> bool:
+    if first.png == second.png:
+        return True
+    if (threads := _THREADS.get(None)) is None:  # its own, so that no write waits behind decoding
+        _THREADS.set(threads := anyio.CapacityLimiter(os.cpu_count() or 1))
+    return await anyio.to_thread.run_sync(first.looks_like, second, pointers, limiter=threads)

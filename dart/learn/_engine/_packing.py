@@ -27,7 +27,7 @@ class Pack:
     predictors: list[int] = field(default_factory=list)
     """For each reply token of each row, the index of the token before it."""
     merged: int = 0
-    """Rows that are the start of another, and so add no token."""
+    """Rows that lie whole in a later step's prompt, and so add no token."""
 
     def positions(self) -> Tensor:
         if all(run.ndim == 1 for run in self.position_runs):
@@ -68,8 +68,8 @@ def pack_rows(rows: Iterable[tuple[Row, Reading]], max_tokens: int) -> Iterator[
         pack.depths += range(shared, len(keys))
         pack.position_runs.append(longest.positions[..., shared:])
         pack.pictures |= longest.pictures
-        pack.merged += len(chain) - 1
         for row, reading in chain:
+            pack.merged += len(reading.keys) < len(chain[-1][0].sample.prompt)
             pack.rows.append(row)
             pack.predictors += path[len(row.sample.prompt) - 1 : len(reading.keys)]
         previous = keys
