@@ -24,7 +24,7 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 from support.fake_env import Hooks  # noqa: E402
 from support.fake_learner import FakeLearner  # noqa: E402
-from support.fake_vllm import FakeVllm  # noqa: E402
+from support.fake_vllm import FakeVllm, by_seed  # noqa: E402
 from support.runs import game_config, png, stored_episodes, stored_summary  # noqa: E402
 
 import dart  # noqa: E402
@@ -54,10 +54,17 @@ class Eventful(Hooks):
         return 0.0 if 4 < len(self._instances) < 7 else super().reward(typed)
 
 
+def sometimes_long(request):
+    """A long step is stored deflated."""
+    status, body = by_seed(request)
+    return status, body | ({} if request["seed"] % 3 else {"prompt_token_ids": [151655] * 1000})
+
+
 async def play(home):
     learner = FakeLearner()
     learner.script = [None, Fault("the learner died")]
     with FakeVllm() as server, mock.patch("dart.learn._process.open_worker", learner.open):
+        server.reply = sometimes_long
         await dart.arun(
             game_config(home, server, "env.observe=screenshot", "run.dir=earlier", hooks=Eventful())
         )

@@ -58,7 +58,8 @@ class Vision(ABC):
         new = {one.sha256: one for one in pictures if one.sha256 not in self._features}
         before, self._coming = self._coming, {}
         for name, picture in islice(new.items(), _EXPECTED_IMAGES):
-            self._coming[name] = before.pop(name, None) or self._decoder.submit(self._read, picture)
+            begun = before.pop(name, None)
+            self._coming[name] = begun or self._decoder.submit(self._read, picture)
         for unwanted in before.values():
             unwanted.cancel()
 
