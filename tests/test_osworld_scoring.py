@@ -176,12 +176,12 @@ async def test_settling_waits_for_a_still_screen(configure, emulator, upstream, 
 
     emulator.guest = Loading
     settings = [
-        "env.settle_after_reset=3",
+        f"env.settle_after_reset={1 if upstream else 8}",
         "rollout.group_size=1",
         f"osworld.upstream_rules={upstream}",
     ]
     await dart.arun(configure({"a": INFEASIBLE}, *settings))
-    assert looks[-1] - looks[0] >= (3 if upstream else 0.35 + changes_until)
+    assert looks[-1] - looks[0] >= (1 if upstream else 0.75 + changes_until)
     assert (len(looks) == 2) == upstream
 
 

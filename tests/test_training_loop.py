@@ -45,7 +45,8 @@ async def test_a_straggler_is_dropped_with_its_whole_group(configure, learner):
             await until(lambda: len(learner.batches) >= 2)
 
     hooks.on_open = straggle
-    summary = await dart.arun(config := configure("rollout.group_size=8", hooks=hooks))
+    config = configure("rollout.group_size=8", "train.max_staleness=1", hooks=hooks)
+    summary = await dart.arun(config)
     assert summary.groups["stale"] >= 1
     assert (await timeline(config)).max_staleness <= 1
 
