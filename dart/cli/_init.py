@@ -3,15 +3,9 @@
 from pathlib import Path
 
 from dart.cli._exit import FINISHED
+from dart.cli._presets import presets
 from dart.config import ConfigError, convert_upstream, suggest
 from dart.report import printable
-
-
-def presets() -> dict[str, Path]:
-    package = Path(__file__).parents[1]
-    # A wheel carries them inside the package, and a checkout beside it.
-    folder = package / "_presets" if (package / "_presets").is_dir() else package.parent / "config"
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
 def init(preset: str | None, upstream: Path | None) -> int:

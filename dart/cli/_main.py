@@ -2,15 +2,14 @@
 
 import argparse
 import gc
-import importlib.metadata
+import importlib
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dart.actors import describe
 from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED
-from dart.cli._init import init, presets
+from dart.cli._presets import presets
 
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # with 700, many episodes' objects are walked too often
 
@@ -34,6 +33,7 @@ def _lazy(module: str, name: str) -> Callable[..., int]:
 
 
 doctor, emulate, prepare = (_lazy("_doctor", name) for name in ("doctor", "emulate", "prepare"))
+init = _lazy("_init", "init")
 export, status = _lazy("_inspect", "export"), _lazy("_inspect", "status")
 evaluate, run, plan = _lazy("_run", "evaluate"), _lazy("_run", "run"), _lazy("_plan", "plan")
 
@@ -49,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except Exception as exception:  # noqa: BLE001 - the one place that prints an error
+        from dart.actors import describe
         from dart.report import format_error
 
         error = describe(exception)
@@ -63,7 +64,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="dart", description="Reinforcement learning for GUI and tool agents."
     )
-    parser.add_argument("--version", action="version", version=_version())
+    parser.add_argument(
+        "--version",
+        action=_ShowVersion,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the version",
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(command: object, summary: str, name: str = "") -> argparse.ArgumentParser:
@@ -128,8 +135,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _version() -> str:
-    try:
-        return f"dart {importlib.metadata.version('dart-rl')}"
-    except importlib.metadata.PackageNotFoundError:
-        return "dart (not installed)"
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib import metadata  # slow to load
+
+        try:
+            print(f"dart {metadata.version('dart-rl')}")
+        except metadata.PackageNotFoundError:
+            print("dart (not installed)")
+        parser.exit()
