@@ -4,6 +4,8 @@ import math
 import struct
 import zlib
 
+Point = tuple[float, float]
+
 PATCH = 28
 """Pixels on the side of one image token."""
 MIN_PIXELS = 100 * PATCH**2

@@ -11,8 +11,9 @@ from support.runs import game_config, png, stored_episodes
 from test_store import version
 
 import dart
-from dart.learn._batches import Shelf, next_batch
+from dart.learn._batches import next_batch
 from dart.learn._requests import Update
+from dart.learn._shelf import Shelf
 from dart.records import Episode, Group, Message, Sample, Step
 from dart.report import export_dart_gui, export_jsonl
 from dart.store import RunFolder, open_for_reading, open_for_run

@@ -15,6 +15,7 @@ from dart.actors import Fault, describe
 from dart.records import Action, Counts, Episode, Group, Message, Step, Version
 from dart.store import Backlog, RunFolder, Waiting, open_for_run
 from dart.store._database import open_database
+from dart.store._migrate import NEW_SQLITE, new_sqlite_statements
 from dart.store._tables import VERSION_TABLE, metadata
 
 pytestmark = pytest.mark.anyio
@@ -137,6 +138,10 @@ async def test_the_migrations_build_the_schema_that_queries_assume(config):
 
     async with open_for_run(config):
         assert await on_database(config, differences) == []
+
+
+def test_a_new_sqlite_store_is_what_the_migrations_make():
+    assert NEW_SQLITE.read_text() == new_sqlite_statements(), "Run scripts/write_new_sqlite.py"
 
 
 async def test_a_newer_format_is_refused(config):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from dart._images import Point
 from dart.agents._base import first_shown
 from dart.config import AgentConfig
 from dart.records import Action, Element, Image, Message, Observation, Step
@@ -16,8 +17,6 @@ _EXAMPLE = (
     Message("assistant", ("click Send",)),
 )
 _POINT = re.compile(r"\(?([0-9]{1,5})(?:, ?| )([0-9]{1,5})\)?")
-
-Point = tuple[float, float]
 
 
 class PlainAgent:

@@ -1,17 +1,13 @@
 """Which groups are trained on, and which get a success from the experience pool."""
 
 import random
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from anyio.abc import TaskStatus
 
-from dart._tokens import PackedIds
-from dart.actors import Fault
-from dart.agents import images_in
 from dart.config import Config, DataConfig, TrainConfig
 from dart.learn._requests import Trajectory
+from dart.learn._shelf import Shelf, to_trajectory
 from dart.records import SUCCESS, Episode, GroupState, Sample
 from dart.store import Imported, Store, Waiting
 
@@ -37,51 +33,21 @@ async def sift_groups(data: DataConfig, store: Store, *, task_status: TaskStatus
         await changed.wait()
 
 
-class Shelf:
-    """Reads the next update's groups as they become ready, and not all at its start."""
-
-    def __init__(self, store: Store, room: int) -> None:
-        self._store, self._room = store, room
-        self._groups: dict[str, list[Trajectory]] = {}
-
-    async def stock(self, ready: Sequence[Waiting]) -> None:
-        wanted = [group.id for group in ready[: self._room]]
-        self._groups = {id: self._groups[id] for id in wanted if id in self._groups}
-        for id in wanted:
-            if id not in self._groups:
-                self._groups[id] = await self._read(id)
-
-    async def stock_beside(self, batch: Batch) -> None:
-        """Until it is cancelled. A fault must not cost the update, and `take` reads again."""
-        in_use = {group.id for group in batch.waiting}
-        while True:
-            changed = self._store.changes.subscribe()
-            with suppress(Fault):
-                ready = await self._store.waiting("ready")
-                await self.stock([group for group in ready if group.id not in in_use])
-            await changed.wait()
-
-    async def take(self, id: str) -> list[Trajectory]:
-        return self._groups.pop(id, None) or await self._read(id)
-
-    async def _read(self, id: str) -> list[Trajectory]:
-        return [_trajectory(one) for one in await self._store.scored_episodes(id)]
-
-
 async def next_batch(store: Store, config: Config, version: int, shelf: Shelf) -> Batch:
     assert config.train is not None
     data, batch = config.data, Batch()
     store.history.lent.clear()  # the last update is over
     while not batch.groups:
         for group in await _fresh_groups(store, config.train, version, shelf):
-            helpers = await _pool_offers(group, data, store)
-            has_room = len(batch.pooled) < data.pool_per_update
-            if _is_dropped(group, data) and not (helpers and has_room):
-                await store.mark_groups([group.id], "pool_full" if helpers else "no_signal")
+            added = None
+            if _needs_pool(group, data) and len(batch.pooled) < data.pool_per_update:
+                added = await store.history.borrow(group.task_id, random.Random(group.id).choice)
+            if _is_dropped(group, data) and not added:
+                could_help = await _pool_offers(group, data, store)
+                await store.mark_groups([group.id], "pool_full" if could_help else "no_signal")
                 continue
             members = await shelf.take(group.id)
-            if helpers and has_room:
-                added = await store.history.borrow(group.task_id, random.Random(group.id).choice)
+            if added:
                 batch.pooled[group.id] = added
                 members.append(_from_pool(group, await store.history.success(added)))
             batch.waiting.append(group)
@@ -102,9 +68,12 @@ def _is_dropped(group: Waiting, data: DataConfig) -> bool:
     return data.drop_no_signal and group.lowest_reward == group.highest_reward
 
 
-async def _pool_offers(group: Waiting, data: DataConfig, store: Store) -> Sequence[str]:
-    in_need = data.pool and group.highest_reward < SUCCESS
-    return await store.history.successes(group.task_id) if in_need else ()
+def _needs_pool(group: Waiting, data: DataConfig) -> bool:
+    return data.pool and group.highest_reward < SUCCESS
+
+
+async def _pool_offers(group: Waiting, data: DataConfig, store: Store) -> bool:
+    return _needs_pool(group, data) and bool(await store.history.successes(group.task_id))
 
 
 async def _fresh_groups(
@@ -124,23 +93,8 @@ async def _fresh_groups(
         await changed.wait()
 
 
-def _trajectory(episode: Episode) -> Trajectory:
-    assert episode.reward is not None
-    samples = [
-        Sample(
-            PackedIds(step.prompt_token_ids),
-            step.token_ids,
-            step.logprobs,
-            images_in(step.prompt),
-            step.policy_version,
-        )
-        for step in episode.steps
-    ]
-    return Trajectory(episode.id, episode.reward, samples)
-
-
 def _from_pool(group: Waiting, success: Episode | Imported) -> Trajectory:
     """Whatever sampled it is too far away for a ratio to mean anything, so it has no logprobs."""
-    whole = _trajectory(success) if isinstance(success, Episode) else success
+    whole = to_trajectory(success) if isinstance(success, Episode) else success
     samples = [Sample(one.prompt, one.reply, images=one.images) for one in whole.samples]
     return Trajectory(f"pool-{group.id}", whole.reward, samples)

@@ -11,11 +11,12 @@ from structlog.typing import FilteringBoundLogger
 from dart._world import world
 from dart.actors import Fault, Worker, describe
 from dart.config import Config
-from dart.learn._batches import Batch, Shelf, next_batch
+from dart.learn._batches import Batch, next_batch
 from dart.learn._collapse import CollapseWatch
 from dart.learn._pool import fill_pool
 from dart.learn._process import open_learner, ran_out_of_memory
 from dart.learn._requests import Request, Update, Updated
+from dart.learn._shelf import Shelf
 from dart.records import Task, Version
 from dart.store import Store
 
@@ -83,7 +84,7 @@ class Learner:
             while limit is None or version < limit:
                 batch = await next_batch(store, self._config, version, shelf)
                 async with anyio.create_task_group() as stocking:
-                    stocking.start_soon(shelf.stock_beside, batch)
+                    stocking.start_soon(shelf.stock_beside, batch.waiting)
                     version += await self._update(worker, batch, version)
                     stocking.cancel_scope.cancel()
 

@@ -1,11 +1,11 @@
 """The bodies of vLLM's chat route."""
 
-import base64
 import math
 import re
 from collections.abc import Container, Mapping, Sequence
 
 import msgspec
+import pybase64
 from msgspec import Struct
 
 from dart.actors import Fault
@@ -71,7 +71,7 @@ class _Completion(Struct):
 
 def encode_image(png: bytes) -> bytes:
     """To be made once, and sent with every prompt that shows the image."""
-    return base64.b64encode(png)
+    return pybase64.b64encode(png)
 
 
 def encode_chat(

@@ -77,13 +77,16 @@ class Replica:
     ) -> tuple[Sample, Weights]:
         """Also gives the weights that answered. They are chosen anew after every wait."""
         try:
-            return await self._chat(client, choose, body_for)
+            sample, weights = await self._chat(client, choose, body_for)
+            if not (self._may_reload and _has_left_over_weights(sample, weights)):
+                self._verify_label(sample, weights)
+                return sample, weights
         except Refused as refusal:
             if not (self._may_reload and _PAUSED in str(refusal)):
                 raise
-        # An earlier start ended during a reload, so what the server holds is unknown.
+        # An earlier start left its weights on the server, or ended during a reload.
         self._may_reload, self._holds = False, None
-        return await self._chat(client, choose, body_for)
+        return await self.chat(client, choose, body_for)
 
     async def _chat(
         self, client: httpx.AsyncClient, choose: Choose, body_for: Callable[[str], list[bytes]]
@@ -96,18 +99,12 @@ class Replica:
         self._in_flight[weights.name] += 1
         try:
             body = body_for(weights.name if weights.adapter else self._base.name)
-            sample = decode_chat(await self._generate(client, weights, body))
+            return decode_chat(await self._generate(client, weights, body)), weights
         except ValueError as error:
             raise Fault(f"{self} answered, but {error}", boundary="policy") from None
         finally:
             self._in_flight -= Counter([weights.name])
             self._changed.notify()
-        left_over = any(label.startswith("dart-") for label in sample.weight_labels)
-        if self._may_reload and left_over and not weights.checkpoint:
-            self._may_reload, self._holds = False, None
-            return await self._chat(client, choose, body_for)
-        self._verify_label(sample, weights)
-        return sample, weights
 
     async def load(self, client: httpx.AsyncClient, choose: Choose) -> None:
         async with self._loading:
@@ -203,3 +200,7 @@ class Replica:
                 raise Fault(f"{self} has lost the weights {weights.name}", boundary="policy")
             if not weights.checkpoint and label.startswith("dart-"):
                 raise unfit(f"{self} holds the weights {label} of another run. Restart it.")
+
+
+def _has_left_over_weights(sample: Sample, wanted: Weights) -> bool:
+    return not wanted.checkpoint and any(one.startswith("dart-") for one in sample.weight_labels)

@@ -51,10 +51,12 @@ class History:
             lambda db: [id for query in queries for (id,) in self._rows.run(db, query, task=task)]
         )
 
-    async def borrow(self, task_id: str, choose: Callable[[list[str]], str]) -> str:
-        """One of `successes`, which is safe from pruning until it leaves `lent`."""
+    async def borrow(self, task_id: str, choose: Callable[[list[str]], str]) -> str | None:
+        """One of `successes`, if any. It is safe from pruning until it leaves `lent`."""
         async with self.lending:
-            self.lent.add(chosen := choose(await self.successes(task_id)))
+            if not (offers := await self.successes(task_id)):
+                return None
+            self.lent.add(chosen := choose(offers))
         return chosen
 
     async def success(self, id: str) -> Episode | Imported:

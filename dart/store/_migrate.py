@@ -3,12 +3,13 @@
 import re
 from pathlib import Path
 
-from sqlalchemy import Connection, column, inspect, select, table, text
+from sqlalchemy import Connection, NullPool, column, create_engine, inspect, select, table, text
 
 from dart.actors import Fault
 from dart.config import ConfigError
 from dart.store._tables import REVISION, VERSION_TABLE
 
+NEW_SQLITE = Path(__file__).with_name("migrations") / "new_sqlite.sql"
 _LOCK = "CONCAT('dart_schema_', CRC32(DATABASE()))"
 
 
@@ -20,7 +21,7 @@ def migrate(connection: Connection) -> None:
     if is_current(connection):
         return
     if connection.dialect.name != "mysql":
-        return _upgrade(connection)
+        return _upgrade(connection) if _revision(connection) else _create_sqlite(connection)
     # Reading the revision locked its table, which the holder of the lock below may have to change.
     connection.execute(text("COMMIT"))
     if not connection.scalar(text(f"SELECT GET_LOCK({_LOCK}, 45)")):
@@ -41,6 +42,22 @@ def _revision(connection: Connection) -> str | None:
             f"The store has format {found}, and this dart reads up to {REVISION}. Upgrade dart."
         )
     return found
+
+
+def _create_sqlite(connection: Connection) -> None:
+    """The migrations' result, without the third of a second that loading them takes."""
+    for statement in NEW_SQLITE.read_text().splitlines():
+        connection.exec_driver_sql(statement)
+
+
+def new_sqlite_statements() -> str:
+    """What `NEW_SQLITE` must hold."""
+    with create_engine("sqlite://", poolclass=NullPool).begin() as connection:
+        _upgrade(connection)
+        database = connection.connection.driver_connection
+        assert database is not None
+        made = [" ".join(statement.split()) for statement in database.iterdump()][1:-1]
+    return "\n".join([*made, "ANALYZE sqlite_master;\n"])  # which reads the planner's statistics
 
 
 def _upgrade(connection: Connection) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
+from dart._images import Point
 from dart.config import Config
 from dart.envs.osworld._guest import Guest
-from dart.envs.osworld._screens import Point
 from dart.envs.osworld._scripts import command_for
 from dart.envs.osworld._settling import Patience, settle
 from dart.records import Action, Ending, Observation, Task
@@ -63,10 +63,11 @@ class Desktop:
 
     async def _settle(self) -> bytes:
         patience, self._unsettled = self._unsettled, None
-        if patience and patience.cap and not self._upstream:
-            pointers, self._pointers = self._pointers, self._pointers[-1:]
-            self._screen = await settle(self._guest.screenshot, patience, self._screen, pointers)
-            return self._screen
-        if patience and patience.cap:
+        if not (patience and patience.cap):
+            return await self._guest.screenshot()
+        if self._upstream:
             await anyio.sleep(patience.cap)
-        return await self._guest.screenshot()
+            return await self._guest.screenshot()
+        pointers, self._pointers = self._pointers, self._pointers[-1:]
+        self._screen = await settle(self._guest.screenshot, patience, self._screen, pointers)
+        return self._screen

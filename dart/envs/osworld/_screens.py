@@ -4,12 +4,11 @@ import io
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from dart._images import Point
 from dart.actors import Fault
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-Point = tuple[float, float]
 
 _SURELY_DIFFERENT_BYTES = 4096
 # As shares of the screen's height: at 1080p, 12 by 32 pixels, 160 wide in a strip of 40, and 36.

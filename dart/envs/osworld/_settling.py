@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import anyio
 from anyio.lowlevel import RunVar
 
-from dart.envs.osworld._screens import Point, Screen
+from dart._images import Point
+from dart.envs.osworld._screens import Screen
 
 Screenshot = Callable[[], Awaitable[bytes]]
 

@@ -114,12 +114,14 @@ class Trainer:
         """Without a KL term, a step with no advantage has no gradient."""
         return [row for row in rows if row.advantage or self._settings.kl] or rows
 
-    def _own_packs(self, rows: Sequence[Row]) -> Iterator[Pack]:
-        """While one is computed, the images of the next are decoded."""
+    def _pack(self, rows: Sequence[Row]) -> list[Pack]:
         readings = ((row, self._intake.read(row.sample)) for row in rows)
         packs = list(pack_rows(readings, self._pack_tokens))
-        for pack in packs:
-            self._work.update(tokens=len(pack.keys), merged=pack.merged, rows=len(pack.rows))
+        self._work["tokens"] += sum(len(pack.keys) for pack in packs)
+        return packs
+
+    def _own_packs(self, packs: list[Pack]) -> Iterator[Pack]:
+        """While one is computed, the images of the next are decoded."""
         own = share_of(packs, self._team.rank, self._team.size)
         for number, pack in enumerate(own):
             if vision := self._student.reader.vision:
@@ -134,7 +136,7 @@ class Trainer:
         lengths = [len(row.sample.reply) for row in rows]
         table = torch.zeros(2, sum(lengths))
         cells = dict(zip(rows, table.split(lengths, 1), strict=True))
-        for pack in self._own_packs(rows):
+        for pack in self._own_packs(self._pack(rows)):
             scores = torch.stack(self._student.scorer.score(pack, self._student.reader)).cpu()
             parts = scores.split([len(row.sample.reply) for row in pack.rows], 1)
             for row, part in zip(pack.rows, parts, strict=True):
@@ -146,9 +148,12 @@ class Trainer:
     def _step(self, rows: list[Row], version: int, means: Means) -> tuple[float, float] | None:
         """The loss and the gradient's norm. None if either is not finite, and nothing changed."""
         weigh(rows, self._settings.average)
+        packs = self._pack(self._worth_a_pass(rows))
+        for pack in packs:
+            self._work.update(merged=pack.merged, rows=len(pack.rows))
         own = sum(
             self._accumulate(pack, version, means, first=number == 0)
-            for number, pack in enumerate(self._own_packs(self._worth_a_pass(rows)))
+            for number, pack in enumerate(self._own_packs(packs))
         )
         loss = float(self._team.sum(torch.tensor(float(own))))
         total = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm)
