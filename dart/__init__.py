@@ -5,17 +5,49 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from dart.actors import RemoteError
-    from dart.app import arun, run
+    from dart.agents import Agent, AgentFunction, Endpoint, Reward
+    from dart.app import Run, arun, open_run, run
     from dart.config import Config, ConfigError, load_config
-    from dart.records import Summary
+    from dart.envs import Check, Environment, EnvProvider
+    from dart.records import Event, Summary
 
-__all__ = ["Config", "ConfigError", "RemoteError", "Summary", "arun", "load_config", "run"]
+__all__ = [
+    "Agent",
+    "AgentFunction",
+    "Check",
+    "Config",
+    "ConfigError",
+    "Endpoint",
+    "EnvProvider",
+    "Environment",
+    "Event",
+    "RemoteError",
+    "Reward",
+    "Run",
+    "Summary",
+    "arun",
+    "load_config",
+    "open_run",
+    "run",
+]
 
-_HOMES = {"RemoteError": "actors", "Summary": "records", "arun": "app", "run": "app"}
+_HOMES = {
+    "actors": ("RemoteError",),
+    "agents": ("Agent", "AgentFunction", "Endpoint", "Reward"),
+    "app": ("Run", "arun", "open_run", "run"),
+    "config": ("Config", "ConfigError", "load_config"),
+    "envs": ("Check", "Environment", "EnvProvider"),
+    "records": ("Event", "Summary"),
+}
 
 
 def __getattr__(name: str) -> object:
     # Lazy, so that child processes and users of `dart.actors` load nothing else.
-    if name not in __all__:
-        raise AttributeError(f"module 'dart' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"dart.{_HOMES.get(name, 'config')}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"dart.{home}"), name)
+    raise AttributeError(f"module 'dart' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -42,6 +42,8 @@ class Task(Struct, frozen=True):
     """`dart eval` shows each domain apart."""
     varies: bool = False
     """Whether each seed gives another instance. If not, its episodes are repeats of one trial."""
+    splits: tuple[Split, ...] = ()
+    """For a row of a table: whether `tasks.file` has it, `eval.file`, or both."""
 
 
 class Action(Struct, frozen=True, omit_defaults=True):
@@ -82,9 +84,19 @@ class Image(Struct, frozen=True):
     height: int
 
 
-class Message(Struct, frozen=True):
-    role: Literal["system", "user", "assistant"]
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    """JSON."""
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    role: Literal["system", "user", "assistant", "tool"]
     parts: tuple[str | Image, ...]
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    """The call that a tool's message answers."""
 
 
 class Step(Struct, frozen=True, kw_only=True):
@@ -106,6 +118,10 @@ class Step(Struct, frozen=True, kw_only=True):
     prompt: list[Message]
     screenshot: Image | None = None
     actions: list[Action] = []
+    tools: list[dict[str, Any]] = []
+    """Those that your own agent offered, as it described them."""
+    tool_calls: list[ToolCall] = []
+    """Their text is in `token_ids`, and not in `reply`."""
 
 
 class Sample(Struct, frozen=True):
@@ -221,6 +237,17 @@ class Incident(Struct, frozen=True):
     time: float
     source: str
     error: ErrorDict
+
+
+class Event(Struct, frozen=True):
+    """A line of the run's log."""
+
+    kind: str
+    time: float
+    level: Literal["info", "warning", "error"]
+    message: str
+    """What `dart run` would print, if anything."""
+    data: dict[str, Any]
 
 
 class Summary(Struct, frozen=True, kw_only=True):

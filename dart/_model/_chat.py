@@ -1,7 +1,7 @@
 """Messages as token ids, by the model's own chat template."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import transformers
@@ -14,6 +14,8 @@ from dart.actors import Fault
 class Turn:
     role: str
     parts: Sequence[str | Picture]
+    more: Mapping[str, object] = field(default_factory=dict)
+    """Tool calls, or the id of the call that it answers, as a template reads them."""
 
 
 class Chat:
@@ -31,9 +33,11 @@ class Chat:
         ends = network.generation_config.eos_token_id
         self.ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
-    def prompt(self, turns: Sequence[Turn]) -> tuple[list[int], list[Picture]]:
+    def prompt(
+        self, turns: Sequence[Turn], tools: list[Any] | None = None
+    ) -> tuple[list[int], list[Picture]]:
         pictures = [part for turn in turns for part in turn.parts if isinstance(part, Picture)]
-        tokens, vision = self._encode(self._render(turns, open_reply=True)), self._vision
+        tokens, vision = self._encode(self._render(turns, tools, open_reply=True)), self._vision
         if not pictures:
             return tokens, []
         if vision is None or tokens.count(vision.token) != len(pictures):
@@ -51,10 +55,12 @@ class Chat:
         end = next((n for n, token in enumerate(tokens) if token in self.ends), None)
         return [*tokens, self.tokenizer.eos_token_id] if end is None else tokens[: end + 1]
 
-    def _render(self, turns: Sequence[Turn], *, open_reply: bool) -> str:
-        messages = [{"role": turn.role, "content": self._content(turn.parts)} for turn in turns]
+    def _render(
+        self, turns: Sequence[Turn], tools: list[Any] | None = None, *, open_reply: bool
+    ) -> str:
+        messages = [{"role": t.role, "content": self._content(t.parts), **t.more} for t in turns]
         text: str = self.tokenizer.apply_chat_template(
-            messages, add_generation_prompt=open_reply, tokenize=False
+            messages, tools=tools, add_generation_prompt=open_reply, tokenize=False
         )
         return text
 

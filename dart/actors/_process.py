@@ -7,6 +7,7 @@ import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import anyio
 import anyio.abc
@@ -35,12 +36,15 @@ class Process:
         """The exit code, negative for a signal, once the process and its descendants are gone."""
         return await self._keeper.wait()
 
+    async def how_it_ended(self) -> str:
+        if (code := await self.wait()) >= 0:
+            return f"exited with code {code}"
+        why = " (often a sign that memory ran out)" if code == -signal.SIGKILL else ""
+        return f"was killed by {_signal_name(-code)}{why}"
+
     async def exit_fault(self) -> ProcessExited:
         """Wait for the end, and give an error that describes it."""
-        code = await self.wait()
-        how = f"exited with code {code}" if code >= 0 else f"was killed by {_signal_name(-code)}"
-        if code == -signal.SIGKILL:
-            how += " (often a sign that memory ran out)"
+        how = await self.how_it_ended()
         tail = "\n".join(self.recent_output()[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]
         log = f"The end of {self._log}:\n{tail}" if tail else f"It wrote nothing to {self._log}."
         return ProcessExited(f"the {self._name} process {how}. {log}")
@@ -65,12 +69,16 @@ async def open_process(
     pass_fds: Sequence[int] = (),
     grace: float = 5,
     scratch: str = "",
+    cwd: Path | None = None,
+    stdin: IO[bytes] | None = None,
+    stdout: IO[bytes] | None = None,
 ) -> AsyncIterator[Process]:
     """Run `command`, appending its output to `log`. `env` adds to the inherited environment.
 
     Leaving the block sends SIGTERM, waits up to `grace` seconds, then kills the process and all
     its descendants. They are also killed if this process dies, even by SIGKILL. `scratch` is a
     temporary folder that becomes their TMPDIR, and is removed after them in either case.
+    With `stdout`, the log gets only standard error.
     """
     env = {**os.environ, **({"TMPDIR": scratch} if scratch else {}), **(env or {})}
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -80,8 +88,9 @@ async def open_process(
             log_start = output.tell()
             keeper = await anyio.open_process(
                 [sys.executable, "-I", "-S", str(_KEEPER), str(far_fd), scratch, *command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
+                cwd=cwd,
+                stdin=stdin or subprocess.DEVNULL,
+                stdout=stdout or output,
                 stderr=output,
                 env=env,
                 pass_fds=[far_fd, *pass_fds],

@@ -1,15 +1,19 @@
-"""From an observation to a prompt, and from a reply to actions."""
+"""From an observation to a prompt, and from a reply to actions; or the user's own agent."""
 
 from dart.agents._base import Agent, images_in
-from dart.agents._clicker import Clicker
-from dart.agents._plain import PlainAgent
-from dart.agents.uitars import UiTars
-from dart.config import Config
+from dart.agents._factory import create_agent
+from dart.agents._playing import Player, Playing, require_number
+from dart.agents.own import AgentFunction, Endpoint, OwnAgent, Reward
 
-__all__ = ["Agent", "create_agent", "images_in"]
-
-
-def create_agent(config: Config) -> Agent:
-    if config.agent.kind == "uitars":
-        return UiTars(config)
-    return Clicker(config.agent) if config.agent.kind == "clicker" else PlainAgent(config.agent)
+__all__ = [
+    "Agent",
+    "AgentFunction",
+    "Endpoint",
+    "OwnAgent",
+    "Player",
+    "Playing",
+    "Reward",
+    "create_agent",
+    "images_in",
+    "require_number",
+]

@@ -14,10 +14,7 @@ class Agent(Protocol):
         """It may name this screenshot and those of the previous prompt."""
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
-        """Empty if the reply holds no action. It never raises."""
-
-    def is_garbled(self, reply: str) -> bool:
-        """Whether DART-GUI's parser would raise, which under its rules ends the episode."""
+        """Empty if the reply holds no action. It must not raise."""
 
 
 def first_shown(history: Sequence[Step], settings: AgentConfig) -> int:

@@ -37,6 +37,3 @@ class Clicker:
                 if fold(element.label) == fold(answer):
                     return [Action("click", element.x, element.y)]
         return []
-
-    def is_garbled(self, reply: str) -> bool:
-        return False

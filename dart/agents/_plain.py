@@ -64,9 +64,6 @@ class PlainAgent:
                         return [Action("drag", *start, *end)]
         return []
 
-    def is_garbled(self, reply: str) -> bool:
-        return False
-
 
 def _first_line(reply: str) -> str:
     return reply.strip().partition("\n")[0].rstrip()

@@ -2,21 +2,26 @@
 
 from dart.app._doctor import Finding, examine, prepare
 from dart.app._evaluate import Examination, Sitting, evaluate
+from dart.app._library import Run, arun, open_run, run
 from dart.app._progress import Observer, Progress
-from dart.app._run import arun, backend_options, run, run_observed, run_parts
+from dart.app._run import backend_options, run_observed, run_parts
+from dart.app._try import try_episode
 
 __all__ = [
     "Examination",
     "Finding",
     "Observer",
     "Progress",
+    "Run",
     "Sitting",
     "arun",
     "backend_options",
     "evaluate",
     "examine",
+    "open_run",
     "prepare",
     "run",
     "run_observed",
     "run_parts",
+    "try_episode",
 ]

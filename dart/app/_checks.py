@@ -8,7 +8,7 @@ import anyio
 
 from dart.actors import Fault, deadline
 from dart.config import Config
-from dart.envs import Check, EnvProvider
+from dart.envs import Check, Provider
 from dart.policy import Policy, find_vllm
 from dart.records import Task
 from dart.store import check_database
@@ -32,7 +32,7 @@ def database_check(config: Config) -> Check:
     return Check("database", partial(check_database, config))
 
 
-def slow_checks(config: Config, provider: EnvProvider) -> list[Check]:
+def slow_checks(config: Config, provider: Provider) -> list[Check]:
     own_servers = [] if config.policy.urls else [Check("model", partial(_start_servers, config))]
     return [*provider.slow_checks(), *own_servers]
 

@@ -13,7 +13,7 @@ from dart.app._log import open_log
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.config import Config, ConfigError
-from dart.envs import Check, EnvProvider, first_observation, split_tasks
+from dart.envs import Check, EnvProvider, Provider, first_observation, split_tasks
 from dart.learn import try_training
 from dart.records import Observation, Task
 from dart.store import RunFolder
@@ -57,7 +57,7 @@ async def examine(
         for check in slow:
             report(Finding(check.name, "a run is using it", skipped=True))
         return
-    with _using_folder(config, provider, observer):
+    with using_folder(config, provider, observer):
         for check in slow:
             if blocked.get(check.name):
                 report(Finding(check.name, "it depends on a failure above", skipped=True))
@@ -67,12 +67,12 @@ async def examine(
 
 async def prepare(config: Config, observer: Observer) -> None:
     provider, _ = load_parts(config)
-    with _using_folder(config, provider, observer):
+    with using_folder(config, provider, observer):
         await provider.prepare()
 
 
 @contextmanager
-def _using_folder(config: Config, provider: EnvProvider, observer: Observer) -> Iterator[None]:
+def using_folder(config: Config, provider: Provider, observer: Observer) -> Iterator[None]:
     """The folder keeps the logs, and the record of VMs in case this is killed."""
     folder = RunFolder(config.run.dir)
     with folder.lock(), open_log(folder.logs / "dart.jsonl", observer) as provider.log:
@@ -89,7 +89,7 @@ async def _make(check: Check, report: Callable[[Finding], None]) -> bool:
 
 
 async def _try_training(
-    config: Config, provider: EnvProvider, report: Callable[[Finding], None]
+    config: Config, provider: Provider, report: Callable[[Finding], None]
 ) -> str:
     failures = []
 
@@ -102,8 +102,10 @@ async def _try_training(
     if config.env.kind == "osworld":  # no VM has to boot for this
         instruction = max((task.data["instruction"] for task in provider.tasks()), key=len)
         observation = Observation(instruction, screenshot=plain_png(1920, 1080))
-    else:
+    elif isinstance(provider, EnvProvider):
         observation = (await first_observation(provider))[1]
+    else:  # the prompts of the user's own agent are not known ahead
+        observation = Observation(max((str(task.data) for task in provider.tasks()), key=len))
     await try_training(config, observation, tell)
     if failures:
         raise Fault("it would go wrong as shown above")

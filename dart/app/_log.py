@@ -8,18 +8,24 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
+from dart._world import world
 from dart.app._progress import Observer
+from dart.records import Event
+
+_OWN_FIELDS = ("event", "level", "timestamp", "message")
 
 
 @contextmanager
 def open_log(path: Path, observer: Observer) -> Iterator[FilteringBoundLogger]:
-    """An event with a `message` is also told to the observer."""
+    """An event with a `message` is also told to the user."""
 
     def deliver(_: object, level: str, event: EventDict) -> str:
         if message := event.get("message"):
             observer.tell(message, warning=level != "info")
         with suppress(OSError, UnicodeError):  # a full disk is for the store to report
             file.write(msgspec.json.encode(event, enc_hook=str) + b"\n")
+        data = {name: value for name, value in event.items() if name not in _OWN_FIELDS}
+        observer.hear(Event(event["event"], world().now(), event["level"], message or "", data))
         return ""
 
     with path.open("ab", buffering=0) as file:

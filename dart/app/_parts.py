@@ -1,16 +1,18 @@
 """Everything that can be refused before anything starts."""
 
 from dart.actors import keep_secret
+from dart.agents import OwnAgent, create_agent
 from dart.config import Config, ConfigError, require_extra
-from dart.envs import EnvProvider, create_provider
+from dart.envs import Provider, create_provider
 from dart.records import Task
 
 
-def load_parts(config: Config) -> tuple[EnvProvider, list[Task]]:
+def load_parts(config: Config) -> tuple[Provider, list[Task]]:
     keep_secret(config.env.token, config.policy.api_key)
     needs = {"train": config.loads_model, "browser": config.env.kind == "miniwob"}
     require_extra(*(extra for extra, needed in needs.items() if needed))
-    provider = create_provider(config)
+    provider = OwnAgent(config) if config.uses_gateway else create_provider(config)
+    create_agent(config)  # one that cannot be made is refused now
     tasks = provider.tasks()
     if all(task.unsupported for task in tasks):
         why = f" that can run ({tasks[0].id}: {tasks[0].unsupported})" if tasks else ""

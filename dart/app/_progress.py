@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dart.actors import LeaseStatistics
-from dart.records import Counts
+from dart.records import Counts, Event
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,9 @@ class Observer:
 
     def tell(self, message: str, *, warning: bool = False) -> None:
         """Something happened that the user should read."""
+
+    def hear(self, event: Event) -> None:
+        """Any line of the log. It may come from another thread."""
 
     def watch(self, progress: Callable[[], Progress]) -> None:
         """Episodes begin, and `progress` may be called from now on."""

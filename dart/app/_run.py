@@ -14,24 +14,11 @@ from dart.app._progress import Observer
 from dart.app._subject import Subject
 from dart.app._tree import Tree
 from dart.config import Config, ConfigError
-from dart.envs import EnvProvider, TaskSplit, split_tasks
+from dart.envs import Provider, TaskSplit, split_tasks
 from dart.records import RunState, Summary, Task
 from dart.store import Store, open_for_run
 
 _LAST_WRITE_TIMEOUT = 10
-
-
-def run(config: Config) -> Summary:
-    """`arun` on an event loop of its own, which `run.backend` chooses."""
-    return anyio.run(arun, config, **backend_options(config))
-
-
-async def arun(config: Config) -> Summary:
-    """Run, or resume the run in `run.dir`. Cancel it to stop cleanly.
-
-    Raises `ConfigError` for bad input, and `RemoteError` when a fault stops the run.
-    """
-    return await run_observed(config, Observer())
 
 
 def backend_options(config: Config) -> dict[str, Any]:
@@ -53,7 +40,7 @@ async def run_observed(
 
 async def run_parts(
     config: Config,
-    provider: EnvProvider,
+    provider: Provider,
     tasks: Sequence[Task],
     observer: Observer,
     subject: Subject | None = None,

@@ -9,13 +9,12 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart.actors import Child, RestartBudget, Supervisor
-from dart.agents import create_agent
 from dart.app._incidents import Incidents
 from dart.app._lag import LoopLag
 from dart.app._progress import Observer, Progress
 from dart.app._subject import Subject
 from dart.config import Config
-from dart.envs import EnvProvider, TaskSplit
+from dart.envs import Provider, TaskSplit
 from dart.learn import Learner, publish_versions, sift_groups
 from dart.policy import Policy, Weights
 from dart.records import Counts
@@ -35,7 +34,7 @@ class Tree:
     def __init__(
         self,
         config: Config,
-        provider: EnvProvider,
+        provider: Provider,
         tasks: TaskSplit,
         store: Store,
         counts: Counts,
@@ -47,9 +46,7 @@ class Tree:
         self._config, self._provider, self._observer = config, provider, observer
         self._policy = policy = Policy(config, may_reload=bool(subject and subject.may_reload))
         self._restores = bool(subject and subject.weights and config.policy.urls)
-        self._scheduler = Scheduler(
-            config, tasks, provider, policy, create_agent(config), store, counts, log
-        )
+        self._scheduler = Scheduler(config, tasks, provider, policy, store, counts, log)
         self.incidents, self.lag = Incidents(store, log), LoopLag()
         services = [replace(child, start_timeout=_START_TIMEOUT) for child in provider.services()]
         environment = _vital("services", Supervisor(services, budget=_SERVICE_BUDGET))

@@ -1,6 +1,5 @@
 """`dart doctor`, `dart prepare` and `dart emulate`."""
 
-import sys
 import textwrap
 import threading
 from pathlib import Path
@@ -11,14 +10,10 @@ from dart import app
 from dart.actors import Fault, describe
 from dart.cli._exit import BAD_INPUT, FAULT, FINISHED, INTERRUPTED
 from dart.cli._signals import until_signalled
+from dart.cli._view import Lines
 from dart.config import ConfigError, load_config
 from dart.rehearsal import EmulatorServer
 from dart.report import format_error, printable
-
-
-class _Lines(app.Observer):
-    def tell(self, message: str, *, warning: bool = False) -> None:
-        print(printable(message), file=sys.stderr, flush=True)
 
 
 def doctor(config_file: Path, overrides: list[str], train: bool) -> int:
@@ -39,10 +34,10 @@ def doctor(config_file: Path, overrides: list[str], train: bool) -> int:
     report(app.Finding("config", str(config_file)))
 
     async def examine() -> int:
-        await app.examine(config, _Lines(), report, train=train)
+        await app.examine(config, Lines(), report, train=train)
         return max(codes)
 
-    code = anyio.run(until_signalled, examine, _Lines(), **app.backend_options(config))
+    code = anyio.run(until_signalled, examine, Lines(), **app.backend_options(config))
     return INTERRUPTED if code is None else code
 
 
@@ -50,11 +45,11 @@ def prepare(config_file: Path, overrides: list[str]) -> int:
     config = load_config(config_file, overrides)
 
     async def fetch() -> int:
-        await app.prepare(config, _Lines())
+        await app.prepare(config, Lines())
         print("Ready: nothing is left to install or download for these tasks.")
         return FINISHED
 
-    code = anyio.run(until_signalled, fetch, _Lines(), **app.backend_options(config))
+    code = anyio.run(until_signalled, fetch, Lines(), **app.backend_options(config))
     return INTERRUPTED if code is None else code
 
 

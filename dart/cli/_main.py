@@ -33,7 +33,7 @@ def _lazy(module: str, name: str) -> Callable[..., int]:
 
 
 doctor, emulate, prepare = (_lazy("_doctor", name) for name in ("doctor", "emulate", "prepare"))
-init = _lazy("_init", "init")
+init, try_episode = _lazy("_init", "init"), _lazy("_try", "try_episode")
 export, status = _lazy("_inspect", "export"), _lazy("_inspect", "status")
 evaluate, run, plan = _lazy("_run", "evaluate"), _lazy("_run", "run"), _lazy("_plan", "plan")
 
@@ -89,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
         checking := add(doctor, "check every part of a config"),
         add(prepare, "install the grader and fetch the tasks' downloads ahead"),
         planning := add(plan, "predict throughput, and how best to split the GPUs and VMs"),
+        trying := add(try_episode, "play one episode, and print every step of it", "try"),
         add(run, "run, or resume the run in run.dir"),
         scoring := add(evaluate, "score a model or a checkpoint, or compare two", "eval"),
     ):
@@ -102,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
             help="change a setting, such as run.seed=1",
         )
 
+    trying.add_argument("--task", metavar="ID", help="or its place in the list; by default 1")
     checking.add_argument(
         "--train", action="store_true", help="also make one update at the longest prompt"
     )

@@ -21,6 +21,13 @@ _PANEL_SECONDS = 0.5
 _LINE_SECONDS = 15
 
 
+class Lines(Observer):
+    """For commands that show no progress."""
+
+    def tell(self, message: str, *, warning: bool = False) -> None:
+        print(printable(message), file=sys.stderr, flush=True)
+
+
 class View(Observer):
     def __init__(self) -> None:
         console = Console(markup=False, highlight=False, emoji=False)

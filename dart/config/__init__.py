@@ -1,5 +1,7 @@
 """The settings of a run, and how they are read."""
 
+from dart.config._agent_checks import TOOL_PARSERS
+from dart.config._code import load_code, place_of
 from dart.config._learning import DataConfig, EvalConfig, TrainConfig
 from dart.config._load import load_config
 from dart.config._planning import PlanConfig
@@ -18,6 +20,7 @@ from dart.config._secrets import public_settings, recover_store_url, without_pas
 from dart.config._upstream import convert_upstream
 
 __all__ = [
+    "TOOL_PARSERS",
     "AgentConfig",
     "Config",
     "ConfigError",
@@ -33,7 +36,9 @@ __all__ = [
     "TrainConfig",
     "convert_upstream",
     "install_command",
+    "load_code",
     "load_config",
+    "place_of",
     "public_settings",
     "read_text",
     "recover_store_url",

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
+from dart.config._agent_checks import agent_conflicts
+from dart.config._code import names_code
 from dart.config._learning_checks import learning_conflicts
 from dart.config._problems import Conflict, suggest
 from dart.config._schema import Config
@@ -17,12 +19,11 @@ OWN_FLAGS = ("--host", "--port", "--api-key", "--served-model-name", "--tensor-p
 def find_conflicts(config: Config) -> Iterator[Conflict]:
     yield from _addresses(config)
     yield from _environment(config)
+    yield from agent_conflicts(config)
     yield from _osworld(config)
     yield from _policy(config)
     yield from _fleet(config)
     yield from learning_conflicts(config)
-    if config.agent.drop_images > config.agent.max_images:
-        yield ("agent.drop_images", "agent.max_images"), "is more than agent.max_images. Lower it."
 
 
 def _addresses(config: Config) -> Iterator[Conflict]:
@@ -50,16 +51,16 @@ def _addresses(config: Config) -> Iterator[Conflict]:
 
 def _environment(config: Config) -> Iterator[Conflict]:
     kind, tasks = config.env.kind, config.tasks
-    if kind not in _ENV_KINDS and not re.fullmatch(r"\w[\w.]*:\w+", kind):
+    if kind not in (*_ENV_KINDS, "none") and not names_code(kind):
         advice = suggest(kind, [*_ENV_KINDS, "package.module:factory"])
         yield ("env.kind",), f"cannot be {kind!r}. {advice}"
     if tasks.names and tasks.file:
         yield ("tasks.file", "tasks.names"), "and tasks.names are both set. Keep one."
     if kind == "osworld" and not (tasks.names or tasks.file):
         yield ("tasks.file", "tasks.names"), "is missing. Name a task list under [tasks]."
-    if kind == "miniwob" and not (tasks.names or tasks.file):
+    if kind == "miniwob" and not (tasks.names or tasks.file or tasks.generator):
         yield (
-            ("tasks.names", "tasks.file", "env.kind"),
+            ("tasks.names", "tasks.file", "env.kind", "agent.kind"),
             'is missing. Add names = ["click-button"] under [tasks].',
         )
 

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -72,6 +73,7 @@ class _Loader:
             elif not isinstance(table, dict):
                 self._report(name, f"is a section. Write [{name}] above its keys.")
         self._fill_in_osworld()
+        self._leave_out_environment()
         sections = {
             name: self._section(name)
             for name in SECTIONS
@@ -105,7 +107,8 @@ class _Loader:
             value = text
         if field is not None and not isinstance(value, str):
             value = text if _accepts(field, "text") else value
-        if field is not None and get_origin(field.type) is tuple and not isinstance(value, list):
+        by_commas = field and get_origin(field.type) is tuple and key != "agent.command"
+        if by_commas and not isinstance(value, list):
             value = [item.strip() for item in str(value).strip("[]").split(",") if item.strip()]
         if isinstance(table := self._document.setdefault(section, {}), dict):
             parent, dot, child = name.partition(".")
@@ -122,6 +125,13 @@ class _Loader:
                 env.setdefault("urls", [url.strip() for url in urls.split(",") if url.strip()])
             if "OSWORLD_TOKEN" in self._variables:
                 env.setdefault("token", "${OSWORLD_TOKEN}")
+
+    def _leave_out_environment(self) -> None:
+        kind = str(self._table("agent").get("kind", ""))
+        with suppress(UnsetVariable):
+            kind = str(expand(kind, self._variables))
+        if (kind == "command" or ":" in kind) and isinstance(self._document.get("env", {}), dict):
+            self._document.setdefault("env", {}).setdefault("kind", "none")
 
     def _table(self, section: str) -> dict[str, Any]:
         table = self._document.get(section)

@@ -18,6 +18,8 @@ Conflict = tuple[tuple[str, ...], str]
 _EXTRAS = {
     "train": ("torch", "transformers", "peft", "PIL", "starlette", "uvicorn"),
     "browser": ("playwright", "miniwob"),
+    "calculator": ("openai", "mcp"),
+    "parquet": ("pyarrow",),
 }
 
 
@@ -65,7 +67,7 @@ def require_extra(*extras: str) -> None:
     if missing:
         packages = ", ".join(name for absent in missing.values() for name in absent)
         command = install_command(*missing)
-        raise ConfigError(f"This run needs {packages}. Install them with:\n  {command}")
+        raise ConfigError(f"This needs {packages}. Install them with:\n  {command}")
 
 
 def install_command(*extras: str) -> str:

@@ -26,14 +26,16 @@ class TasksConfig(Section, frozen=True, kw_only=True):
     names: tuple[Name, ...] = ()
     """The tasks, by name."""
     file: Path | None = None
-    """In place of `names`: a JSON list of names, or an object of such lists by domain."""
+    """A JSON list of names, or such lists by domain. For your own agent, a table of tasks."""
+    generator: str = ""
+    """`package.module:function` that gives the table's rows when there is no `file`."""
     root: Path | None = None
     """The folder of task definitions. For MiniWoB++, by default the installed pages."""
 
 
 class EnvConfig(Section, frozen=True, kw_only=True):
     kind: Name = "miniwob"
-    """`miniwob`, `osworld`, or `package.module:factory` for your own."""
+    """`miniwob`, `osworld` or `package.module:factory`. For your own agent, by default `none`."""
     urls: tuple[str, ...] = ()
     """The environment's servers. For OSWorld, by default `OSWORLD_BASE_URL`, split at commas."""
     token: str = ""
@@ -68,8 +70,16 @@ class OsWorldConfig(Section, frozen=True, kw_only=True):
 
 
 class AgentConfig(Section, frozen=True, kw_only=True):
-    kind: Literal["plain", "clicker", "uitars"] = "plain"
-    """`plain` replies with a short command. `clicker` sees only pixels. `uitars` is UI-TARS's."""
+    kind: Name = "plain"
+    """`plain`, `clicker` (pixels only), `uitars`, or your own: `command` or `module:function`."""
+    command: tuple[str, ...] = ()
+    """The program and its arguments. It starts in the config's folder, once for each episode."""
+    reward: str = ""
+    """`package.module:function` that scores your agent's answer. By default the agent does."""
+    timeout: Positive = 300
+    """Seconds that your agent may go on without a model call before it counts as hung."""
+    spent_reward: Annotated[float, Meta(ge=-1e9, le=1e9)] = 0
+    """The reward when your agent gives none because its calls or its context ran out."""
     max_images: Count = 5
     """Observations in a prompt, as screenshots or text, counting the current one."""
     drop_images: Count = 1
@@ -107,6 +117,8 @@ class PolicyConfig(Section, frozen=True, kw_only=True):
     """The most that UI-TARS sees of a screenshot. It sets the servers and the scale of clicks."""
     processor: dict[str, Any] = field(default_factory=dict)
     """Settings of the model's image processor, for dart's servers and the learner alike."""
+    tool_parser: Name = "hermes"
+    """How the model writes tool calls: `hermes`, `pythonic`, or with `gpus` any of vLLM's."""
     max_concurrent: Count = 32
     """Model calls at once, over all servers."""
     max_tokens: Count = 500
@@ -123,7 +135,7 @@ class RolloutConfig(Section, frozen=True, kw_only=True):
     group_size: Count = 8
     """Episodes on each task instance."""
     max_steps: Count = 30
-    """Replies in an episode."""
+    """Replies in an episode. For your own agent, its budget of model calls."""
     passes: Count = 1
     """Times over the task list. Each pass draws new instances."""
     max_attempts: Count = 4
@@ -166,8 +178,13 @@ class Config(Section, frozen=True, kw_only=True):
 
     @property
     def uses_screenshots(self) -> bool:
-        needed = self.env.kind == "osworld" or self.agent.kind != "plain"
+        needed = self.env.kind == "osworld" or self.agent.kind in ("clicker", "uitars")
         return needed or self.env.observe == "screenshot"
+
+    @property
+    def uses_gateway(self) -> bool:
+        """Whether the user's own agent plays whole episodes, with no environment of dart's."""
+        return self.env.kind == "none"
 
     @property
     def image_settings(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def public_settings(config: Config) -> dict[str, Any]:
     """The settings as plain data, without anything that may be a secret."""
     settings: dict[str, Any] = msgspec.to_builtins(config, enc_hook=str)
     del settings["origin"], settings["policy"]["api_key"], settings["policy"]["vllm_args"]
-    del settings["env"]["token"], settings["env"]["options"]
+    del settings["env"]["token"], settings["env"]["options"], settings["agent"]["command"]
     if config.train:
         del settings["train"]["torchrun_args"]
     settings["store"]["url"] = without_password(config.store.url)

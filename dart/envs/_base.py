@@ -34,8 +34,8 @@ class Check:
     """Says what it found, or raises an error that gives the fix."""
 
 
-class EnvProvider(ABC):
-    """Hands out environments. A subclass is a valid `package.module:factory`."""
+class Provider:
+    """What a run's episodes draw on besides the model: tasks, slots and shared services."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -58,12 +58,8 @@ class EnvProvider(ABC):
         """In place of `serve`, for parts that restart apart."""
         return [Child("environment", self.serve)]
 
-    async def check(self) -> None:  # noqa: B027 - optional
+    async def check(self) -> None:
         """Raise while no episode can run. This tells an outage from a broken task."""
-
-    @abstractmethod
-    def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[Environment]:
-        """Equal seeds must give the same instance of the task."""
 
     def quick_checks(self) -> list[Check]:
         """For `dart doctor` and the start of a run. They must spend nothing."""
@@ -71,10 +67,21 @@ class EnvProvider(ABC):
 
     def slow_checks(self) -> list[Check]:
         """For `dart doctor` alone."""
-        return [Check("env", self._open_one)]
+        return []
 
-    async def prepare(self) -> None:  # noqa: B027 - optional
+    async def prepare(self) -> None:
         """Install and download ahead, for `dart prepare`."""
+
+
+class EnvProvider(Provider, ABC):
+    """Hands out environments. A subclass is a valid `package.module:factory`."""
+
+    @abstractmethod
+    def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[Environment]:
+        """Equal seeds must give the same instance of the task."""
+
+    def slow_checks(self) -> list[Check]:
+        return [Check("env", self._open_one)]
 
     async def _open_one(self) -> str:
         task, observation = await first_observation(self)

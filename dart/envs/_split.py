@@ -29,7 +29,9 @@ class TaskSplit:
 
 def split_tasks(config: Config, tasks: Sequence[Task]) -> TaskSplit:
     train = evaluated = [task for task in tasks if not task.unsupported]
-    if config.eval.file:
+    if config.eval.file and config.uses_gateway:
+        train, evaluated = ([t for t in train if use in t.splits] for use in ("train", "eval"))
+    elif config.eval.file:
         evaluated = _named(evaluation_names(config), train)
         if config.tasks.names or config.tasks.file:
             train = _named(training_names(config), train)

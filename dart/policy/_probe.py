@@ -37,6 +37,8 @@ async def examine(
         await replica.require_adapter_route(client)
     elif config.train:
         await replica.require_reload_route(client)
+    if config.uses_gateway:
+        replica.takes_tools = await _takes_tools(client, replica, choose, sample)
     if config.uses_screenshots:
         await _probe_image(config, client, replica, choose)
         replica.keeps_images = config.agent.max_images > 1 and await _keeps_images(
@@ -84,6 +86,21 @@ async def _probe_image(
         )
 
 
+async def _takes_tools(
+    client: httpx.AsyncClient, replica: Replica, choose: Choose, without: Sample
+) -> bool:
+    """vLLM refuses them if it has no parser. A chat template that knows none drops them unsaid."""
+    tool = {"name": "probe", "description": "", "parameters": {"type": "object", "properties": {}}}
+    try:
+        tools = [{"type": "function", "function": tool}]
+        sample = await _ask(client, replica, choose, Message("user", ("Hi",)), {}, tools=tools)
+    except Refused as refusal:
+        if refusal.retryable:
+            raise
+        return False
+    return len(sample.prompt_token_ids) > len(without.prompt_token_ids)
+
+
 async def _keeps_images(client: httpx.AsyncClient, replica: Replica, choose: Choose) -> bool:
     """It must miss an image that it has not seen, and read one that it has as it did then."""
     png = plain_png(*_PAGE)
@@ -110,8 +127,9 @@ async def _ask(
     message: Message,
     images: Mapping[str, bytes],
     held: set[str] | None = None,
+    **more: object,
 ) -> Sample:
     def body_for(model: str) -> list[bytes]:
-        return encode_chat([message], images, held, model=model, max_tokens=1)
+        return encode_chat([message], images, held, model=model, max_tokens=1, **more)
 
     return (await replica.chat(client, choose, body_for))[0]

@@ -9,7 +9,7 @@ import pybase64
 from msgspec import Struct
 
 from dart.actors import Fault
-from dart.records import Image, Message
+from dart.records import Image, Message, ToolCall
 
 _MISSING_LOGPROB = -9999
 _CONTEXT_FULL = re.compile(r"maximum context length|longer than the maximum model length")
@@ -37,6 +37,7 @@ class Sample(Struct, frozen=True):
     finish_reason: str
     weight_labels: list[str]
     """What the server calls the full weights that it used, if it says."""
+    tool_calls: list[ToolCall] = []
 
 
 class _Span(Struct):
@@ -52,8 +53,28 @@ class _Logprobs(Struct):
     content: list[_Token]
 
 
+class _Function(Struct):
+    name: str
+    arguments: str = "{}"
+
+
+class WireCall(Struct, tag_field="type", tag="function"):
+    """A tool call, as requests and replies have it."""
+
+    id: str
+    function: _Function
+
+    @classmethod
+    def of(cls, call: ToolCall) -> "WireCall":
+        return cls(call.id, _Function(call.name, call.arguments))
+
+    def to_record(self) -> ToolCall:
+        return ToolCall(self.id, self.function.name, self.function.arguments)
+
+
 class _Reply(Struct):
     content: str | None = None
+    tool_calls: list[WireCall] | None = None
 
 
 class _Choice(Struct):
@@ -95,7 +116,11 @@ def encode_chat(
     }
     pieces, text = [], msgspec.json.encode(head)[:-1] + b',"messages":['
     for message in messages:
-        text += b'{"role":"%b","content":[' % message.role.encode()
+        text += msgspec.json.encode(_beside_content(message))[:-1] + b',"content":'
+        if not message.parts:
+            text += b'""},'
+            continue
+        text += b"["
         for part in message.parts:
             if not isinstance(part, Image):
                 text += msgspec.json.encode({"type": "text", "text": part}) + b","
@@ -112,6 +137,15 @@ def encode_chat(
                 text = b'"}},'
         text = text.removesuffix(b",") + b"]},"
     return [*pieces, text.removesuffix(b",") + b"]}"]
+
+
+def _beside_content(message: Message) -> dict[str, object]:
+    fields: dict[str, object] = {"role": message.role}
+    if message.tool_calls:
+        fields["tool_calls"] = [WireCall.of(call) for call in message.tool_calls]
+    if message.role == "tool":
+        fields["tool_call_id"] = message.tool_call_id
+    return fields
 
 
 def decode_chat(body: bytes) -> Sample:
@@ -135,7 +169,8 @@ def decode_chat(body: bytes) -> Sample:
         raise ValueError("its reply lacks the logprob of a sampled token")
     text, prompt_ids = choice.message.content or "", completion.prompt_token_ids or []
     labels = [span.version for span in choice.weight_versions or ()]
-    return Sample(text, ids, logprobs, prompt_ids, choice.finish_reason, labels)
+    calls = [call.to_record() for call in choice.message.tool_calls or ()]
+    return Sample(text, ids, logprobs, prompt_ids, choice.finish_reason, labels, calls)
 
 
 def is_cache_miss(error: Exception) -> bool:

@@ -55,6 +55,8 @@ class Replica:
         self.swapping = False
         self.keeps_images = False
         """Whether an image that it was sent can be named by its hash from then on."""
+        self.takes_tools = False
+        """Whether it shows tools to the model and reads its calls. If not, dart does both."""
         self._misses = 0
         self._adapters: set[str] = set()
         self._base = base

@@ -75,6 +75,8 @@ class Servers:
                 reply = await replica.endpoint.send(client, "/version", [])
                 version = f"vLLM {msgspec.json.decode(reply, type=dict[str, str])['version']}"
         ability = "returns what training needs" if can_train else "can only collect"
+        if self._config.uses_gateway and not replica.takes_tools:
+            ability += ". It takes no tools, so dart writes them into the prompt"
         return f"{version} at {url} generates with {self._base.name}, and {ability}"
 
     async def wait_for_one(self) -> None:

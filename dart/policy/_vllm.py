@@ -58,6 +58,8 @@ def serve_command(config: Config, port: int) -> list[str]:
     train = config.train
     lora = lora_flags(train.lora_rank) if train and train.weights == "lora" else []
     ours = [part for pair in flags.items() for part in pair]
+    if config.uses_gateway:
+        ours += ["--enable-auto-tool-choice", "--tool-call-parser", policy.tool_parser]
     return [find_vllm(config), "serve", policy.model, *ours, *lora, *policy.vllm_args]
 
 

@@ -5,9 +5,11 @@ from dart.report._export import export_jsonl
 from dart.report._scores import format_scores, to_scores
 from dart.report._text import format_duration, format_error, format_summary, printable
 from dart.report._timeline import Timeline, format_timeline, read_timeline
+from dart.report._transcript import Transcript
 
 __all__ = [
     "Timeline",
+    "Transcript",
     "export_dart_gui",
     "export_jsonl",
     "format_duration",

@@ -7,15 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from dart._seeds import derive_seed
 from dart.config import Config
 from dart.records import Group, Task
 
 _EVALUATION_EPISODES = 60
-
-
-def derive_seed(*parts: object) -> int:
-    """48 bits, which JavaScript and every database hold exactly."""
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6])
 
 
 def training_groups(config: Config, tasks: Sequence[Task]) -> Iterator[Group]:
@@ -37,7 +33,7 @@ def exam_of(config: Config, tasks: Sequence[Task]) -> str:
     conditions = [
         sorted(((task.id, task.data) for task in tasks), key=lambda pair: pair[0]),
         config.env.options,
-        config.agent,
+        msgspec.structs.replace(config.agent, timeout=1),
         config.uses_screenshots,
         config.osworld.upstream_rules,
         config.policy.max_pixels,

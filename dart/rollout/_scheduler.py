@@ -13,9 +13,8 @@ from structlog.typing import FilteringBoundLogger
 from dart._files import try_writing
 from dart._world import world
 from dart.actors import Fault, Signal, headline
-from dart.agents import Agent
 from dart.config import Config
-from dart.envs import EnvProvider, TaskSplit
+from dart.envs import Provider, TaskSplit
 from dart.policy import Policy, Weights
 from dart.records import SUCCESS, Counts, Episode
 from dart.rollout._admission import Admission
@@ -35,9 +34,8 @@ class Scheduler:
         self,
         config: Config,
         tasks: TaskSplit,
-        provider: EnvProvider,
+        provider: Provider,
         policy: Policy,
-        agent: Agent,
         store: Store,
         counts: Counts,
         log: FilteringBoundLogger,
@@ -52,7 +50,7 @@ class Scheduler:
         self._policy = policy
         self._store = store
         self._log = log
-        self._runner = Runner(config, provider, policy, agent)
+        self._runner = Runner(config, provider, policy)
         self._ledger = Ledger(store, config.rollout.max_attempts, log)
         self._admission = Admission(config, tasks, store, policy, self._ledger)
         checks = {"environment": provider.check, "policy": policy.check, "store": self._check_disk}

@@ -20,13 +20,15 @@ class Start(Struct):
     device: str
     image_settings: dict[str, Any]
     api_key: str
+    tool_parser: str = "hermes"
 
 
 @asynccontextmanager
 async def open_embedded_server(config: Config) -> AsyncIterator[tuple[str, str]]:
     """Gives the server's loopback address and its key."""
     policy = config.policy
-    request = Start(policy.model, policy.device, config.image_settings, secrets.token_urlsafe())
+    key = secrets.token_urlsafe()
+    request = Start(policy.model, policy.device, config.image_settings, key, policy.tool_parser)
     log = config.run.dir / "logs" / "policy.log"
     async with open_worker("model server", "dart.policy.embedded._server", log=log) as worker:
         port = await worker.call(request, int, timeout=_START_TIMEOUT)

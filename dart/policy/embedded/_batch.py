@@ -1,7 +1,7 @@
 """Replies that are generated together. They join and leave between tokens."""
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -21,6 +21,7 @@ class Generation:
     stop_tokens: Collection[int]
     dice: random.Random
     """Its own, so that a seed gives the same reply whatever else is in the batch."""
+    has_stop_text: Callable[[list[int]], bool] | None = None
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     finish_reason: str | None = None
@@ -37,7 +38,7 @@ class Generation:
             token = int(torch.searchsorted(totals, self.dice.random() * totals[-1], right=True))
         self.tokens.append(token)
         self.logprobs.append(float(logprobs[token]))
-        if token in self.stop_tokens:
+        if token in self.stop_tokens or (self.has_stop_text and self.has_stop_text(self.tokens)):
             self.finish_reason = "stop"
         elif len(self.tokens) >= self.max_tokens:
             self.finish_reason = "length"

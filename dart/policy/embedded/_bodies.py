@@ -3,13 +3,15 @@
 import base64
 import binascii
 import hashlib
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 from starlette.exceptions import HTTPException
 
 from dart._images import png_size
 from dart._model import Picture, Turn
+from dart.policy._protocol import WireCall
+from dart.policy._tools import arguments_of
 
 _PNG_URL = "data:image/png;base64,"
 _Zero = Annotated[float, Meta(ge=0, le=0)]
@@ -30,7 +32,19 @@ class _Image(Struct, tag="image_url"):
 
 class _Message(Struct):
     role: str
-    content: str | list[_Text | _Image]
+    content: str | list[_Text | _Image] | None = None
+    tool_calls: list[WireCall] = []
+    tool_call_id: str = ""
+
+    def turn(self) -> Turn:
+        content, more = self.content or "", dict[str, object]()
+        if self.tool_call_id:
+            more["tool_call_id"] = self.tool_call_id
+        if self.tool_calls:
+            more["tool_calls"] = [*map(_for_template, self.tool_calls)]
+        return Turn(
+            self.role, [content] if isinstance(content, str) else [*map(_part, content)], more
+        )
 
 
 class Completion(Struct):
@@ -39,7 +53,10 @@ class Completion(Struct):
     max_tokens: Annotated[int, Meta(ge=1)] = 512
     temperature: Annotated[float, Meta(ge=0)] = 1
     seed: int | None = None
+    stop: list[str] = []
+    tools: list[dict[str, Any]] | None = None
     # What it cannot do is refused, not ignored.
+    tool_choice: Literal["auto", "none"] = "auto"
     n: Literal[1] = 1
     top_k: Literal[-1, 0] = -1
     top_p: _One = 1
@@ -47,12 +64,6 @@ class Completion(Struct):
     repetition_penalty: _One = 1
     frequency_penalty: _Zero = 0
     presence_penalty: _Zero = 0
-
-    def turns(self) -> list[Turn]:
-        return [
-            Turn(m.role, [m.content] if isinstance(m.content, str) else [*map(_part, m.content)])
-            for m in self.messages
-        ]
 
 
 class Lora(Struct):
@@ -67,6 +78,14 @@ class _Source(Struct):
 class Reload(Struct):
     method: Literal["reload_weights"]
     kwargs: _Source
+
+
+def _for_template(call: WireCall) -> dict[str, object]:
+    try:
+        function = {"name": call.function.name, "arguments": arguments_of(call.to_record())}
+    except ValueError:
+        raise HTTPException(400, "A tool call's arguments must be a JSON object.") from None
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _part(part: _Text | _Image) -> str | Picture:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 import msgspec
+from jinja2 import TemplateError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -15,10 +16,13 @@ from starlette.routing import Route
 
 from dart._model import Chat, ImageMismatch, Reader, Reading
 from dart.actors import Fault, RemoteError
+from dart.policy._protocol import WireCall
+from dart.policy._tools import read_calls
 from dart.policy.embedded import Start
 from dart.policy.embedded._batch import Generation
 from dart.policy.embedded._bodies import Completion, Lora, Reload
 from dart.policy.embedded._engine import AddAdapter, Engine, Job, RemoveAdapter, ReplaceWeights
+from dart.records import ToolCall
 
 _JOB_TIMEOUT = 3600
 # The client lets its requests end before a reload, and the reload itself clears the caches.
@@ -56,7 +60,7 @@ class Routes:
                 return await handler(request)
             except HTTPException as error:
                 return _error(error.status_code, error.detail)
-            except (msgspec.DecodeError, ImageMismatch) as error:
+            except (msgspec.DecodeError, ImageMismatch, TemplateError) as error:
                 return _error(400, str(error))
             except (Fault, RemoteError) as error:
                 return _error(500, str(error))
@@ -75,25 +79,34 @@ class Routes:
             chat.temperature,
             self._template.ends,
             random.Random(chat.seed),
+            (lambda tokens: any(map(self._text(tokens).count, chat.stop))) if chat.stop else None,
         )
         await self._run_while_connected(row, request)
-        shown = row.tokens[:-1] if row.finish_reason == "stop" else row.tokens
-        text = self._template.tokenizer.decode(shown, skip_special_tokens=True)
+        text, calls = self._text(row.tokens), list[ToolCall]()
+        text = text[: min((text.index(stop) for stop in chat.stop if stop in text), default=None)]
+        if chat.tools and chat.tool_choice == "auto" and row.finish_reason:
+            text, calls = read_calls(text, self._start.tool_parser, row.dice.getrandbits(48))
+        wire_calls = msgspec.to_builtins([*map(WireCall.of, calls)])
         logprobs = [
             {"token": f"token_id:{token}", "logprob": logprob}
             for token, logprob in zip(row.tokens, row.logprobs, strict=False)
         ]
         choice = {
             "index": 0,
-            "message": {"role": "assistant", "content": text},
-            "finish_reason": row.finish_reason or "abort",
+            "message": {"role": "assistant", "content": text, "tool_calls": wire_calls},
+            "finish_reason": "tool_calls" if calls else row.finish_reason or "abort",
             "token_ids": row.tokens,
             "logprobs": {"content": logprobs},
         }
         return JSONResponse({"model": chat.model, "choices": [choice], "prompt_token_ids": prompt})
 
+    def _text(self, tokens: list[int]) -> str:
+        shown = tokens[:-1] if tokens and tokens[-1] in self._template.ends else tokens
+        return str(self._template.tokenizer.decode(shown, skip_special_tokens=True))
+
     def _read(self, completion: Completion) -> tuple[list[int], Reading]:
-        tokens, pictures = self._template.prompt(completion.turns())
+        turns = [message.turn() for message in completion.messages]
+        tokens, pictures = self._template.prompt(turns, completion.tools)
         if len(tokens) >= self._reader.context:
             raise HTTPException(
                 400,

@@ -1,0 +1,117 @@
+"""A run inside the caller's own program."""
+
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+
+import anyio
+import anyio.lowlevel
+from anyio.from_thread import start_blocking_portal
+
+from dart._world import world
+from dart.actors import Signal
+from dart.app._progress import Observer
+from dart.app._run import backend_options, run_observed
+from dart.config import Config
+from dart.records import Event, Summary
+
+OnEvent = Callable[[Event], object]
+
+_MAX_UNREAD = 10_000
+
+
+class Run:
+    """Iterate over it for its events, which end when it does. It never waits for their reader."""
+
+    def __init__(self) -> None:
+        self._inbox = _Inbox()
+        self._result: Summary | Exception | None = None
+        self._over = anyio.Event()
+
+    def __aiter__(self) -> "Run":
+        return self
+
+    async def __anext__(self) -> Event:
+        await anyio.lowlevel.checkpoint()
+        while (event := self._inbox.take()) is None:
+            if self._over.is_set():
+                await self.result()
+                raise StopAsyncIteration
+            await self._inbox.changed.subscribe().wait()
+        return event
+
+    async def result(self) -> Summary:
+        """Wait for the end. It raises as `arun` does."""
+        await self._over.wait()
+        if self._result is None:
+            raise RuntimeError("the run was stopped, since its `async with` block was left")
+        if isinstance(self._result, Exception):
+            raise self._result
+        return self._result
+
+    async def _go(self, config: Config) -> None:
+        try:
+            self._result = await run_observed(config, self._inbox)
+        except Exception as exception:  # noqa: BLE001 - raised in the caller's task, unwrapped
+            self._result = exception
+        finally:
+            self._over.set()
+            self._inbox.changed.notify()
+
+
+class _Inbox(Observer):
+    def __init__(self) -> None:
+        self.changed = Signal()
+        self._events = deque[Event](maxlen=_MAX_UNREAD)
+        self._dropped = 0
+        self._thread = threading.get_ident()
+
+    def hear(self, event: Event) -> None:
+        self._dropped += len(self._events) == self._events.maxlen
+        self._events.append(event)
+        if threading.get_ident() == self._thread:
+            self.changed.notify()
+
+    def take(self) -> Event | None:
+        if count := self._dropped:
+            self._dropped, message = 0, f"{count} events were not read in time. The log has them."
+            return Event("dropped", world().now(), "warning", message, {"count": count})
+        return self._events.popleft() if self._events else None
+
+
+@asynccontextmanager
+async def open_run(config: Config) -> AsyncIterator[Run]:
+    """Run beside the block. Leaving it stops the run cleanly, if that has not ended."""
+    failure = None
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon((started := Run())._go, config)
+        try:
+            yield started
+        except Exception as exception:  # noqa: BLE001 - raised outside the group, which wraps
+            failure = exception
+        tasks.cancel_scope.cancel()
+    if failure:
+        raise failure
+
+
+async def arun(config: Config, *, on_event: OnEvent | None = None) -> Summary:
+    """Run, or resume the run in `run.dir`. Cancel it to stop cleanly.
+
+    Raises `ConfigError` for bad input, and `RemoteError` when a fault stops the run.
+    """
+    async with open_run(config) as started:
+        async for event in started:
+            if on_event:
+                on_event(event)
+        return await started.result()
+
+
+def run(config: Config, *, on_event: OnEvent | None = None) -> Summary:
+    """`arun` on a thread of its own, with the event loop that `run.backend` chooses.
+
+    So it works where a loop is running already, and `KeyboardInterrupt` stops it cleanly.
+    """
+    with start_blocking_portal(**backend_options(config), name="dart") as portal:
+        return portal.call(partial(arun, config, on_event=on_event))

@@ -1,0 +1,77 @@
+"""`dart try`: one episode with the base model, no learner and no database."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import anyio.lowlevel
+from anyio.abc import TaskStatus
+from msgspec.structs import replace
+
+from dart._seeds import derive_seed
+from dart._world import world
+from dart.actors import Child, Supervisor
+from dart.app._doctor import using_folder
+from dart.app._parts import load_parts
+from dart.app._progress import Observer
+from dart.config import Config, ConfigError, suggest
+from dart.policy import Policy
+from dart.records import Episode, Step, Task
+from dart.rollout import Runner
+from dart.store import RunFolder
+
+_START_TIMEOUT = 24 * 3600  # each part has tighter deadlines of its own
+
+
+async def try_episode(
+    config: Config, wanted: str | None, observer: Observer, on_step: Callable[[Step], None]
+) -> tuple[Episode, list[str]]:
+    """Also gives the end of a command's output. Its logs and screenshots go to `try` in run.dir."""
+    if config.policy.gpus and RunFolder(config.run.dir).is_live():
+        raise ConfigError(f"{config.run.dir}: a run here is using policy.gpus. Stop it first.")
+    config = replace(config, train=None, run=replace(config.run, dir=config.run.dir / "try"))
+    provider, tasks = load_parts(config)
+    task, policy, output = _choose(config, tasks, wanted), Policy(config), list[str]()
+    episode = Episode(
+        id=world().new_id(),
+        task_id=task.id,
+        split="train",
+        group_id="try",
+        member=0,
+        seed=derive_seed("try", config.run.seed) & ~1,
+        started_at=world().now(),
+    )
+
+    async def play(*, task_status: TaskStatus[None]) -> None:
+        task_status.started()
+        observer.tell(f"Playing {task.id}.")
+        episode.started_at = world().now()
+        runner = Runner(config, provider, policy)
+        output.extend(await runner.play(episode, task, None, config.rollout.max_steps, on_step))
+
+    parts = [*provider.services(), Child("policy", policy.servers.serve), Child("episode", play)]
+    with using_folder(config, provider, observer):
+        for check in provider.quick_checks():
+            await check.run()
+        observer.tell(f"Starting {config.policy.model}.")
+        await Supervisor([*map(_once, parts)])()
+    await anyio.lowlevel.checkpoint()
+    return episode, output
+
+
+def _once(part: Child) -> Child:
+    return dataclasses.replace(
+        part, restart="temporary", significant=True, start_timeout=_START_TIMEOUT
+    )
+
+
+def _choose(config: Config, tasks: Sequence[Task], wanted: str | None) -> Task:
+    """By id, or else by its place in the list."""
+    if wanted is None:
+        return next(task for task in tasks if not task.unsupported)
+    places = {str(number): task for number, task in enumerate(tasks, 1)}
+    if (task := (places | {task.id: task for task in tasks}).get(wanted)) is None:
+        advice = suggest(wanted, (task.id for task in tasks[:10_000]))
+        raise ConfigError(f"{config.origin.file}: has no task {wanted!r}. {advice}")
+    if task.unsupported:
+        raise ConfigError(f"{task.id} cannot run, as {task.unsupported}. Choose another --task.")
+    return task

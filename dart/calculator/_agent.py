@@ -1,0 +1,89 @@
+"""A tool-calling loop on the official client. All episodes share one calculator process."""
+
+import json
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from dart.actors import boundary, deadline, watchdog
+
+if TYPE_CHECKING:  # slow to load, and the calculator's own process needs few of them
+    from mcp import Client
+    from openai import AsyncOpenAI
+
+    from dart import AgentFunction, Endpoint
+
+_TOOL_TIMEOUT = 60
+_CALL = {"name": "calculate", "arguments": '{"expression": "315*24"}'}
+_OPENING: list[Any] = [
+    {"role": "system", "content": "Use the calculator, then reply with only the answer."},
+    # A model this small finds the form of a call only after an example.
+    {"role": "user", "content": "A bus goes 315 km a day. How far in 24 days?"},
+    {"role": "assistant", "tool_calls": [{"id": "example", "type": "function", "function": _CALL}]},
+    {"role": "tool", "tool_call_id": "example", "content": "7560"},
+    {"role": "assistant", "content": "7560"},
+]
+
+
+@asynccontextmanager
+async def agent() -> AsyncIterator["AgentFunction"]:
+    from dart.config import require_extra
+
+    require_extra("calculator")
+    from mcp import Client, StdioServerParameters
+    from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+
+    program = StdioServerParameters(command=sys.executable, args=["-m", "dart.calculator"])
+    http = DefaultAsyncHttpxClient(trust_env=False)  # no proxy leads to loopback
+    async with (
+        Client(program) as calculator,
+        AsyncOpenAI(api_key="each episode has its own", http_client=http, timeout=None) as client,
+        anyio.create_task_group() as tasks,
+    ):
+        listed = (await calculator.list_tools()).tools
+        tools = [{"type": "function", "function": _describe(tool)} for tool in listed]
+        probe = partial(_use, calculator, "calculate", {"expression": "1"})
+        tasks.start_soon(partial(watchdog, "the calculator", probe, interval=1, misses=2))
+        yield partial(_solve, client, calculator, tools)
+        tasks.cancel_scope.cancel()
+
+
+async def _solve(
+    client: "AsyncOpenAI",
+    calculator: "Client",
+    tools: list[Any],
+    task: dict[str, Any],
+    endpoint: "Endpoint",
+) -> str:
+    """It ends with an answer, or when the gateway refuses a call past `rollout.max_steps`."""
+    client = client.with_options(base_url=endpoint.base_url, api_key=endpoint.api_key)
+    messages = [*_OPENING, {"role": "user", "content": str(task["question"])}]
+    while True:
+        reply = await client.chat.completions.create(model="any", messages=messages, tools=tools)
+        if not (message := reply.choices[0].message).tool_calls:
+            return message.content or ""
+        messages.append(message.to_dict())
+        for call in message.tool_calls:
+            assert call.type == "function"
+            result = await _use(calculator, call.function.name, json.loads(call.function.arguments))
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+
+async def _use(calculator: "Client", name: str, arguments: dict[str, Any]) -> str:
+    """A wrong call is the model's doing, and gets an answer. A dead calculator raises."""
+    if name != "calculate" or not isinstance(arguments.get("expression"), str):
+        return 'Error: use calculate(expression="...")'
+    with boundary("calculator"), deadline(_TOOL_TIMEOUT, "the calculator"):
+        result = await calculator.call_tool(name, {"expression": arguments["expression"]})
+    return "".join(part.text for part in result.content if part.type == "text")
+
+
+def _describe(tool: Any) -> dict[str, Any]:
+    """Without the schema's titles, which would only lengthen every prompt."""
+    types = {name: {"type": one["type"]} for name, one in tool.input_schema["properties"].items()}
+    schema = {"type": "object", "properties": types}
+    return {"name": tool.name, "description": tool.description, "parameters": schema}

@@ -1,0 +1,48 @@
+"""The user's code that a setting names, as `package.module:name`."""
+
+import importlib
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from dart.config._problems import ConfigError
+from dart.config._schema import Config
+
+
+def names_code(value: str) -> bool:
+    return re.fullmatch(r"\w[\w.]*:\w+", value) is not None
+
+
+def place_of(config: Config, key: str) -> str:
+    return f"{config.origin.file or 'config'}: {key}"
+
+
+def load_code(config: Config, key: str) -> Callable[..., Any]:
+    """The class or function that the setting `key` names. Its module may lie beside the config."""
+    section, field = key.split(".")
+    module, _, name = getattr(getattr(config, section), field).partition(":")
+    place = place_of(config, key)
+    if config.origin.file and str(config.origin.file.parent) not in sys.path:
+        sys.path.append(str(config.origin.file.parent))
+    importlib.invalidate_caches()  # a notebook may have written the file just now
+    try:
+        loaded = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"{place} needs the module {error.name}. Install it, or put it beside the config."
+        ) from None
+    except SyntaxError as error:
+        raise ConfigError(f"{error.filename}:{error.lineno}: {error.msg}. Correct it.") from None
+    except SystemExit:
+        raise ConfigError(
+            f"{place} names {module}, which exits when it is imported. Put its script under "
+            '`if __name__ == "__main__":`.'
+        ) from None
+    found: Callable[..., Any] | None = getattr(loaded, name, None)
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        raise ConfigError(f"{place} names {name}, which lacks {', '.join(missing)}. Define it.")
+    if not callable(found):
+        file = getattr(loaded, "__file__", None) or module
+        raise ConfigError(f"{place} names {name}, which is no class or function of {file}.")
+    return found

@@ -1,0 +1,145 @@
+"""CSV as spreadsheets save it. Every value stays text."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from dart.config import ConfigError
+
+Line = tuple[int, list[str]]
+"""A record, after the number of the line on which it starts."""
+
+_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+_DECLARED = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[0-9][0-9.,/]*")
+_MAX_TITLE_LINES = 10
+
+
+@dataclass
+class _Reading:
+    """The file as one delimiter has it."""
+
+    delimiter: str
+    titles: list[Line]
+    header: Line
+    rows: list[Line]
+    problem: str = ""
+
+
+def read_csv(path: Path, text: str, tell: Callable[[str], None]) -> list[tuple[str, object]]:
+    delimiters = list(_DELIMITERS)
+    if declared := _DECLARED.match(text):
+        delimiters, text = [declared[1]], "\n" + text[declared.end() :]
+    with _long_fields(len(text)):
+        found = [reading for one in delimiters if (reading := _read(text, one))]
+        reading = _choose(path, found) if found else _one_column(text)
+    if reading.problem:
+        raise ConfigError(f"{path}:{reading.problem}")
+    line, names = reading.header[0], [name.strip() for name in reading.header[1]]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ConfigError(f"{path}:{line}: has the column {repeated[0]!r} twice. Rename one.")
+    if number := next(filter(_NUMBER.fullmatch, names), None):
+        raise ConfigError(
+            f"{path}:{line}: holds the number {number}, so it is no header. Name the columns."
+        )
+    if reading.titles and _seems_data(reading):
+        raise ConfigError(
+            f"{path}:{reading.titles[-1][0]}: may be a title, or the header of one column. "
+            "Remove the title, or quote the values that hold a delimiter."
+        )
+    if reading.titles:
+        tell(f"{path}: took line {line} as the header, and left out the lines above it.")
+    rows = [(at, cells) for at, cells in reading.rows if cells != reading.header[1]]
+    return [
+        (f"{path}:{at}", {name: cell for name, cell in zip(names, cells, strict=False) if name})
+        for at, cells in rows
+    ]
+
+
+def _seems_data(reading: _Reading) -> bool:
+    """Column names are short, and none is a sentence."""
+    return any(len(name.split()) > 4 or name.rstrip().endswith("?") for name in reading.header[1])
+
+
+def _choose(path: Path, readings: list[_Reading]) -> _Reading:
+    """A later header is tried only if the earlier one, which may be a title, does not fit."""
+    sound = [one for one in readings if not one.problem]
+    if not sound:
+        return max(readings, key=lambda one: len(one.header[1]))
+    first = min(sound, key=lambda one: one.header[0])
+    rivals = [one for one in sound if one.header[0] == first.header[0] and one is not first]
+    if rivals:
+        both = " or by ".join(_DELIMITERS[one.delimiter] for one in (first, *rivals))
+        raise ConfigError(
+            f"{path}:{first.header[0]}: may be split by {both}. Put sep=; or the like on a line "
+            "above it."
+        )
+    return first
+
+
+def _read(text: str, delimiter: str) -> _Reading | None:
+    """None if the delimiter does not give a header of several columns."""
+    lines, problem = _lines(text, delimiter)
+    filled = [sum(map(bool, map(str.strip, cells))) for _, cells in lines]
+    most = max(filled[: _MAX_TITLE_LINES + 50], default=0)
+    start = next((n for n, count in enumerate(filled) if count > max(most // 2, 1)), None)
+    if start is None or start > _MAX_TITLE_LINES:
+        return None
+    (line, names), rows = lines[start], lines[start + 1 :]
+    skipped = (cell for _, cells in lines[:start] for cell in cells)
+    if delimiter == "," and any(";" in cell or "\t" in cell for cell in names):
+        return None
+    if delimiter == "|" and any("," in cell or ";" in cell for cell in skipped):
+        return None
+    named = [bool(name.strip()) for name in names]
+    width = len(named) - named[::-1].index(True)
+    for at, cells in rows:
+        if problem:
+            break
+        stray = [n for n, cell in enumerate(cells) if cell.strip() and not any(named[n : n + 1])]
+        if len(cells) < width or (stray and not (stray == [0] and cells[0].strip().isdigit())):
+            problem = (
+                f"{at}: has {len(cells)} cells, split by {_DELIMITERS.get(delimiter, delimiter)}, "
+                f"and line {line} names {sum(named)} columns. Give every value a named column, "
+                "and quote any that holds the delimiter."
+            )
+    return _Reading(delimiter, lines[:start], (line, names), rows, problem)
+
+
+def _one_column(text: str) -> _Reading:
+    lines, problem = _lines(text, ",")
+    lines = [(at, [cell for cell in cells if cell.strip()]) for at, cells in lines]
+    if len(lines) > 2 and lines[1][0] > lines[0][0] + 1 and lines[2][0] == lines[1][0] + 1:
+        problem = f"{lines[0][0]}: may be a title or the header. Remove it, or the blank line."
+    if split := next((at for at, cells in lines if len(cells) > 1), None):
+        problem = f"{split}: has several cells, and no header names them. Add one, or quote it."
+    return _Reading(",", [], lines[0] if lines else (1, []), lines[1:], problem)
+
+
+def _lines(text: str, delimiter: str) -> tuple[list[Line], str]:
+    """The records that are not blank, up to the first one that cannot be read."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True)
+    lines, start = list[Line](), 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                lines.append((start, cells))
+            start = reader.line_num + 1
+    except csv.Error as error:
+        return lines, f"{start}: has a stray quote ({error}). Double each quote within a value."
+    return lines, ""
+
+
+@contextmanager
+def _long_fields(size: int) -> Iterator[None]:
+    """The limit is the whole process's, so it is put back."""
+    before = csv.field_size_limit(max(size, csv.field_size_limit()))
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)

@@ -1,0 +1,191 @@
+"""One episode's calls to the model servers, with their retries and fail-over."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+import httpx
+from msgspec.structs import replace
+
+from dart._tokens import PackedIds
+from dart._world import world
+from dart.actors import Fault, LeasePool
+from dart.config import Config
+from dart.policy._probe import require_trainable
+from dart.policy._protocol import ContextFull, Sample, encode_chat, is_cache_miss
+from dart.policy._replica import Choose, Replica
+from dart.policy._servers import Servers, not_running
+from dart.policy._tools import Tool, read_calls, spell_out
+from dart.records import Message, Step
+
+_RETRY_DELAYS = (0.1, 0.5, 2)
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a user's own agent may ask for besides its prompt."""
+
+    tools: Sequence[Tool] = ()
+    may_call: bool = True
+    stop: Sequence[str] = ()
+    max_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    sample: Sample
+    version: int
+    server: str
+    started_at: float
+    ended_at: float
+
+    def to_step(self, prompt: list[Message], **more: Any) -> Step:
+        return Step(
+            reply=self.sample.text,
+            policy_version=self.version,
+            token_ids=self.sample.token_ids,
+            logprobs=self.sample.logprobs,
+            prompt_token_ids=PackedIds(self.sample.prompt_token_ids),
+            finish_reason=self.sample.finish_reason,
+            tool_calls=self.sample.tool_calls,
+            started_at=self.started_at,
+            ended_at=self.ended_at,
+            server=self.server,
+            prompt=prompt,
+            **more,
+        )
+
+
+class Session:
+    """Stays with one server, whose cache holds the episode's prompt, until that one fails."""
+
+    def __init__(
+        self,
+        config: Config,
+        servers: Servers,
+        slots: LeasePool,
+        client: httpx.AsyncClient,
+        choose: Choose,
+    ) -> None:
+        self._config, self._servers, self._slots = config, servers, slots
+        self._client, self._choose_weights = client, choose
+        self._replica: Replica | None = None
+        self._held: set[str] = set()
+        """The images that its server has been sent."""
+        self._failures: Counter[Replica] = Counter()
+
+    async def sample(
+        self,
+        prompt: Sequence[Message],
+        images: Mapping[str, bytes],
+        seed: int,
+        temperature: float,
+        wishes: Wishes | None = None,
+    ) -> Call:
+        """`images` holds what `encode_image` gave for each image of the prompt, by hash."""
+        servers, style = self._servers, self._config.policy.tool_parser
+
+        def body_for(model: str) -> list[bytes]:
+            assert self._replica is not None
+            held = self._held if self._replica.keeps_images else None
+            settings = self._settings(wishes or Wishes(), self._replica)
+            shown = prompt
+            if wishes and not self._replica.takes_tools:
+                shown = spell_out(prompt, wishes.tools, style)
+            return encode_chat(
+                shown, images, held, model=model, seed=seed, temperature=temperature, **settings
+            )
+
+        delays = [0.0] * (len(servers.replicas) - 1) + list(_RETRY_DELAYS)
+        while True:
+            await servers.wait_for_one()
+            try:
+                async with self._slots.lease():
+                    if not servers.replicas:  # the last one died during the wait for a slot
+                        continue
+                    call = await self._call(body_for, seed, wishes)
+                    self._held = set(images)
+                    return call
+            except Fault as fault:
+                if self._replica and self._held and is_cache_miss(fault):
+                    self._replica.note_image_cache(hit=False)
+                    self._held = set()
+                    continue
+                if isinstance(fault, ContextFull) or not (delays and self._replica):
+                    raise
+                self._replica.healthy = False
+                self._failures[self._replica] += 1
+                self.move_to(None)
+                # What one server refuses for good, another may still do.
+                if not fault.retryable and all(map(self._failures.get, servers.replicas)):
+                    raise
+            await anyio.sleep(delays.pop(0))
+
+    async def sample_beside(
+        self,
+        prompt: Sequence[Message],
+        images: Mapping[str, bytes],
+        seed: int,
+        temperature: float,
+        wishes: Wishes,
+    ) -> Call:
+        """Like `sample`, and safe while other calls are under way. Each fails over by itself."""
+        branch = Session(
+            self._config, self._servers, self._slots, self._client, self._choose_weights
+        )
+        branch.move_to(self._replica)
+        try:
+            call = await branch.sample(prompt, images, seed, temperature, wishes)
+            self.move_to(branch._replica)
+            return call
+        finally:
+            branch.move_to(None)
+
+    def move_to(self, replica: Replica | None) -> None:
+        if self._replica:
+            self._replica.sessions -= 1
+        if replica:
+            replica.sessions += 1
+        self._replica, self._held = replica, set()
+
+    def _settings(self, wishes: Wishes, replica: Replica) -> dict[str, object]:
+        most = self._config.policy.max_tokens
+        settings: dict[str, object] = {"max_tokens": min(wishes.max_tokens or most, most)}
+        if wishes.stop:
+            settings["stop"] = wishes.stop
+        if wishes.tools and replica.takes_tools:
+            settings |= {
+                "tools": wishes.tools,
+                "tool_choice": "auto" if wishes.may_call else "none",
+            }
+        return settings
+
+    async def _call(
+        self, body_for: Callable[[str], list[bytes]], seed: int, wishes: Wishes | None
+    ) -> Call:
+        replica, started_at = self._choose(), world().now()
+        sample, weights = await replica.chat(self._client, self._choose_weights, body_for)
+        require_trainable(self._config, sample, replica)
+        replica.healthy = True
+        if self._held:
+            replica.note_image_cache(hit=True)
+        if wishes and wishes.tools and wishes.may_call and not replica.takes_tools:
+            text, calls = read_calls(sample.text, self._config.policy.tool_parser, seed)
+            reason = "tool_calls" if calls else sample.finish_reason
+            sample = replace(sample, text=text, tool_calls=calls, finish_reason=reason)
+        return Call(sample, weights.version, replica.name, started_at, world().now())
+
+    def _choose(self) -> Replica:
+        replicas = self._servers.replicas
+        if self._replica is None or self._replica not in replicas or self._replica.swapping:
+            self.move_to(min(replicas, key=self._reluctance, default=None))
+        if self._replica is None:
+            raise not_running()
+        return self._replica
+
+    def _reluctance(self, replica: Replica) -> tuple[int, bool, bool, int]:
+        # One episode at a time tries a failed server, so that its return is noticed.
+        on_trial = not replica.healthy and replica.sessions > 0
+        return self._failures[replica], replica.swapping, on_trial, replica.sessions
