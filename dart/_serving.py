@@ -42,7 +42,7 @@ Guard = Callable[[Request], Response | None]
 async def serve_http(
     handle: Handler, guard: Guard, port: int = 0, *, task_status: TaskStatus[int]
 ) -> None:
-    """`guard` may refuse a request before its body is read. A client that leaves cancels `handle`."""
+    """`guard` may refuse a request before its body is read. Leaving cancels `handle`."""
     async with await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port) as listener:
         task_status.started(listener.extra(SocketAttribute.local_port))
         await listener.serve(partial(_serve_one, handle, guard, anyio.Semaphore(_MAX_CONNECTIONS)))

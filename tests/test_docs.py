@@ -1,15 +1,21 @@
 import re
 import runpy
+import sys
+from pathlib import Path
 
-from support.fake_vllm import completion
+import anyio
+import pytest
+from support.fake_vllm import MODEL, completion
 from support.runs import ROOT, game_config
 
 import dart
 
 
-def example(containing):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text(), re.S)
-    return next(block for block in blocks if containing in block)
+def example(containing, page="library"):
+    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.S)
+    found = next(block for block in blocks if containing in block)
+    assert found.count("\n") < 40
+    return found
 
 
 def test_the_config_reference_is_current():
@@ -22,7 +28,29 @@ def test_the_actor_example(capsys):
     assert capsys.readouterr().out == "49\n"
 
 
-def test_the_environment_example(tmp_path, vllm):
+def test_the_environment_example_with_the_agent_example(tmp_path, vllm):
     (tmp_path / "echo.py").write_text(example("EnvProvider"))
-    vllm.reply = lambda _: completion("type one")
-    assert dart.run(game_config(tmp_path, vllm, "env.kind=echo:Echo")).success_rate == 0.5
+    (tmp_path / "parrot.py").write_text(example("Parrot"))
+    vllm.reply = lambda _: completion("one")
+    config = game_config(tmp_path, vllm, "env.kind=echo:Echo", "agent.kind=parrot:Parrot")
+    assert dart.run(config).success_rate == 0.5
+
+
+def test_the_event_example(tmp_path, vllm):
+    exec(example("open_run"), names := {})
+    assert anyio.run(names["train_until_good"], game_config(tmp_path, vllm)).data["reward"] == 1
+
+
+@pytest.mark.parametrize("form", [[], ["agent.kind=mine:agent", "agent.command=[]"]])
+def test_the_examples_of_your_own_agent(tmp_path, vllm, learner, monkeypatch, form):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    files = {"agent.py": "sys.stdin", "mine.py": "AsyncOpenAI", "config.toml": "[agent]"}
+    for name, containing in files.items():
+        (tmp_path / name).write_text(example(containing, "agents"))
+    (tmp_path / "tasks.jsonl").write_text('{"question": "2+2?", "result": "4"}')
+    replies = ["4", "5"]
+    vllm.reply = lambda _: completion(replies.pop())
+    served = [f"policy.model={MODEL}", f'policy.urls=["{vllm.url}"]']
+    short = ["rollout.group_size=2", "eval.episodes=0"]
+    summary = dart.run(dart.load_config(tmp_path / "config.toml", [*served, *short, *form]))
+    assert (summary.success_rate, summary.policy_version) == (0.5, 1)

@@ -24,7 +24,7 @@ def anyio_backend():
 
 @pytest.fixture
 def configure(tmp_path, vllm, monkeypatch):
-    monkeypatch.setattr("dart.policy._policy._RETRY_DELAYS", ())
+    monkeypatch.setattr("dart.policy._session._RETRY_DELAYS", ())
     vllm.reply = lambda _: completion("type a")
     return lambda *more: game_config(tmp_path, vllm, "env.max_concurrent=1", *more)
 

@@ -11,7 +11,8 @@ from dart.config._problems import _installed_from
 
 
 def test_the_public_names():
-    names = ["Config", "ConfigError", "RemoteError", "Summary", "arun", "load_config", "run"]
+    names = """Agent AgentFunction Check Config ConfigError Endpoint EnvProvider Environment Event
+        RemoteError Reward Run Summary arun load_config open_run run""".split()  # noqa: SIM905
     assert [getattr(dart, name).__name__ for name in dart.__all__] == names
 
 

@@ -44,7 +44,10 @@ class RemoteError(Exception):
 
     def __init__(self, error: ErrorDict) -> None:
         super().__init__(headline(error))
-        self.error = error
+        self.error, cause = error, error["cause"]
+        while cause:
+            self.add_note(f"Caused by {headline(cause)}")
+            cause = cause["cause"]
 
 
 def describe(exception: BaseException, boundary: str = "") -> ErrorDict:

@@ -1,5 +1,6 @@
 """A run inside the caller's own program."""
 
+import concurrent.futures
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -114,4 +115,7 @@ def run(config: Config, *, on_event: OnEvent | None = None) -> Summary:
     So it works where a loop is running already, and `KeyboardInterrupt` stops it cleanly.
     """
     with start_blocking_portal(**backend_options(config), name="dart") as portal:
-        return portal.call(partial(arun, config, on_event=on_event))
+        running = portal.start_task_soon(partial(arun, config, on_event=on_event))
+        while not running.done():  # an endless wait misses a signal that another thread took
+            concurrent.futures.wait([running], timeout=0.1)
+        return running.result()

@@ -61,7 +61,7 @@ async def _solve(
 ) -> str:
     """It ends with an answer, or when the gateway refuses a call past `rollout.max_steps`."""
     client = client.with_options(base_url=endpoint.base_url, api_key=endpoint.api_key)
-    messages = [*_OPENING, {"role": "user", "content": str(task["question"])}]
+    messages: list[Any] = [*_OPENING, {"role": "user", "content": str(task["question"])}]
     while True:
         reply = await client.chat.completions.create(model="any", messages=messages, tools=tools)
         if not (message := reply.choices[0].message).tool_calls:

@@ -1,5 +1,6 @@
 """Whether a reply gives a row's `result`."""
 
+import math
 import re
 from typing import Any
 
@@ -29,4 +30,4 @@ def reward(task: dict[str, Any], reply: str) -> float:
         given, wanted = evaluate(answer), evaluate(truth)
     except ValueError:
         return 0.0
-    return float(abs(given - wanted) <= (0 if exact else _TOLERANCE * abs(wanted)))
+    return float(given == wanted if exact else math.isclose(given, wanted, rel_tol=_TOLERANCE))

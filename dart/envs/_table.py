@@ -104,7 +104,7 @@ def _parquet(path: Path) -> Iterator[tuple[str, Any]]:
             if size > MAX_MIB * 2**20:
                 raise too_large
             names = [one for one in file.schema_arrow.names if not one.startswith("__index_level_")]
-            number = size = 0
+            number, size = 0, 0
             for batch in file.iter_batches(256, columns=names):
                 if (size := size + batch.nbytes) > MAX_MIB * 2**20:
                     raise too_large

@@ -29,9 +29,9 @@ def spell_out(messages: Sequence[Message], tools: Sequence[Tool], style: str) ->
         if message.role == "tool":
             result = f"<tool_response>\n{text}\n</tool_response>"
             images = [part for part in message.parts if not isinstance(part, str)]
-            parts = (f"Result: {text}" if style == "pythonic" else result, *images)
+            shown = f"Result: {text}" if style == "pythonic" else result
             earlier = spelled.pop().parts if before and before.role == "tool" else ()
-            spelled.append(Message("user", (*earlier, *parts)))
+            spelled.append(Message("user", (*earlier, shown, *images)))
         elif message.tool_calls:
             calls = _write(message.tool_calls, style)
             spelled.append(Message("assistant", (f"{text}\n{calls}" if text else calls,)))

@@ -21,7 +21,7 @@ class Transcript:
 
     def step(self, step: Step) -> str:
         self._steps += 1
-        prompt = [(message.role, self._text(message)) for message in step.prompt]
+        prompt = [(str(message.role), self._text(message)) for message in step.prompt]
         pairs = zip(prompt, self._shown, strict=False)
         same = next((n for n, (now, was) in enumerate(pairs) if now != was), None)
         same = min(len(prompt), len(self._shown)) if same is None else same

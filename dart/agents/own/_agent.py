@@ -81,7 +81,8 @@ class OwnAgent(Provider):
 
     async def _run(self, playing: Playing, calls: Calls) -> tuple[Any, AgentFault | None]:
         """What the agent gave, or how it failed."""
-        result, fault = None, None
+        result = None
+        fault: AgentFault | None = None
 
         async def end_on_failure() -> None:
             await calls.failed.wait()

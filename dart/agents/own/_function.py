@@ -2,13 +2,14 @@
 
 import copy
 import inspect
+import json
 from contextlib import nullcontext
 from typing import Any
 
 import anyio
 from anyio.abc import TaskStatus
 
-from dart.actors import Fault, describe, headline
+from dart.actors import Fault, RemoteError, describe, headline
 from dart.agents.own._faults import AgentCrashed
 from dart.agents.own._protocols import AgentFunction, Endpoint
 from dart.config import Config, ConfigError, load_code, place_of
@@ -48,8 +49,8 @@ class Function:
         try:
             result = await play(copy.deepcopy(task), endpoint)
         except (Exception, SystemExit) as exception:
-            said = headline(describe(exception)).replace(endpoint.api_key, "***")
-            raise AgentCrashed(f"the agent raised {said}") from exception
+            error = json.loads(json.dumps(describe(exception)).replace(endpoint.api_key, "***"))
+            raise AgentCrashed(f"the agent raised {headline(error)}") from RemoteError(error)
         if self._play is not play:  # it may have swallowed the errors of tools that were gone
             raise Fault(f"the set-up of {self._name} ended during the episode", boundary="agent")
         return result
