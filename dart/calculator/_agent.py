@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,15 +18,13 @@ if TYPE_CHECKING:  # slow to load, and the calculator's own process needs few of
     from dart import AgentFunction, Endpoint
 
 _TOOL_TIMEOUT = 60
-_CALL = {"name": "calculate", "arguments": '{"expression": "315*24"}'}
-_OPENING: list[Any] = [
-    {"role": "system", "content": "Use the calculator, then reply with only the answer."},
-    # A model this small finds the form of a call only after an example.
-    {"role": "user", "content": "A bus goes 315 km a day. How far in 24 days?"},
-    {"role": "assistant", "tool_calls": [{"id": "example", "type": "function", "function": _CALL}]},
-    {"role": "tool", "tool_call_id": "example", "content": "7560"},
-    {"role": "assistant", "content": "7560"},
-]
+# After one example, a model this small makes a right call once in 200 tries.
+_EXAMPLES = (
+    ("A bus goes 315 km a day. How far in 24 days?", "315*24", "7560"),
+    ("A tank has 642 litres and leaks 57. How many stay?", "642-57", "585"),
+    ("28 girls divide 4900 stamps. How many for each?", "4900/28", "175"),
+    ("A farm has 481 cows and gets 76 more. How many in all?", "481+76", "557"),
+)
 
 
 @asynccontextmanager
@@ -61,7 +59,7 @@ async def _solve(
 ) -> str:
     """It ends with an answer, or when the gateway refuses a call past `rollout.max_steps`."""
     client = client.with_options(base_url=endpoint.base_url, api_key=endpoint.api_key)
-    messages: list[Any] = [*_OPENING, {"role": "user", "content": str(task["question"])}]
+    messages: list[Any] = [*_opening(), {"role": "user", "content": str(task["question"])}]
     while True:
         reply = await client.chat.completions.create(model="any", messages=messages, tools=tools)
         if not (message := reply.choices[0].message).tool_calls:
@@ -71,6 +69,17 @@ async def _solve(
             assert call.type == "function"
             result = await _use(calculator, call.function.name, json.loads(call.function.arguments))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+
+def _opening() -> Iterator[dict[str, Any]]:
+    yield {"role": "system", "content": "Use the calculator, then reply with only the answer."}
+    for number, (question, expression, result) in enumerate(_EXAMPLES):
+        function = {"name": "calculate", "arguments": json.dumps({"expression": expression})}
+        call = {"id": f"example{number}", "type": "function", "function": function}
+        yield {"role": "user", "content": question}
+        yield {"role": "assistant", "tool_calls": [call]}
+        yield {"role": "tool", "tool_call_id": call["id"], "content": result}
+        yield {"role": "assistant", "content": result}
 
 
 async def _use(calculator: "Client", name: str, arguments: dict[str, Any]) -> str:
