@@ -82,3 +82,9 @@ async def test_a_tower_of_powers_holds_up_no_episode(tmp_path, vllm):
     await dart.arun(config := dart.load_config(tmp_path / "config.toml", settings))
     ends = {(one.task_id, one.steps[1].reply, one.reward) for one in await stored_episodes(config)}
     assert ends == {(TOWER, TOWER, 0), ("23*47", "1081", 1)}
+
+
+@pytest.mark.parametrize(("blank", "reply"), [("", ""), (" ", ""), (None, "None")])
+def test_a_row_without_a_result_rewards_no_reply(blank, reply):
+    with pytest.raises(ValueError, match="no `result`"):
+        reward({"result": blank}, reply)

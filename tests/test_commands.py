@@ -102,6 +102,7 @@ def test_zeros_in_an_outage_are_not_scored_and_the_terminal_names_the_503(tmp_pa
             "BadRequest",
             "over 64 MiB",
         ),
+        ("print('asking'); URL += '/x'; ask()", "BadRequest", "output:\nasking"),
         ("print('answer: None')", "NoReward", "answer: None"),
         ("print('{\"reward\": NaN}')", "NoReward", "nan"),
         ("print('{\"reward\": null}')", "NoReward", "no reward"),

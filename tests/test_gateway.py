@@ -4,7 +4,9 @@ import base64
 import io
 import json
 import math
-from contextlib import suppress
+import time
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import anyio
 import httpx
@@ -267,3 +269,130 @@ async def test_a_clients_own_timeout_gives_no_zero(play, vllm):
 
     vllm.reply = lambda request: vllm.hang() if len(request["messages"]) > 1 else completion("a")
     assert only_fault(await play(body))["type"] == "CallAbandoned"
+
+
+@only_uvloop
+@pytest.mark.parametrize(("ending", "steps"), [("max_steps", 4), ("context_full", 2)])
+async def test_a_budget_spent_among_concurrent_calls_is_scored(play, vllm, ending, steps):
+    async def body(client, _):
+        async with anyio.create_task_group() as tasks:
+            for length in [1] * 5 if ending == "max_steps" else [1, 1, 2]:
+                tasks.start_soon(ask, client, HI * length)
+
+    def reply(request):
+        if len(request["messages"]) > 1:
+            return TOO_LONG
+        time.sleep(0.3)
+        return completion("slow")
+
+    vllm.reply = reply
+    episodes = await play(body, "agent.spent_reward=-1")
+    assert [(one.ending, one.reward, len(one.steps)) for one in episodes] == [
+        (ending, -1, steps)
+    ] * 2
+
+
+@only_uvloop
+@pytest.mark.parametrize("cause", ["overflow", "timeout"])
+async def test_repeating_an_unanswered_call_for_ever_ends(play, vllm, monkeypatch, cause):
+    async def body(client, _):
+        await ask(client)
+        hasty = client.with_options(timeout=0.3 if cause == "timeout" else 60, max_retries=0)
+        while True:
+            with suppress(openai.OpenAIError):
+                await ask(hasty, HI * 2)
+
+    def reply(request):
+        if len(request["messages"]) == 1:
+            return completion("a")
+        return TOO_LONG if cause == "overflow" else vllm.hang()
+
+    vllm.reply = reply
+    monkeypatch.setattr("dart.agents.own._calls.MAX_UNANSWERED", 2)
+    with anyio.fail_after(30):
+        episodes = await play(body, "agent.timeout=1")
+    if cause == "timeout":
+        assert only_fault(episodes)["type"] == "CallAbandoned"
+    else:
+        assert [(one.ending, one.reward) for one in episodes] == [("context_full", 0)] * 2
+        assert len(vllm.requests) == 2 * (1 + 2)
+
+
+@only_uvloop
+async def test_a_budget_spent_while_the_tools_were_down_is_a_fault(play, vllm, monkeypatch):
+    dying, restarted, starts = anyio.Event(), anyio.Event(), []
+
+    async def die():
+        await dying.wait()
+        raise OSError("the tools died")
+
+    @asynccontextmanager
+    async def with_tools():
+        async with anyio.create_task_group() as tasks:
+            if starts:
+                restarted.set()
+            else:
+                tasks.start_soon(die)
+            starts.append(1)
+            yield partial(own.agent)
+
+    async def body(client, _):
+        dying.set()
+        await restarted.wait()
+        while True:
+            await ask(client)
+
+    monkeypatch.setattr(own, "with_tools", with_tools, raising=False)
+    first = (await play(body, "agent.kind=support.own:with_tools", "env.max_concurrent=1"))[0]
+    assert (first.outcome, first.reward, len(first.steps)) == ("fault", None, 4)
+    assert "ended during the episode" in first.fault["message"]
+
+
+@only_uvloop
+@pytest.mark.parametrize("arguments", ['"2+3"', '{"a": ', '{"a": "\\ud83d"}'])
+async def test_a_malformed_call_that_the_server_read_stays_text(play, vllm, arguments):
+    wire = {"id": "c", "type": "function", "function": {"name": "add", "arguments": arguments}}
+    called, answer = {"role": "assistant", "content": None, "tool_calls": [wire]}, vllm.answer
+
+    def knowing_tools(path, request):
+        status, reply = answer(path, request)
+        return status, reply | {"prompt_token_ids": [1, 2, 3, 4]} if "tools" in request else reply
+
+    async def body(client, _):
+        [first] = (await ask(client, tools=[ADD])).choices
+        await ask(client, [*HI, first.message.to_dict(), *HI], tools=[ADD])
+        return float((first.message.content, first.finish_reason) == (f"add({arguments})", "stop"))
+
+    vllm.answer = knowing_tools
+    vllm.reply = lambda _: completion("", message=called, finish_reason="tool_calls")
+    assert [one.reward for one in await play(body)] == [1, 1]
+
+
+async def test_an_agent_that_swallows_the_runs_cancellation_earns_nothing(play, tmp_path, vllm):
+    async def body(client, _):
+        await ask(client)
+        with suppress(BaseException):
+            run.cancel()
+            await anyio.sleep_forever()
+        return 0
+
+    with anyio.CancelScope() as run:
+        await play(body, "env.max_concurrent=1")
+    [episode] = await stored_episodes(own_config(tmp_path, vllm))
+    assert (episode.outcome, episode.reward) == ("cancelled", None)
+
+
+@only_uvloop
+async def test_a_reward_that_swallows_its_deadline_gives_no_zero(play, monkeypatch):
+    async def grade(task, answer):
+        with suppress(BaseException):
+            await anyio.sleep_forever()
+        return 0
+
+    monkeypatch.setattr(own, "grade", grade, raising=False)
+    settings = "agent.reward=support.own:grade", "env.timeout=0.2"
+    fault = only_fault(await play(lambda client, _: ask(client), *settings))
+    assert (fault["boundary"], fault["message"]) == (
+        "reward",
+        "support.own:grade took more than 0.2 s",
+    )

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import sys
 
 import pytest
 import structlog
@@ -89,3 +90,15 @@ def test_errors_reach_the_caller_unwrapped(tmp_path, vllm):
     vllm.outage = error(401, "wrong key")
     with pytest.raises(dart.RemoteError, match="401"):
         dart.run(game_config(tmp_path, vllm))
+
+
+def test_a_second_config_never_runs_the_first_ones_module(tmp_path, vllm, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    configs = []
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        folder.mkdir()
+        (folder / "twice.py").write_text("from support.fake_env import Game")
+        configs.append(game_config(folder, vllm, "env.kind=twice:Game"))
+    assert dart.run(configs[0]).episodes.scored == 8
+    with pytest.raises(dart.ConfigError, match=r"second/twice.py, but .*first/twice.py"):
+        dart.run(configs[1])

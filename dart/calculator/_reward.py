@@ -14,6 +14,8 @@ _TOLERANCE = 0.01
 
 def reward(task: dict[str, Any], reply: str) -> float:
     """By calc_x's rules. Those accept `23*47` for 1081, which a row with `exact` does not."""
+    if task.get("result") is None or not str(task["result"]).strip():
+        raise ValueError("the task's row has no `result`. Fill it in, or remove the row.")
     marked = _MARKED.search(reply)
     answer, truth = (marked[1] if marked else reply).strip(), str(task["result"]).strip()
     if answer == truth:

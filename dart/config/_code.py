@@ -4,6 +4,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from dart.config._problems import ConfigError
@@ -39,6 +40,8 @@ def load_code(config: Config, key: str) -> Callable[..., Any]:
             f"{place} names {module}, which exits when it is imported. Put its script under "
             '`if __name__ == "__main__":`.'
         ) from None
+    if config.origin.file:
+        _require_unshadowed(place, config.origin.file.parent, module)
     found: Callable[..., Any] | None = getattr(loaded, name, None)
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
         raise ConfigError(f"{place} names {name}, which lacks {', '.join(missing)}. Define it.")
@@ -46,3 +49,14 @@ def load_code(config: Config, key: str) -> Callable[..., Any]:
         file = getattr(loaded, "__file__", None) or module
         raise ConfigError(f"{place} names {name}, which is no class or function of {file}.")
     return found
+
+
+def _require_unshadowed(place: str, folder: Path, module: str) -> None:
+    """Python would silently take an installed module of that name, or an earlier config's."""
+    beside = folder / f"{module.replace('.', '/')}.py"
+    taken = getattr(sys.modules[module], "__file__", None)
+    if beside.is_file() and not (taken and Path(taken).resolve() == beside.resolve()):
+        raise ConfigError(
+            f"{place} means {beside}, but Python has a module {module} already "
+            f"({taken or 'built in'}). Rename the file."
+        )

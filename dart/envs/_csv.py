@@ -17,6 +17,8 @@ Line = tuple[int, list[str]]
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _DECLARED = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.,/]*")
+_NAME = re.compile(r"\s*[^\W\d][\w.-]*\s*")
+_SENTENCE = re.compile(r"(\S+\s+){3,}\S*[?.]", re.DOTALL)
 _MAX_TITLE_LINES = 10
 
 
@@ -43,14 +45,19 @@ def read_csv(path: Path, text: str, tell: Callable[[str], None]) -> list[tuple[s
     line, names = reading.header[0], [name.strip() for name in reading.header[1]]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ConfigError(f"{path}:{line}: has the column {repeated[0]!r} twice. Rename one.")
+    if reading.titles and _seems_data(reading):
+        raise ConfigError(
+            f"{path}:{reading.titles[0][0]}: may be a title, or the header of one column. "
+            "Remove the title, or quote the values that hold a delimiter."
+        )
     if number := next(filter(_NUMBER.fullmatch, names), None):
         raise ConfigError(
             f"{path}:{line}: holds the number {number}, so it is no header. Name the columns."
         )
-    if reading.titles and _seems_data(reading):
+    if sentence := next(filter(_SENTENCE.fullmatch, names), None):
         raise ConfigError(
-            f"{path}:{reading.titles[-1][0]}: may be a title, or the header of one column. "
-            "Remove the title, or quote the values that hold a delimiter."
+            f"{path}:{line}: holds the sentence {sentence[:80]!r}, so it may be a task and no "
+            "header. Give the columns short names."
         )
     if reading.titles:
         tell(f"{path}: took line {line} as the header, and left out the lines above it.")
@@ -63,7 +70,17 @@ def read_csv(path: Path, text: str, tell: Callable[[str], None]) -> list[tuple[s
 
 def _seems_data(reading: _Reading) -> bool:
     """Column names are short, and none is a sentence."""
-    return any(len(name.split()) > 4 or name.rstrip().endswith("?") for name in reading.header[1])
+    names = reading.header[1]
+    if _starts_with_names([*reading.titles, reading.header]):
+        return not all(map(_NAME.fullmatch, names))
+    return any(len(name.split()) > 4 or name.rstrip().endswith("?") for name in names)
+
+
+def _starts_with_names(lines: list[Line]) -> bool:
+    """A title has several words, the empty cells of a spreadsheet, or a blank line below it."""
+    if len(lines) < 2 or lines[1][0] > lines[0][0] + 1:
+        return False
+    return all(map(_NAME.fullmatch, lines[0][1]))
 
 
 def _choose(path: Path, readings: list[_Reading]) -> _Reading:
@@ -88,6 +105,8 @@ def _read(text: str, delimiter: str) -> _Reading | None:
     filled = [sum(map(bool, map(str.strip, cells))) for _, cells in lines]
     most = max(filled[: _MAX_TITLE_LINES + 50], default=0)
     start = next((n for n, count in enumerate(filled) if count > max(most // 2, 1)), None)
+    if _starts_with_names(lines) and filled[0] > 1:  # however many cells a faulty row has
+        start = 0
     if start is None or start > _MAX_TITLE_LINES:
         return None
     (line, names), rows = lines[start], lines[start + 1 :]

@@ -17,7 +17,7 @@ from dart.policy._probe import require_trainable
 from dart.policy._protocol import ContextFull, Sample, encode_chat, is_cache_miss
 from dart.policy._replica import Choose, Replica
 from dart.policy._servers import Servers, not_running
-from dart.policy._tools import Tool, read_calls, spell_out
+from dart.policy._tools import Tool, read_calls, screen_calls, spell_out
 from dart.records import Message, Step
 
 _RETRY_DELAYS = (0.1, 0.5, 2)
@@ -174,6 +174,11 @@ class Session:
         if wishes and wishes.tools and wishes.may_call and not replica.takes_tools:
             text, calls = read_calls(sample.text, self._config.policy.tool_parser, seed)
             reason = "tool_calls" if calls else sample.finish_reason
+            sample = replace(sample, text=text, tool_calls=calls, finish_reason=reason)
+        elif sample.tool_calls:
+            text, calls = screen_calls(sample.text, sample.tool_calls)
+            demoted = not calls and sample.finish_reason == "tool_calls"
+            reason = "stop" if demoted else sample.finish_reason
             sample = replace(sample, text=text, tool_calls=calls, finish_reason=reason)
         return Call(sample, weights.version, replica.name, started_at, world().now())
 

@@ -60,9 +60,28 @@ def read_calls(text: str, style: str, seed: int) -> tuple[str, list[ToolCall]]:
             for number, (name, arguments) in enumerate(found)
         ]
         "".join(call.name + call.arguments for call in calls).encode()  # no lone surrogate
-    except (ValueError, TypeError, KeyError, SyntaxError, RecursionError, MemoryError):
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        SyntaxError,
+        RecursionError,
+        MemoryError,
+        OverflowError,
+    ):
         return text, []
     return (rest, calls) if calls else (text, [])
+
+
+def screen_calls(text: str, calls: list[ToolCall]) -> tuple[str, list[ToolCall]]:
+    """Like `read_calls`, for those that a server has read, which may have any arguments."""
+    try:
+        for call in calls:
+            _to_json(arguments_of(call)).encode()
+    except (ValueError, RecursionError):
+        written = (f"{call.name}({call.arguments})" for call in calls)
+        return "\n".join(filter(None, [text, *written])), []
+    return text, calls
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any]:

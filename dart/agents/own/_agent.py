@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskStatus
 
 from dart.actors import Child, boundary, deadline
@@ -61,8 +62,18 @@ class OwnAgent(Provider):
         calls = Calls(playing, RunFolder(self.config.run.dir), self._warn_unenforced)
         playing.mark("opened")
         result, fault = await self._run(playing, calls)
-        calls.raise_failure()
-        playing.mark("scoring")
+        try:
+            calls.raise_failure(fault)
+            playing.mark("scoring")
+            reward = await self._settle(playing, calls, result, fault)
+        except AgentFault as failure:
+            failure.args = ("\n".join([str(failure), *playing.output]),)
+            raise
+        playing.score(calls.spent or "finished", reward)
+
+    async def _settle(
+        self, playing: Playing, calls: Calls, result: Any, fault: AgentFault | None
+    ) -> float:
         try:
             if fault:
                 raise fault
@@ -71,13 +82,11 @@ class OwnAgent(Provider):
                     "the agent made no model call. Its client must take the address and the key "
                     "that it is given, as OPENAI_BASE_URL and OPENAI_API_KEY or as `endpoint`."
                 )
-            reward = await self._score(playing.task, result)
-        except AgentFault as fault:
+            return await self._score(playing.task, result)
+        except AgentFault:
             if not calls.spent:
-                fault.args = ("\n".join([str(fault), *playing.output]),)
                 raise
-            reward = self.config.agent.spent_reward
-        playing.score(calls.spent or "finished", reward)
+            return self.config.agent.spent_reward
 
     async def _run(self, playing: Playing, calls: Calls) -> tuple[Any, AgentFault | None]:
         """What the agent gave, or how it failed."""
@@ -105,6 +114,7 @@ class OwnAgent(Provider):
             except AgentFault as caught:
                 fault = fault or caught
             tasks.cancel_scope.cancel()
+        await anyio.lowlevel.checkpoint()  # a bare `except` may have swallowed the run's stop
         return result, fault
 
     async def _until_hung(self, playing: Playing, calls: Calls) -> None:
@@ -117,7 +127,10 @@ class OwnAgent(Provider):
 
     async def _score(self, task: Task, result: Any) -> float:
         if result is None:
-            raise NoReward(f"the agent gave no {'answer' if self._reward else 'reward'}, but None.")
+            wanted, advice = ("answer", '""') if self._reward else ("reward", "a low one")
+            raise NoReward(
+                f"the agent gave no {wanted}, but None. Give {advice} if the model has no answer."
+            )
         if self._reward is None:
             if (reward := finite(result)) is None:
                 raise NoReward(f"the agent's reward is {result!r:.200}, not a finite number.")
@@ -125,7 +138,9 @@ class OwnAgent(Provider):
         score = partial(self._reward, copy.deepcopy(task.data), result)
         with boundary("reward"), deadline(self.config.env.timeout, self.config.agent.reward):
             given = await anyio.to_thread.run_sync(score, abandon_on_cancel=True)
-            return require_number(await given if inspect.isawaitable(given) else given)
+            given = await given if inspect.isawaitable(given) else given
+            await anyio.lowlevel.checkpoint()  # it may have swallowed its deadline
+            return require_number(given)
 
     async def _serve_gateway(self, *, task_status: TaskStatus[None]) -> None:
         while self._notes:

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import json
+import math
 from contextlib import nullcontext
 from typing import Any
 
@@ -48,11 +49,15 @@ class Function:
         play = self.check()
         try:
             result = await play(copy.deepcopy(task), endpoint)
-        except (Exception, SystemExit) as exception:
+        except (Exception, SystemExit) as exception:  # noqa: BLE001 - raised again as a fault
             error = json.loads(json.dumps(describe(exception)).replace(endpoint.api_key, "***"))
             raise AgentCrashed(f"the agent raised {headline(error)}") from RemoteError(error)
-        if self._play is not play:  # it may have swallowed the errors of tools that were gone
-            raise Fault(f"the set-up of {self._name} ended during the episode", boundary="agent")
+        finally:
+            # However it ended, even out of calls, its tools' absence may be why.
+            if self._play is not play and anyio.current_effective_deadline() != -math.inf:
+                raise Fault(
+                    f"the set-up of {self._name} ended during the episode", boundary="agent"
+                )
         return result
 
     def _require_agent(self, found: Any) -> None:
