@@ -122,6 +122,8 @@ class Step(Struct, frozen=True, kw_only=True):
     """Those that your own agent offered, as it described them."""
     tool_calls: list[ToolCall] = []
     """Their text is in `token_ids`, and not in `reply`."""
+    token_texts: list[str] = []
+    """Each of `token_ids` as text, if the server said. Part of a character shows as U+FFFD."""
 
 
 class Sample(Struct, frozen=True):

@@ -146,3 +146,11 @@ async def test_cancelling_ends_a_command_and_its_descendants(tmp_path, vllm):
             alive += [pid] * (psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
     assert alive == []
     assert [one.outcome for one in await stored_episodes(config)] == ["cancelled"]
+
+
+def test_an_edited_agent_is_evaluated_again(tmp_path, vllm):
+    for reward in (1, 0):
+        config = write_own(
+            tmp_path, vllm, script=f"{ASKING}ask(); print('{{\"reward\": {reward}}}')"
+        )
+        assert f"{reward:.1%}" in run_dart("eval", config, cwd=tmp_path).stdout.split()

@@ -15,7 +15,7 @@ from dart.learn._batches import next_batch
 from dart.learn._requests import Update
 from dart.learn._shelf import Shelf
 from dart.records import Episode, Group, Message, Sample, Step
-from dart.report import export_dart_gui, export_jsonl
+from dart.report import export_dart_gui, export_rows
 from dart.store import RunFolder, open_for_reading, open_for_run
 from dart.store._use import Use
 
@@ -212,7 +212,7 @@ async def test_what_was_pruned_is_never_passed_off_as_whole(tmp_path, vllm, lear
     pruned = [one for one in episodes if one.pruned]
     assert 20 < len(pruned) < len(episodes) == 40
     async with open_for_reading(config.run.dir) as reader:
-        await export_jsonl(reader, tmp_path / "out.jsonl")
+        await export_rows(reader, tmp_path / "out.jsonl")
         assert await export_dart_gui(reader, tmp_path / "folders") == 40 - len(pruned)
     assert f"Left out {len(pruned)} episodes" in capsys.readouterr().err
     first = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])

@@ -15,7 +15,7 @@ from test_store import episode, group, on_database
 
 import dart
 from dart.config import public_settings
-from dart.report import export_dart_gui, export_jsonl, format_summary, read_timeline
+from dart.report import export_dart_gui, export_rows, format_summary, read_timeline
 from dart.store import RunFolder, open_for_reading, open_for_run
 from dart.store._folder import Manifest
 from dart.store._rows import task_hash, to_json
@@ -54,7 +54,7 @@ async def test_a_stored_run_opens_whole(home):
     recorded = lines(home / "export.jsonl")
     async with open_for_reading(home / "run") as reader:
         summary = await reader.summary()
-        await export_jsonl(reader, home / "found.jsonl")
+        await export_rows(reader, home / "found.jsonl")
         await export_dart_gui(reader, home / "folders")
         assert await read_timeline(reader)
         assert len(await reader.versions()) == status["policy_version"] > 0

@@ -7,8 +7,9 @@ from functools import partial
 import anyio
 
 from dart.actors import Fault, deadline
-from dart.config import Config
+from dart.config import Config, require_extra
 from dart.envs import Check, Provider
+from dart.metrics import sinks_of
 from dart.policy import Policy, find_vllm
 from dart.records import Task
 from dart.store import check_database
@@ -34,7 +35,13 @@ def database_check(config: Config) -> Check:
 
 def slow_checks(config: Config, provider: Provider) -> list[Check]:
     own_servers = [] if config.policy.urls else [Check("model", partial(_start_servers, config))]
-    return [*provider.slow_checks(), *own_servers]
+    sinks = [Check("metrics", partial(_sink, name)) for name in sinks_of(config)]
+    return [*provider.slow_checks(), *own_servers, *sinks]
+
+
+async def _sink(name: str) -> str:
+    require_extra(name)
+    return f"{name} is installed"
 
 
 async def _start_servers(config: Config) -> str:

@@ -65,7 +65,7 @@ async def run_parts(
             warning = split.overlap_warning(await reader.trained_tasks())
             if warning and config.train and config.eval.episodes != 0:
                 log.warning("overlap", message=warning)
-            tree = Tree(config, provider, split, store, before, log, observer, subject)
+            tree = Tree(config, provider, split, store, reader, before, log, observer, subject)
             state: RunState = "interrupted"
             error = None
             try:

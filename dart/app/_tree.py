@@ -1,5 +1,6 @@
 """The supervisor tree. Children start from the top down, and stop from the bottom up."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +9,7 @@ import msgspec
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart.actors import Child, RestartBudget, Supervisor
+from dart.actors import Child, ChildSnapshot, RestartBudget, Supervisor
 from dart.app._incidents import Incidents
 from dart.app._lag import LoopLag
 from dart.app._progress import Observer, Progress
@@ -16,10 +17,11 @@ from dart.app._subject import Subject
 from dart.config import Config
 from dart.envs import Provider, TaskSplit
 from dart.learn import Learner, publish_versions, sift_groups
+from dart.metrics import Feed, sinks_of
 from dart.policy import Policy, Weights
 from dart.records import Counts
 from dart.rollout import Scheduler
-from dart.store import Store, keep_within_limit
+from dart.store import Reader, Store, keep_within_limit
 
 _START_TIMEOUT = 24 * 3600  # a last resort: each part has tighter deadlines of its own
 _SERVICE_BUDGET = RestartBudget(restarts=5, window=1800)
@@ -37,6 +39,7 @@ class Tree:
         provider: Provider,
         tasks: TaskSplit,
         store: Store,
+        reader: Reader,
         counts: Counts,
         log: FilteringBoundLogger,
         observer: Observer,
@@ -65,9 +68,14 @@ class Tree:
             publishers = [_vital("publisher", partial(self._serve_only, subject.weights))]
         retention = _service("retention", partial(keep_within_limit, config, store, log))
         cleaners = [_vital("cleaning", Supervisor([retention], budget=_SERVICE_BUDGET))]
+        feeds = [
+            _service(sink, Feed(sink, config, store, reader, self._episodes, log).run)
+            for sink in ([] if subject else sinks_of(config))
+        ]
         children = [
             _vital("incidents", self.incidents.serve),
             _vital("lag", self.lag.serve),
+            *feeds,
             *(cleaners if config.store.keep_gib else []),
             # Servers that are already running cost nothing to try, so they are tried first.
             *([servers, environment] if config.policy.urls else [environment, servers]),
@@ -76,6 +84,7 @@ class Tree:
             *learners,  # last, so that the first evaluation runs while it loads
         ]
         self.root = Supervisor(children, on_event=self.incidents.note)
+        log.info("tree", parts=[*_paths(self.root.snapshot())])
 
     async def _schedule(self, *, task_status: TaskStatus[None]) -> None:
         self._observer.watch(self._progress)
@@ -87,6 +96,9 @@ class Tree:
         await self._policy.publish(weights)
         task_status.started()
         await anyio.sleep_forever()
+
+    def _episodes(self) -> tuple[Counts, Sequence[bool]]:
+        return self._scheduler.counts, self._scheduler.recent_successes
 
     def _progress(self) -> Progress:
         counts, version = self._scheduler.counts, self._policy.current.version
@@ -101,3 +113,9 @@ class Tree:
             environments=self._provider.slots.statistics(),
             model_slots=self._policy.slots.statistics(),
         )
+
+
+def _paths(parts: Sequence[ChildSnapshot]) -> Iterator[str]:
+    for part in parts:
+        yield part.name
+        yield from (f"{part.name}/{path}" for path in _paths(part.children))

@@ -10,7 +10,7 @@ from dart import app
 from dart.actors import Fault, describe
 from dart.cli._exit import BAD_INPUT, FAULT, FINISHED, INTERRUPTED
 from dart.cli._signals import until_signalled
-from dart.cli._view import Lines
+from dart.cli._terminal import Lines
 from dart.config import ConfigError, load_config
 from dart.rehearsal import EmulatorServer
 from dart.report import format_error, printable

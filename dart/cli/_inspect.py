@@ -8,9 +8,10 @@ import anyio
 import msgspec
 
 from dart.cli._exit import FINISHED
+from dart.config import ConfigError
 from dart.report import (
     export_dart_gui,
-    export_jsonl,
+    export_rows,
     format_summary,
     format_timeline,
     read_timeline,
@@ -32,11 +33,16 @@ def status(folder: Path, *, as_json: bool = False, timeline: bool = False) -> in
     return FINISHED
 
 
-def export(folder: Path, format: str, out: Path) -> int:
-    async def write() -> int:
-        async with open_for_reading(folder) as reader:
-            return await (export_jsonl if format == "jsonl" else export_dart_gui)(reader, out)
+def export(folder: Path, format: str, out: Path, successes: bool) -> int:
+    if successes and format == "dart-gui":
+        raise ConfigError("--successes writes chat messages. Give --format parquet or jsonl.")
 
-    what = "attempts" if format == "jsonl" else "scored episodes"
-    print(f"Wrote {anyio.run(write)} {what} to {out}", file=sys.stderr)
+    async def write() -> str:
+        async with open_for_reading(folder) as reader:
+            if format == "dart-gui":
+                return f"{await export_dart_gui(reader, out)} scored episodes"
+            count = await export_rows(reader, out, format, successes=successes)
+            return f"{count} {'steps of successful training episodes' if successes else 'attempts'}"
+
+    print(f"Wrote {anyio.run(write)} to {out}", file=sys.stderr)
     return FINISHED

@@ -34,6 +34,7 @@ def _lazy(module: str, name: str) -> Callable[..., int]:
 
 doctor, emulate, prepare = (_lazy("_doctor", name) for name in ("doctor", "emulate", "prepare"))
 init, try_episode = _lazy("_init", "init"), _lazy("_try", "try_episode")
+view = _lazy("_view", "view")
 export, status = _lazy("_inspect", "export"), _lazy("_inspect", "status")
 evaluate, run, plan = _lazy("_run", "evaluate"), _lazy("_run", "run"), _lazy("_plan", "plan")
 
@@ -124,10 +125,17 @@ def _parser() -> argparse.ArgumentParser:
     showing.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     showing.add_argument("--timeline", action="store_true", help="add when it sampled and trained")
 
+    viewing = add(view, "serve a web page of a live or finished run, or of DART-GUI's trajectories")
+    viewing.add_argument("folder", metavar="RUN_DIR", type=Path)
+    viewing.add_argument("--port", metavar="N", type=int, help="by default 8765, or any free one")
+
     exporting = add(export, "write the episodes out")
     exporting.add_argument("folder", metavar="RUN_DIR", type=Path)
-    exporting.add_argument("--format", choices=["jsonl", "dart-gui"], default="jsonl")
+    exporting.add_argument("--format", choices=["jsonl", "parquet", "dart-gui"], default="jsonl")
     exporting.add_argument("--out", metavar="PATH", type=Path, required=True)
+    exporting.add_argument(
+        "--successes", action="store_true", help="only those, as chat messages for fine-tuning"
+    )
 
     pretending = add(emulate, "serve pretend VMs on loopback, to rehearse a run")
     pretending.add_argument("--port", type=int, default=50003)

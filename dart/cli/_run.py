@@ -14,7 +14,7 @@ import msgspec
 from dart import app
 from dart.cli._exit import FINISHED, INTERRUPTED
 from dart.cli._signals import until_signalled
-from dart.cli._view import View
+from dart.cli._terminal import View
 from dart.config import Config, load_config
 from dart.report import format_scores, format_summary, to_scores
 

@@ -8,7 +8,7 @@ import anyio
 from dart import app
 from dart.cli._exit import FAULT, FINISHED, INTERRUPTED
 from dart.cli._signals import until_signalled
-from dart.cli._view import Lines
+from dart.cli._terminal import Lines
 from dart.config import load_config
 from dart.report import Transcript
 from dart.store import RunFolder

@@ -1,14 +1,18 @@
 """The user's code that a setting names, as `package.module:name`."""
 
+import hashlib
 import importlib
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dart.config._problems import ConfigError
 from dart.config._schema import Config
+
+_SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh", ".rb")
 
 
 def names_code(value: str) -> bool:
@@ -17,6 +21,18 @@ def names_code(value: str) -> bool:
 
 def place_of(config: Config, key: str) -> str:
     return f"{config.origin.file or 'config'}: {key}"
+
+
+def hash_code(config: Config) -> tuple[str, ...]:
+    """Of the command's scripts, and the modules beside the config that its settings name."""
+    named = filter(names_code, (config.agent.kind, config.agent.reward, config.env.kind))
+    files = [name.partition(":")[0].replace(".", "/") + ".py" for name in named]
+    files += [part for part in config.agent.command if part.endswith(_SCRIPTS)]
+    folder, hashes = config.origin.file.parent if config.origin.file else Path(), []
+    for name in files:
+        with suppress(OSError, ValueError), (folder / name).open("rb") as file:
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return tuple(hashes)
 
 
 def load_code(config: Config, key: str) -> Callable[..., Any]:

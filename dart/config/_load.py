@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import msgspec
-from msgspec.structs import FieldInfo, fields
+from msgspec.structs import FieldInfo, fields, replace
 
 from dart.config._checks import find_conflicts
+from dart.config._code import hash_code
 from dart.config._nesting import TOO_DEEP, has_too_long_key, is_too_deep
 from dart.config._problems import ConfigError, read_text, suggest
 from dart.config._schema import SECTIONS, Config, Origin
@@ -86,6 +87,7 @@ class _Loader:
         for keys, problem in find_conflicts(config):
             if rejected.isdisjoint(keys):
                 self._report(keys[0], problem)
+        config = replace(config, origin=replace(config.origin, code=hash_code(config)))
         if self._problems:
             raise ConfigError(*self._problems.values())
         return config

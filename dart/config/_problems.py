@@ -20,6 +20,8 @@ _EXTRAS = {
     "browser": ("playwright", "miniwob"),
     "calculator": ("openai", "mcp"),
     "parquet": ("pyarrow",),
+    "tensorboard": ("tensorboard",),
+    "wandb": ("wandb",),
 }
 
 

@@ -149,12 +149,21 @@ class StoreConfig(Section, frozen=True, kw_only=True):
     """Past this, the oldest screenshots and steps are deleted. By default all are kept."""
 
 
+class MetricsConfig(Section, frozen=True, kw_only=True):
+    tensorboard: bool = False
+    """Write TensorBoard's files to `metrics/tensorboard` in `run.dir`."""
+    wandb: str = ""
+    """The Weights & Biases project to log to. Its own `WANDB_*` variables apply."""
+
+
 class Origin(Struct, frozen=True):
     """Where a config came from, so that `status` can find the store's password again."""
 
     file: Path | None = None
     store_url: str = ""
     """As written, with `${NAME}` unexpanded."""
+    code: tuple[str, ...] = ()
+    """Hashes of the user's scripts that it names, as they were when it was loaded."""
 
     def __repr__(self) -> str:
         return f"<Origin {self.file}>"
@@ -173,6 +182,7 @@ class Config(Section, frozen=True, kw_only=True):
     """Without it, a run only collects."""
     data: DataConfig = DataConfig()
     eval: EvalConfig = EvalConfig()
+    metrics: MetricsConfig = MetricsConfig()
     plan: PlanConfig = PlanConfig()
     origin: Origin = Origin()
 
@@ -209,5 +219,6 @@ SECTIONS: dict[str, type[Section]] = {
     "train": TrainConfig,
     "data": DataConfig,
     "eval": EvalConfig,
+    "metrics": MetricsConfig,
     "plan": PlanConfig,
 }

@@ -14,10 +14,11 @@ from dart.actors import Worker
 from dart.agents import create_agent, images_in
 from dart.agents.uitars import with_box_markers
 from dart.config import Config, ConfigError
-from dart.learn._recordings import Turns, find_folders, read_outline, replay
+from dart.learn._recordings import Turns, replay
 from dart.learn._requests import Request, Tokenize, Tokenized
 from dart.records import SUCCESS, Task
 from dart.store import Reader, RunFolder, Store, open_for_reading
+from dart.store.trajectories import find_folders, read_outline
 
 _TOKENIZE_TIMEOUT = 600
 _MEANING_OF_REPLIES = (("agent", "kind"), ("agent", "click_by"), ("policy", "max_pixels"))

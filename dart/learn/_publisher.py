@@ -31,8 +31,8 @@ async def publish_versions(
         weights = await _unpublished(store, policy)
         # An evaluation would have the servers swap its own full weights back in.
         if weights and not (weights.checkpoint and await store.is_evaluating()):
-            await _publish_patiently(policy, weights, config.run.outage_timeout, log)
-            log.info("published", version=weights.version, name=weights.name)
+            loads = await _publish_patiently(policy, weights, config.run.outage_timeout, log)
+            log.info("published", version=weights.version, name=weights.name, loads=loads)
             prune = partial(
                 store.folder.remove_checkpoints,
                 below=weights.version + 1 - config.train.keep_checkpoints,
@@ -53,7 +53,7 @@ async def _unpublished(store: Store, policy: Policy) -> Weights | None:
 
 async def _publish_patiently(
     policy: Policy, weights: Weights, patience: float, log: FilteringBoundLogger
-) -> None:
+) -> dict[str, tuple[float, float]]:
     give_up, delay = anyio.current_time() + patience, 0.25
     while True:
         try:

@@ -1,85 +1,23 @@
-"""Reading DART-GUI's trajectory folders. Their `.pt` files are pickles, and are never opened."""
+"""DART-GUI's trajectories, as the steps that this run would have taken."""
 
-import math
-import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
 
-from dart._images import png_size
 from dart.agents import Agent
-from dart.config import ConfigError, read_text
 from dart.records import Message, Observation, Step
 from dart.store import RunFolder
+from dart.store.trajectories import MESSAGES, Outline, read_exchanges, read_png
 
 Turns = list[tuple[list[Message], str]]
 """Each step's prompt and reply."""
-Document = TypeVar("Document")
-
-_MESSAGES = "final_messages.json"
-_MAX_IMAGE_BYTES = 64 * 2**20
-
-
-class _Origin(Struct):
-    task_type: str = ""
-    task_id: str = ""
-
-
-class _TaskFile(Struct):
-    instruction: str
-    id: str = ""
-    raw: _Origin | None = None
-    dart_split: str = "train"
-
-
-class _Part(Struct):
-    text: str = ""
-    image_url: str = ""
-
-
-class _Said(Struct):
-    role: str
-    content: str | list[_Part]
-
-
-@dataclass(frozen=True)
-class Outline:
-    task_id: str
-    domain: str
-    instruction: str
-    reward: float
-    is_evaluation: bool
-
-
-def find_folders(source: Path) -> list[Path]:
-    """`source` is one trajectory, or holds them. An unfinished one has no messages yet."""
-    files = [*source.glob(_MESSAGES), *source.glob(f"*/{_MESSAGES}")]
-    return sorted(file.parent for file in files)
-
-
-def read_outline(folder: Path) -> Outline:
-    task = _read_json(folder / "task_config.json", _TaskFile)
-    try:
-        reward = float(read_text(folder / "reward.txt", max_mib=1))
-    except ValueError:
-        reward = math.nan
-    if not math.isfinite(reward):
-        raise ConfigError(
-            f"{folder / 'reward.txt'}: holds no number. Correct or remove the folder."
-        )
-    origin = task.raw or _Origin()
-    task_id, is_evaluation = origin.task_id or task.id, task.dart_split == "eval"
-    return Outline(task_id, origin.task_type, task.instruction, reward, is_evaluation)
 
 
 def replay(folder: Path, outline: Outline, agent: Agent, blobs: RunFolder) -> Turns:
     """The prompts are made anew, so that they are those that this run would have sent."""
     history: list[Step] = []
-    for name, reply in _exchanges(folder / _MESSAGES):
-        observation = Observation(outline.instruction, screenshot=(png := _read_png(folder, name)))
+    for name, reply in read_exchanges(folder / MESSAGES):
+        observation = Observation(outline.instruction, screenshot=(png := read_png(folder, name)))
         screenshot = blobs.save_image(png)
         step = unsampled_step(agent.prompt(observation, screenshot, history), reply)
         actions = agent.parse(reply, observation)
@@ -99,39 +37,3 @@ def unsampled_step(prompt: list[Message], reply: str) -> Step:
         started_at=0,
         ended_at=0,
     )
-
-
-def _exchanges(path: Path) -> list[tuple[str, str]]:
-    """Each reply with the name of the screenshot that it answered."""
-    exchanges, shown = [], ""
-    for said in _read_json(path, list[_Said]):
-        parts = [_Part(said.content)] if isinstance(said.content, str) else said.content
-        shown = next((part.image_url for part in parts if part.image_url), shown)
-        if said.role == "assistant":
-            text = "".join(part.text for part in parts)
-            exchanges.append((shown, re.sub(r"<\|box_(start|end)\|>", "", text)))
-    if not (exchanges and exchanges[0][0]):
-        raise ConfigError(f"{path}: holds no reply to a screenshot. Remove the folder.")
-    return exchanges
-
-
-def _read_png(folder: Path, name: str) -> bytes:
-    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
-        raise ConfigError(f"{folder / _MESSAGES}: {name[:60]!r} is no plain file name. Correct it.")
-    unpadded = folder / re.sub(r"_0+(?=[0-9])", "_", name)  # as older rollouters named them
-    path = unpadded if unpadded.exists() and not (folder / name).exists() else folder / name
-    try:
-        with path.open("rb") as file:
-            png = file.read(_MAX_IMAGE_BYTES)
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot be read ({error.strerror}). Restore it.") from None
-    if png_size(png) is None:
-        raise ConfigError(f"{path}: is not a whole PNG file of at most 64 MiB. Restore it.")
-    return png
-
-
-def _read_json(path: Path, kind: type[Document]) -> Document:
-    try:
-        return msgspec.json.decode(read_text(path, max_mib=16), type=kind)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ConfigError(f"{path}: is not as DART-GUI writes it ({error}). Correct it.") from None

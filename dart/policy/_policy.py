@@ -47,19 +47,23 @@ class Policy:
                     failure = fault
         raise failure
 
-    async def publish(self, weights: Weights) -> None:
+    async def publish(self, weights: Weights) -> dict[str, tuple[float, float]]:
         """Load the weights on one server after another, while the others serve.
 
         One server is enough. Those that were down load them before their next request.
+        Gives the start and the end of each server's load.
         """
         if weights.checkpoint:
             await world().on_disk(partial(require_whole, weights.checkpoint, self.base.name))
         async with self._turn_of(weights), self.servers.client() as client:
             replicas, failures, self._rolling_out = self.servers.replicas, [], weights
+            loads = {}
             try:
                 for replica in replicas:
                     try:
+                        began = world().now()
                         await replica.load(client, lambda _: weights)
+                        loads[replica.name] = began, world().now()
                     except ReloadFailed:
                         raise  # it would break the next server too
                     except Fault as fault:
@@ -74,6 +78,7 @@ class Policy:
             for replica in replicas:
                 if replica.healthy:
                     await replica.unload_all_but(client, weights)
+        return loads
 
     async def ask(
         self,

@@ -38,6 +38,7 @@ class Sample(Struct, frozen=True):
     weight_labels: list[str]
     """What the server calls the full weights that it used, if it says."""
     tool_calls: list[ToolCall] = []
+    token_texts: list[str] = []
 
 
 class _Span(Struct):
@@ -47,6 +48,7 @@ class _Span(Struct):
 class _Token(Struct):
     token: str
     logprob: float
+    spelling: list[int] | None = msgspec.field(name="bytes", default=None)
 
 
 class _Logprobs(Struct):
@@ -170,7 +172,10 @@ def decode_chat(body: bytes) -> Sample:
     text, prompt_ids = choice.message.content or "", completion.prompt_token_ids or []
     labels = [span.version for span in choice.weight_versions or ()]
     calls = [call.to_record() for call in choice.message.tool_calls or ()]
-    return Sample(text, ids, logprobs, prompt_ids, choice.finish_reason, labels, calls)
+    texts = [bytes(token.spelling or ()).decode(errors="replace") for token in tokens]
+    if not any(texts) or texts[0].startswith("token_id:"):  # older servers spell out the id
+        texts = []
+    return Sample(text, ids, logprobs, prompt_ids, choice.finish_reason, labels, calls, texts)
 
 
 def is_cache_miss(error: Exception) -> bool:

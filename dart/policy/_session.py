@@ -50,6 +50,7 @@ class Call:
             prompt_token_ids=PackedIds(self.sample.prompt_token_ids),
             finish_reason=self.sample.finish_reason,
             tool_calls=self.sample.tool_calls,
+            token_texts=self.sample.token_texts,
             started_at=self.started_at,
             ended_at=self.ended_at,
             server=self.server,

@@ -1,7 +1,7 @@
 """A run's records, for people and for other programs."""
 
 from dart.report._dart_gui import export_dart_gui
-from dart.report._export import export_jsonl
+from dart.report._export import export_rows
 from dart.report._scores import format_scores, to_scores
 from dart.report._text import format_duration, format_error, format_summary, printable
 from dart.report._timeline import Timeline, format_timeline, read_timeline
@@ -11,7 +11,7 @@ __all__ = [
     "Timeline",
     "Transcript",
     "export_dart_gui",
-    "export_jsonl",
+    "export_rows",
     "format_duration",
     "format_error",
     "format_scores",

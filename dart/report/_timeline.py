@@ -26,17 +26,17 @@ class Timeline(Struct, frozen=True):
 async def read_timeline(reader: Reader) -> Timeline:
     spans, versions = await reader.spans(), await reader.versions()
     lanes = {
-        "evaluating": _merge((s.started_at, s.ended_at) for s in spans if s.split == "eval"),
-        "sampling": _merge((s.started_at, s.ended_at) for s in spans if s.split == "train"),
-        "training": _merge((version.started_at, version.ended_at) for version in versions),
+        "evaluating": merged((s.started_at, s.ended_at) for s in spans if s.split == "eval"),
+        "sampling": merged((s.started_at, s.ended_at) for s in spans if s.split == "train"),
+        "training": merged((version.started_at, version.ended_at) for version in versions),
     }
-    either = _merge(lanes["sampling"] + lanes["training"])
+    either = merged(lanes["sampling"] + lanes["training"])
     ages = [span.staleness for span in spans if span.staleness is not None]
     return Timeline(
         lanes=lanes,
-        training_seconds=_length(lanes["training"]),
+        training_seconds=length_of(lanes["training"]),
         overlap_seconds=max(
-            _length(lanes["sampling"]) + _length(lanes["training"]) - _length(either), 0
+            length_of(lanes["sampling"]) + length_of(lanes["training"]) - length_of(either), 0
         ),
         trained_steps=len(ages),
         max_staleness=max(ages, default=None),
@@ -45,8 +45,8 @@ async def read_timeline(reader: Reader) -> Timeline:
 
 
 def format_timeline(timeline: Timeline, columns: int = 66) -> str:
-    everything = _merge(interval for lane in timeline.lanes.values() for interval in lane)
-    if not _length(everything):
+    everything = merged(interval for lane in timeline.lanes.values() for interval in lane)
+    if not length_of(everything):
         return "Nothing has been sampled yet."
     start, end = everything[0][0], everything[-1][1]
     step = (end - start) / columns
@@ -66,17 +66,17 @@ def format_timeline(timeline: Timeline, columns: int = 66) -> str:
     return "\n".join(lines)
 
 
-def _merge(intervals: Iterable[Interval]) -> list[Interval]:
-    merged: list[Interval] = []
+def merged(intervals: Iterable[Interval]) -> list[Interval]:
+    joined: list[Interval] = []
     for start, end in sorted(intervals):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
         else:
-            merged.append((start, end))
-    return merged
+            joined.append((start, end))
+    return joined
 
 
-def _length(intervals: Iterable[Interval]) -> float:
+def length_of(intervals: Iterable[Interval]) -> float:
     return sum(end - start for start, end in intervals)
 
 

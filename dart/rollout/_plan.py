@@ -43,6 +43,7 @@ def exam_of(config: Config, tasks: Sequence[Task]) -> str:
         float(config.eval.temperature),
         config.policy.max_tokens,
         config.rollout.max_steps,
+        *config.origin.code,
     ]
     text = msgspec.json.encode(conditions, enc_hook=lambda other: type(other).__name__)
     return hashlib.sha256(text).hexdigest()[:12]

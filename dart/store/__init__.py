@@ -2,6 +2,7 @@
 
 from dart.store._folder import RunFolder
 from dart.store._history import Imported, Played
+from dart.store._listing import Attempt, Times
 from dart.store._open import check_database, open_for_reading, open_for_run
 from dart.store._reader import Reader, Span
 from dart.store._results import Trial, compare
@@ -9,6 +10,7 @@ from dart.store._retention import keep_within_limit
 from dart.store._store import Backlog, GroupProgress, Store, Waiting
 
 __all__ = [
+    "Attempt",
     "Backlog",
     "GroupProgress",
     "Imported",
@@ -17,6 +19,7 @@ __all__ = [
     "RunFolder",
     "Span",
     "Store",
+    "Times",
     "Trial",
     "Waiting",
     "check_database",

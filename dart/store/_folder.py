@@ -23,7 +23,7 @@ FORMAT = 1
 _BLOB = re.compile(r"[0-9a-f]{64}\.png")
 _CHECKPOINT = re.compile(r"v([0-9]{6,})")
 _CONTENTS = """run.json vms.json scratch lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs
-    evaluations trial try"""
+    evaluations trial try metrics"""
 
 
 class Manifest(msgspec.Struct, kw_only=True):

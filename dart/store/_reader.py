@@ -13,6 +13,7 @@ from dart.records import (
     SUCCESS,
     Counts,
     Episode,
+    Evaluation,
     Incident,
     Rate,
     Summary,
@@ -22,6 +23,7 @@ from dart.records import (
 from dart.store._database import Database
 from dart.store._fates import read_totals, to_fates
 from dart.store._folder import Manifest, RunFolder
+from dart.store._listing import Listing
 from dart.store._results import Results, Trial, best_version, compare, to_evaluation
 from dart.store._rows import RunRows, error_from_json
 from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, steps, tasks, versions
@@ -51,6 +53,7 @@ class Reader:
         self._manifest = manifest
         self._rows = RunRows(manifest.id)
         self._results = Results(self._rows)
+        self.listing = Listing(database, self._rows)
 
     async def settings(self) -> dict[str, Any]:
         """Those of the latest start, without secrets."""
@@ -85,8 +88,9 @@ class Reader:
             lambda db: (db.scalar(scored.limit(1)) is not None, self._newest_version(db))
         )
 
-    async def versions(self) -> Sequence[Version]:
-        return await self._database.transact(self._rows.load_versions) if self._database else []
+    async def versions(self, after: int = 0) -> Sequence[Version]:
+        load = partial(self._rows.load_versions, after=after)
+        return await self._database.transact(load) if self._database else []
 
     async def tasks(self) -> dict[str, Task]:
         query = self._rows.select(tasks, tasks.c.id, tasks.c.body)
@@ -100,6 +104,13 @@ class Reader:
     async def trials(self, exam: str) -> dict[int, list[Trial]]:
         load = partial(self._results.trials, exam=exam)
         return await self._database.transact(load) if self._database else {}
+
+    async def evaluations(self) -> list[Evaluation]:
+        """Those of `summary`, for less."""
+        assert self._database
+        exam = await self._database.transact(self._results.latest_exam)
+        trials = await self.trials(exam) if exam else {}
+        return [found for pair in trials.items() if (found := to_evaluation(*pair))]
 
     async def trained_tasks(self) -> set[str]:
         query = self._rows.select(groups, groups.c.task_id).distinct()

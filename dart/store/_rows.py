@@ -25,7 +25,7 @@ from dart.records import SUCCESS, Episode, Step, Version
 from dart.store import _statements as sql
 from dart.store._bodies import to_body, to_msgpack
 from dart.store._statements import Query
-from dart.store._tables import episodes, steps, versions
+from dart.store._tables import episodes, steps
 
 Record = TypeVar("Record")
 
@@ -118,11 +118,13 @@ class RunRows:
             episode.fault, episode.steps = error_from_json(row["fault"]), steps_of[episode.id]
         return loaded
 
-    def load_versions(self, connection: Connection, number: int | None = None) -> Sequence[Version]:
-        query = self.select(versions).order_by(versions.c.number) if number is None else sql.VERSION
+    def load_versions(
+        self, connection: Connection, number: int | None = None, after: int = 0
+    ) -> Sequence[Version]:
+        query = sql.VERSIONS if number is None else sql.VERSION
         return [
             to_record(row, Version, metrics=msgspec.json.decode(row["metrics"]))
-            for row in self.run(connection, query, number=number).mappings()
+            for row in self.run(connection, query, number=number, after=after).mappings()
         ]
 
     def _end(self, connection: Connection, row: Mapping[str, Any]) -> bool:

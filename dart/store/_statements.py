@@ -87,6 +87,11 @@ STEP_BODIES = (
     .order_by(steps.c.episode_id, steps.c.number)
 )
 VERSION = select(versions).where(_ours(versions), versions.c.number == bindparam("number"))
+VERSIONS = (
+    select(versions)
+    .where(_ours(versions), versions.c.number > bindparam("after"))
+    .order_by(versions.c.number)
+)
 
 _of_task = episodes.c.task_hash == bindparam("task")
 _played = (

@@ -86,6 +86,7 @@ class OwnAgent(Provider):
         except AgentFault:
             if not calls.spent:
                 raise
+            await self.check()  # it may have hung on tools that were gone
             return self.config.agent.spent_reward
 
     async def _run(self, playing: Playing, calls: Calls) -> tuple[Any, AgentFault | None]:
@@ -159,9 +160,10 @@ class OwnAgent(Provider):
             self.log.warning("unenforced", message=message)
 
     async def _describe(self) -> str:
+        notes, self._notes = self._notes, []
         with deadline(self.config.agent.timeout, "the agent's set-up"):
             async with anyio.create_task_group() as tasks:
                 for child in self.services():
                     await tasks.start(child.run)
                 tasks.cancel_scope.cancel()
-        return f"{self._form}. To play an episode: dart try {self.config.origin.file}"
+        return " ".join([f"{self._form}.", *notes, f"To play: dart try {self.config.origin.file}"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dart._images import png_size, resized
 from dart.agents._base import first_shown
-from dart.agents.uitars._actions import Scale, needs_point, to_action
+from dart.agents.uitars._actions import needs_point, to_action
 from dart.agents.uitars._calls import find_calls
 from dart.config import Config
 from dart.records import Action, Image, Message, Observation, Step
@@ -19,6 +19,12 @@ _BARE_POINT = re.compile(r"((?:start|end)_box=')(\([0-9]+,[0-9]+\))'")
 def with_box_markers(reply: str) -> str:
     """The model wrote these special tokens, and the server left them out of the text."""
     return _BARE_POINT.sub(r"\1<|box_start|>\2<|box_end|>'", reply)
+
+
+def read_actions(reply: str, screen: tuple[int, int], max_pixels: int) -> list[Action]:
+    seen = resized(*screen, max_pixels)
+    scale = screen[0] / seen[0], screen[1] / seen[1]
+    return [action for call in find_calls(reply) or () if (action := to_action(call, scale))]
 
 
 class UiTars:
@@ -52,15 +58,10 @@ class UiTars:
         return messages
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
-        scale = self._scale(observation)
-        return [action for call in find_calls(reply) or () if (action := to_action(call, scale))]
+        size = png_size(observation.screenshot or b"")
+        assert size is not None
+        return read_actions(reply, size, self._max_pixels)
 
     def is_garbled(self, reply: str) -> bool:
         calls = find_calls(reply)
         return calls is None or any(needs_point(c) and not to_action(c, (1, 1)) for c in calls)
-
-    def _scale(self, observation: Observation) -> Scale:
-        size = png_size(observation.screenshot or b"")
-        assert size is not None
-        seen = resized(*size, self._max_pixels)
-        return size[0] / seen[0], size[1] / seen[1]

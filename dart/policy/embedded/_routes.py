@@ -87,8 +87,9 @@ class Routes:
         if chat.tools and chat.tool_choice == "auto" and row.finish_reason:
             text, calls = read_calls(text, self._start.tool_parser, row.dice.getrandbits(48))
         wire_calls = msgspec.to_builtins([*map(WireCall.of, calls)])
+        spell = self._template.tokenizer.decode
         logprobs = [
-            {"token": f"token_id:{token}", "logprob": logprob}
+            {"token": f"token_id:{token}", "logprob": logprob, "bytes": [*spell([token]).encode()]}
             for token, logprob in zip(row.tokens, row.logprobs, strict=False)
         ]
         choice = {

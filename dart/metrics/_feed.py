@@ -1,0 +1,99 @@
+"""Feeds one sink. Whatever goes wrong with it is a warning, and it is tried again."""
+
+from collections.abc import Callable, Sequence
+
+import anyio
+from anyio.abc import TaskStatus
+from structlog.typing import FilteringBoundLogger
+
+from dart._world import world
+from dart.actors import describe, headline, open_worker
+from dart.config import Config, ConfigError, public_settings, require_extra
+from dart.metrics._points import Unsent
+from dart.metrics._requests import Close, Open, Write
+from dart.records import Counts
+from dart.store import Reader, Store
+
+_INTERVAL = 10
+_CALL_TIMEOUT = 180
+_LAST_TIMEOUT = 25
+_MAX_RETRY_DELAY = 900
+
+
+def sinks_of(config: Config) -> list[str]:
+    """Each is named as its extra is."""
+    wanted = {"tensorboard": config.metrics.tensorboard, "wandb": config.metrics.wandb}
+    return [name for name, setting in wanted.items() if setting]
+
+
+class Feed:
+    def __init__(
+        self,
+        sink: str,
+        config: Config,
+        store: Store,
+        reader: Reader,
+        episodes: Callable[[], tuple[Counts, Sequence[bool]]],
+        log: FilteringBoundLogger,
+    ) -> None:
+        """`episodes` gives the counts, and which of the latest succeeded."""
+        self._sink, self._config, self._store, self._reader = sink, config, store, reader
+        self._episodes, self._log = episodes, log
+        self._folder = store.folder.path / "metrics"
+        self._ending = anyio.Event()
+        self._warned = False
+
+    async def run(self, *, task_status: TaskStatus[None]) -> None:
+        """When it is cancelled, it takes a little longer to send the last figures."""
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._keep_trying, feeding := anyio.CancelScope(shield=True))
+            try:
+                task_status.started()
+                await anyio.sleep_forever()
+            finally:
+                self._ending.set()
+                feeding.deadline = anyio.current_time() + _LAST_TIMEOUT
+
+    async def _keep_trying(self, scope: anyio.CancelScope) -> None:
+        delay = _INTERVAL
+        with scope:
+            while True:
+                try:
+                    return await self._feed()
+                except ConfigError as error:
+                    return self._warn(str(error))
+                except Exception as error:  # noqa: BLE001 - a sink never stops a run
+                    self._warn(headline(describe(error)))
+                if await self._ends_within(delay := min(delay * 2, _MAX_RETRY_DELAY)):
+                    return
+        self._warn("It took too long at the end.")
+
+    async def _feed(self) -> None:
+        require_extra(self._sink)
+        folder, record = self._store.folder, self._folder / f"{self._sink}.json"
+        await world().on_disk(lambda: self._folder.mkdir(exist_ok=True))
+        unsent, manifest = Unsent(self._store, self._reader, record), folder.read_manifest()
+        assert manifest is not None
+        settings = public_settings(self._config)
+        opening = Open(self._sink, str(self._folder), manifest.id, folder.path.name, settings)
+        log = folder.logs / f"{self._sink}.log"
+        async with open_worker(self._sink, "dart.metrics", log=log) as worker:
+            await worker.call(opening, bool, timeout=_CALL_TIMEOUT)
+            self._warned = last = False
+            while not last:
+                last = await self._ends_within(_INTERVAL)
+                if points := await unsent.take(*self._episodes(), last=last):
+                    await worker.call(Write(points), bool, timeout=_CALL_TIMEOUT)
+                    await world().on_disk(unsent.confirm)
+            await worker.call(Close(), bool, timeout=_CALL_TIMEOUT)
+
+    async def _ends_within(self, seconds: float) -> bool:
+        with anyio.move_on_after(seconds):
+            await self._ending.wait()
+        return self._ending.is_set()
+
+    def _warn(self, reason: str) -> None:
+        if not self._warned:
+            self._warned = True
+            message = f"metrics.{self._sink} is not being written, and the run goes on. {reason}"
+            self._log.warning("sink_failed", sink=self._sink, message=message)

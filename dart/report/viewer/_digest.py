@@ -1,0 +1,70 @@
+"""The figures of a whole run, kept ready so that no view waits for them."""
+
+from dataclasses import dataclass
+
+import anyio
+import anyio.to_thread
+
+from dart.actors import Signal, describe
+from dart.report.viewer._bottleneck import sample, time_spent
+from dart.report.viewer._faults import faults_page
+from dart.report.viewer._overview import overview_page
+from dart.report.viewer._source import Contents, Page, Source
+from dart.report.viewer._tasks import TaskTable
+
+_QUICK_SECONDS = 0.3
+_REST = 3
+"""It rests for this many times as long as it worked, to leave the machine to the run."""
+
+
+@dataclass(frozen=True)
+class Digest:
+    contents: Contents
+    overview: Page
+    tasks: TaskTable
+    faults: Page
+
+
+async def make_digest(source: Source) -> Digest:
+    contents = await source.read()
+    sampled = sample(contents.attempts)
+    times = await source.times([one.id for one in sampled])
+
+    def add_up() -> Digest:
+        overview = overview_page(contents, time_spent(contents, sampled, times))
+        return Digest(contents, overview, TaskTable(contents), faults_page(contents))
+
+    return await anyio.to_thread.run_sync(add_up)
+
+
+class Keeper:
+    """It reads the run again only while somebody is looking."""
+
+    def __init__(self, source: Source, first: Digest) -> None:
+        self.problem = ""
+        """Why the digest could not be renewed."""
+        self._source, self._digest = source, first
+        self._wanted, self._renewed = Signal(), Signal()
+        self._worth_waiting = len(first.contents.attempts) < 5000
+
+    async def current(self) -> Digest:
+        """In a small run it is new. In a large one, the next is."""
+        if self._source.may_have_changed():
+            renewed = self._renewed.subscribe()
+            self._wanted.notify()
+            with anyio.move_on_after(_QUICK_SECONDS * self._worth_waiting):
+                await renewed.wait()
+        return self._digest
+
+    async def keep_fresh(self) -> None:
+        while True:
+            await self._wanted.subscribe().wait()
+            began = anyio.current_time()
+            try:
+                self._digest, self.problem = await make_digest(self._source), ""
+            except Exception as error:  # noqa: BLE001 - shown above the figures that it has
+                self.problem = f"These figures are not current. {describe(error)['message']}"
+            took, self._worth_waiting = anyio.current_time() - began, False
+            self._renewed.notify()
+            await anyio.sleep(_REST * took)
+            self._worth_waiting = took < _QUICK_SECONDS

@@ -1,0 +1,57 @@
+"""Finding episodes, and one episode in full."""
+
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from dart.records import SUCCESS, Episode, Step
+from dart.report.viewer._paging import one_page
+from dart.report.viewer._source import Contents, Page
+from dart.store import Attempt
+
+_MAX_MEMBERS = 64
+
+
+def episodes_page(contents: Contents, query: Mapping[str, str]) -> Page:
+    """The newest first."""
+    filters: dict[str, Callable[[Attempt], str | None]] = {
+        "task": lambda one: one.task_id,
+        "split": lambda one: one.split,
+        "cause": lambda one: one.cause,
+        "result": _result,
+    }
+    rows = contents.attempts[::-1]
+    for name in filters.keys() & query.keys():
+        rows = [one for one in rows if filters[name](one) == query[name]]
+    return one_page(rows, query)
+
+
+def episode_page(contents: Contents, episode: Episode) -> Page:
+    group = [one for one in contents.attempts if one.group_id == episode.group_id]
+    unlike = (
+        one.id
+        for one in group
+        if None not in (one.reward, episode.reward) and _won(one.reward) != _won(episode.reward)
+    )
+    return {
+        "episode": msgspec.structs.asdict(episode) | {"steps": [*map(_step, episode.steps)]},
+        "group": group[:_MAX_MEMBERS],
+        "opposite": next(unlike, None),
+        "own_agent": contents.has_own_agent,
+    }
+
+
+def _step(step: Step) -> Page:
+    """Without the prompt's token ids, which are most of its size."""
+    facts = msgspec.structs.asdict(step)
+    return facts | {"prompt_token_ids": None, "prompt_tokens": len(step.prompt_token_ids)}
+
+
+def _result(attempt: Attempt) -> str:
+    if attempt.reward is None:
+        return attempt.outcome
+    return "success" if _won(attempt.reward) else "failure"
+
+
+def _won(reward: float | None) -> bool:
+    return (reward or 0) >= SUCCESS

@@ -1,0 +1,69 @@
+"""The curves of a whole run."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from dart._stats import Tally, rate_interval
+from dart.records import SUCCESS, Version
+from dart.report.viewer._source import Contents, Page
+from dart.store import Attempt
+
+_POINTS, _GROUPS_A_POINT = 40, 6
+_HEALTH_POINTS = 200
+_BARS = 48
+_HEALTH = ("entropy", "kl", "grad_norm", "clip_fraction", "fresh_logprob_gap", "seconds")
+
+
+def overview_page(contents: Contents, time: Page) -> Page:
+    return {
+        "summary": contents.summary,
+        "trains": bool(contents.settings.get("train")),
+        "success": [*_success(contents.attempts, by_version=bool(contents.versions))],
+        "health": {name: found for name in _HEALTH if (found := _metric(contents.versions, name))},
+        "throughput": _throughput(contents) if contents.is_run else None,
+        "time": time if contents.is_run else None,
+        "parts": contents.parts,
+    }
+
+
+def _success(attempts: Sequence[Attempt], *, by_version: bool) -> Iterator[Page]:
+    """Each point is of consecutive training groups, whose members are not independent."""
+    groups = defaultdict(list)
+    for one in attempts:
+        if one.reward is not None and one.split == "train":
+            groups[one.group_id].append(one)
+    ordered, seen = [*groups.values()], 0
+    if by_version:
+        ordered.sort(key=lambda group: sum(one.version or 0 for one in group) / len(group))
+    count = min(math.ceil(len(ordered) / _GROUPS_A_POINT), _POINTS)
+    for number in range(count):
+        some = ordered[len(ordered) * number // count : len(ordered) * (number + 1) // count]
+        tallies = [Tally(sum((one.reward or 0) >= SUCCESS for one in g), len(g)) for g in some]
+        seen += (n := sum(tally.n for tally in tallies))
+        x = fmean(one.version or 0 for group in some for one in group) if by_version else seen
+        y, low, high = rate_interval(tallies)
+        yield {"x": x, "y": y, "low": low, "high": high, "n": n}
+
+
+def _metric(versions: Sequence[Version], name: str) -> list[Page]:
+    """In a long run each point is a mean, with the range that keeps a spike in sight."""
+    found = [(one.number, one.metrics[name]) for one in versions if name in one.metrics]
+    size, points = math.ceil(len(found) / _HEALTH_POINTS) or 1, []
+    for start in range(0, len(found), size):
+        numbers, values = zip(*found[start : start + size], strict=True)
+        spread = {"low": min(values), "high": max(values)} if size > 1 else {}
+        points.append({"x": numbers[-1], "y": fmean(values)} | spread)
+    return points
+
+
+def _throughput(contents: Contents) -> Page | None:
+    if not contents.attempts or contents.now <= (start := contents.attempts[0].started_at):
+        return None
+    width = (contents.now - start) / _BARS
+    counts = {"scored": [0] * _BARS, "fault": [0] * _BARS}
+    for one in contents.attempts:
+        if one.ended_at and one.outcome in counts:
+            counts[one.outcome][max(min(int((one.ended_at - start) / width), _BARS - 1), 0)] += 1
+    return {"start": start, "end": contents.now, **counts}

@@ -1,0 +1,62 @@
+"""What the views are made from, wherever it is kept."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from dart.actors import ErrorDict
+from dart.records import Episode, Summary, Version
+from dart.report.viewer._events import Part, WeightLoad
+from dart.store import Attempt, Times
+
+Page = dict[str, Any]
+"""A view's data, for its script."""
+
+
+class NotFound(Exception):
+    """An address that names nothing."""
+
+
+@dataclass
+class Contents:
+    summary: Summary
+    attempts: Sequence[Attempt]
+    """In the order they started."""
+    causes: Mapping[str, ErrorDict]
+    """The latest fault of each."""
+    now: float
+    """The present for a live run, and else its last sign of life."""
+    is_run: bool = True
+    """Trajectory folders have no times, versions or tokens."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    versions: Sequence[Version] = ()
+    parts: Sequence[Part] = ()
+    loads: Sequence[WeightLoad] = ()
+    notes: Sequence[str] = ()
+
+    @property
+    def has_own_agent(self) -> bool:
+        return bool(self.settings.get("env", {}).get("kind") == "none")
+
+
+class Source(Protocol):
+    def may_have_changed(self) -> bool: ...
+
+    async def read(self) -> Contents: ...
+
+    async def episode(self, id: str) -> Episode | None: ...
+
+    async def times(self, ids: Sequence[str]) -> Mapping[str, Times]: ...
+
+    def image_path(self, name: str) -> Path | None:
+        """None for a name that it did not give, or a file that lies outside it."""
+
+
+def within(path: Path, folder: Path) -> Path | None:
+    """The plain file that `path` leads to, unless a link takes it out of `folder`."""
+    try:
+        target = path.resolve()
+        return target if target.is_relative_to(folder.resolve()) and target.is_file() else None
+    except (OSError, RuntimeError):  # a loop of links
+        return None

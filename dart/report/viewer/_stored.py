@@ -1,0 +1,102 @@
+"""A run of dart's, live or over. Only what is new is read again."""
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from pathlib import Path
+
+import anyio.to_thread
+import msgspec
+
+from dart.actors import ErrorDict
+from dart.records import Episode
+from dart.report.viewer._events import Events
+from dart.report.viewer._faults import cause_of
+from dart.report.viewer._source import Contents, within
+from dart.store import Attempt, Reader, RunFolder, Times, open_for_reading
+
+_OVERLAP_SECONDS = 10  # an episode's row is written a little after its start
+
+
+class StoredRun:
+    """The store is opened anew each time, since a run may not have reached it yet."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._log = folder, folder.logs / "dart.jsonl"
+        self._forget("")
+
+    def _forget(self, run_id: str) -> None:
+        self._id, self._since, self._events = run_id, 0.0, Events()
+        self._attempts: dict[str, Attempt] = {}
+        self._causes: dict[str, ErrorDict] = {}
+        self._read_at: tuple[int, ...] | None = None
+
+    def may_have_changed(self) -> bool:
+        return self._read_at is None or self._read_at != self._stamp()
+
+    async def read(self) -> Contents:
+        stamp, manifest = self._stamp(), self._folder.read_manifest()
+        if manifest and manifest.id != self._id:  # the folder was deleted and used again
+            self._forget(manifest.id)
+        async with open_for_reading(self._folder.path) as reader:
+            summary = await reader.summary()
+            await self._read_attempts(reader, self._since)
+            if len(self._attempts) < sum(msgspec.structs.astuple(summary.episodes)):
+                await self._read_attempts(reader, 0)  # the clock was set back, or a write was late
+            settings, versions = await reader.settings(), await reader.versions()
+        if log := within(self._log, self._folder.logs):
+            await anyio.to_thread.run_sync(self._events.follow, log)
+        attempts = sorted(self._attempts.values(), key=attrgetter("started_at"))
+        running = [one for one in attempts if one.outcome == "running"]
+        live = summary.state == "running"
+        for one in [] if live else running:
+            one.outcome = "cancelled"
+        self._since = (running or attempts[-1:])[0].started_at - _OVERLAP_SECONDS if attempts else 0
+        ends = [
+            *(one.ended_at or one.started_at for one in attempts),
+            *(v.ended_at for v in versions),
+        ]
+        self._read_at = stamp
+        return Contents(
+            summary,
+            attempts,
+            dict(self._causes),
+            time.time() if live else max(ends, default=0),
+            settings=settings,
+            versions=versions,
+            parts=self._events.parts(live=live),
+            loads=[*self._events.loads],
+        )
+
+    async def episode(self, id: str) -> Episode | None:
+        async with open_for_reading(self._folder.path) as reader:
+            if id not in await reader.listing.times([id]):
+                return None
+            episode = await reader.episode(id)
+        if episode.outcome == "running" and not self._folder.is_live():
+            episode.outcome = "cancelled"
+        return episode
+
+    async def times(self, ids: Sequence[str]) -> Mapping[str, Times]:
+        async with open_for_reading(self._folder.path) as reader:
+            return await reader.listing.times(ids)
+
+    def image_path(self, name: str) -> Path | None:
+        if not re.fullmatch(r"[0-9a-f]{64}", name):
+            return None
+        return within(self._folder.image_path(name), self._folder.path / "blobs")
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        """None while it is live."""
+        files = (path for path in (self._log, self._folder.path / "run.json") if path.exists())
+        return None if self._folder.is_live() else tuple(one.stat().st_mtime_ns for one in files)
+
+    async def _read_attempts(self, reader: Reader, since: float) -> None:
+        async for page in reader.listing.attempts(since):
+            for attempt, fault in page:
+                if fault:
+                    error = msgspec.json.decode(fault, type=ErrorDict)
+                    attempt.cause = cause = cause_of(error)
+                    self._causes[cause] = error
+                self._attempts[attempt.id] = attempt

@@ -1,0 +1,37 @@
+// A tool agent's episode, from top to bottom. Each call shows only what is new in its prompt.
+
+import { fold, h } from "./dom.js";
+import { plural } from "./format.js";
+import { confidence, exactPrompt, message, timings, toolCall } from "./step.js";
+
+const gist = ({ role, parts, tool_calls: calls = [] }) =>
+  JSON.stringify([role, parts.map((one) => one.sha256 ?? one.trim()).join(""), calls.map(({ name }) => name)]);
+
+export function conversation(episode, side) {
+  let shown = [];
+  return episode.steps.map((step, index) => {
+    const prompt = step.prompt.map(gist);
+    const differs = prompt.findIndex((one, place) => one !== shown[place]);
+    const added = step.prompt.slice(differs < 0 ? prompt.length : differs);
+    const restarts = index > 0 && prompt.length - added.length < shown.length;
+    const opening = index === 0 && added.length > 4 ? added.splice(0, added.length - 1) : [];
+    shown = [...prompt, gist({ role: "assistant", parts: [step.reply], tool_calls: step.tool_calls })];
+    return [
+      restarts && h("p.muted", "The agent changed the conversation from here."),
+      opening.length > 0 && fold(`${side}opening`, plural(opening.length, "earlier message"), opening.map(message)),
+      added.map(message),
+      h(
+        ".message.sampled",
+        h("span.role", `call ${index + 1}`),
+        h(
+          "div",
+          step.reply && h("pre", step.reply),
+          step.tool_calls.map(toolCall),
+          confidence(step),
+          timings(episode, index, "agent and tools"),
+          exactPrompt(episode, index, `${side}prompt${index}`),
+        ),
+      ),
+    ];
+  });
+}

@@ -1,0 +1,64 @@
+// What the model was shown and what it said, in one step.
+
+import { fold, h } from "./dom.js";
+import { duration, percent, plural } from "./format.js";
+import { describeAction, imageAddress } from "./screen.js";
+
+export const toolCall = ({ name, arguments: given }) => h("pre.call", h("b", name), ` ${given}`);
+
+export function message({ role, parts, tool_calls: calls = [] }) {
+  const part = (one) =>
+    typeof one === "string" ? h("pre", one) : h("img", { src: imageAddress(one), alt: "An image", loading: "lazy" });
+  return h(`.message.${role}`, h("span.role", role), h("div", parts.map(part), calls.map(toolCall)));
+}
+
+export function reply(step) {
+  const [, thought, rest] = step.reply.match(/^\s*Thought:([\s\S]*?)\n\s*Action:([\s\S]*)$/) ?? [];
+  return [
+    thought === undefined
+      ? [h("h3", "Reply"), h("pre.reply", step.reply || h("span.muted", "(empty)"))]
+      : [h("h3", "Thought"), h("p.text", thought.trim()), h("h3", "Action"), h("pre.reply", rest.trim())],
+    !step.screenshot && h(".captions", step.actions.map((one) => h("span", describeAction(one)))),
+    !step.screenshot && !step.actions.length && h(".captions", h("span.none", "no action")),
+  ];
+}
+
+export function confidence({ logprobs, token_ids: ids, token_texts: texts }) {
+  if (!logprobs.length) return null;
+  const token = (logprob, index) => {
+    const chance = Math.exp(logprob);
+    const tip = `${percent(chance)}, logprob ${logprob.toFixed(3)}, token ${ids[index]}`;
+    return h("span", { style: { "--doubt": 1 - chance }, "data-tip": tip }, texts.length ? texts[index] : `${ids[index]} `);
+  };
+  const least = percent(Math.exp(logprobs.reduce((a, b) => Math.min(a, b))));
+  return [h("h3", "Token confidence", h("small", `darker is less sure; the least is ${least}`)), h("pre.tokens", logprobs.map(token))];
+}
+
+export function timings(episode, index, between) {
+  const step = episode.steps[index];
+  if (!step.ended_at) return null;
+  const [before, seen] = [episode.steps[index - 1]?.ended_at ?? episode.marks.opened, step.observed_at];
+  const facts = [
+    before && seen >= before && [between, duration(seen - before)],
+    seen && ["waiting", duration(step.started_at - seen)],
+    ["generating", duration(step.ended_at - step.started_at)],
+    ["version", step.policy_version],
+    step.finish_reason === "length" && ["cut short", "at the token limit"],
+  ];
+  return h("p.facts", { "data-tip": step.server }, facts.filter(Boolean).map(([name, value]) => h("span", `${name} `, h("b", value))));
+}
+
+export function exactPrompt(episode, index, name) {
+  const { prompt, prompt_tokens: tokens, tools } = episode.steps[index];
+  const raw = { href: `/api/episode/${episode.id}/step/${index + 1}`, target: "_blank" };
+  return (
+    prompt.length > 0 &&
+    fold(
+      name,
+      `Exact prompt: ${plural(prompt.length, "message")}${tokens ? `, ${plural(tokens, "token")}` : ""}`,
+      tools.length > 0 && h("pre.code", JSON.stringify(tools, null, 1)),
+      prompt.map(message),
+      h("p", h("a", raw, "The whole step as JSON, with its token ids")),
+    )
+  );
+}

@@ -1,0 +1,75 @@
+import { address, go, link, query } from "./address.js";
+import { axis, key, share, throughputChart, timeTicks, tone } from "./charts.js";
+import { card, empty, h } from "./dom.js";
+import { date, duration } from "./format.js";
+
+const MEANINGS = {
+  queued: "queued to boot",
+  settling: "acting and settling",
+  agent: "agent and tools",
+  waiting: "waiting for a model slot",
+  running: "under way",
+};
+
+export function timeline(page, run) {
+  if (!page.throughput) {
+    return empty(run.state === "recorded" ? "Trajectory folders hold no times." : "No episode has begun.");
+  }
+  const range = [page.start, page.end];
+  const names = new Set(page.lanes.flatMap(({ spans }) => spans.map(([name]) => name)));
+  const narrowed = page.narrowed ? ", the most that is shown at once" : "";
+  return [
+    card("The whole run", "episodes a minute; click to go there", map(page)),
+    h(
+      "section.card",
+      h(".toolbar", h("h2", date(page.start), h("small", duration(page.end - page.start), narrowed)), controls(page)),
+      h(".keys", [...names].map((name) => key(name, MEANINGS[name] ?? name))),
+      h(
+        ".lanes",
+        [h("span"), axis(timeTicks(range, 8))],
+        page.lanes.map((one) => lane(one, range)),
+      ),
+    ),
+  ];
+}
+
+const windowAt = (end, span) => address("/timeline", { end: end?.toFixed(3), span: span.toFixed(3) });
+
+function controls({ start, end }) {
+  const [span, follows] = [end - start, !query().end];
+  const zoom = (factor) => windowAt(follows ? null : end + (span * (factor - 1)) / 2, span * factor);
+  return h(
+    "nav.choices",
+    link(windowAt(end - span / 2, span), "← Earlier"),
+    link(zoom(0.5), "Zoom in"),
+    link(zoom(2), "Zoom out"),
+    link(windowAt(end + span / 2, span), "Later →"),
+    link(windowAt(null, span), follows && { class: "chosen" }, "Latest"),
+  );
+}
+
+function map({ start, end, throughput }) {
+  const whole = [throughput.start, throughput.end];
+  const style = { left: `${share(start, whole)}%`, right: `${100 - share(end, whole)}%` };
+  const onclick = ({ clientX, currentTarget }) => {
+    const box = currentTarget.querySelector(".plot").getBoundingClientRect();
+    const middle = whole[0] + ((clientX - box.left) / box.width) * (whole[1] - whole[0]);
+    go(windowAt(middle + (end - start) / 2, end - start));
+  };
+  return h(".map", { onclick }, throughputChart(throughput, h(".window", { style })));
+}
+
+function lane({ name, spans, slot }, range) {
+  const piece = ([phase, start, end, label, id], index) => {
+    const [left, right] = [Math.max(share(start, range), 0), Math.min(share(end, range), 100)];
+    const opens = id && id !== spans[index - 1]?.[4] && start >= range[0];
+    if (right <= left || (slot && right - left < 0.02 && !opens)) return null; // too thin to see
+    return h(`${id ? "a" : "i"}.${tone(phase)}.${opens ? "opens" : ""}`, {
+      href: id && `/episode/${id}`,
+      tabindex: id && !opens && -1,
+      style: { left: `${left}%`, width: `${right - left}%` },
+      "data-tip": `${MEANINGS[phase] ?? phase}, ${duration(end - start)}${label ? `\n${label}` : ""}`,
+    });
+  };
+  return [h(slot ? "span" : "b", { title: name }, name), h(`.lane.${slot ? "" : "wide"}`, spans.map(piece))];
+}

@@ -1,0 +1,84 @@
+"""Many episodes at a glance, without their prompts and tokens."""
+
+import sys
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from dart.records import Outcome, Split
+from dart.store import _statements as sql
+from dart.store._bodies import to_msgpack
+from dart.store._database import Database
+from dart.store._rows import RunRows
+from dart.store._tables import episodes
+
+_PAGE = 5000
+_FACTS = "id task_id group_id member split outcome reward oldest_version length started_at ended_at"
+
+
+class Attempt(Struct, gc=False):
+    id: str
+    task_id: str
+    group_id: str
+    member: int
+    split: Split
+    outcome: Outcome
+    reward: float | None
+    version: int | None
+    """That of its oldest step."""
+    steps: int
+    started_at: float
+    ended_at: float | None
+    cause: str | None = None
+    """A key that like faults share."""
+
+
+class StepTimes(Struct, gc=False):
+    started_at: float
+    ended_at: float
+    observed_at: float | None = None
+    server: str = ""
+
+
+Times = tuple[dict[str, float], list[StepTimes]]
+"""An episode's marks and steps."""
+
+_STEP_TIMES = msgspec.msgpack.Decoder(StepTimes)
+
+
+class Listing:
+    def __init__(self, database: Database | None, rows: RunRows) -> None:
+        self._database, self._rows = database, rows
+
+    async def attempts(self, since: float) -> AsyncIterator[list[tuple[Attempt, str | None]]]:
+        """In pages, in the order they started. Each comes with its fault, as JSON."""
+        columns = episodes.c
+        query = self._rows.select(episodes, *(columns[n] for n in _FACTS.split()), columns.fault)
+        query = sql.using(query, episodes, "time").order_by(columns.started_at, columns.id)
+        after = ""
+
+        def read(db: Connection) -> list[tuple[Attempt, str | None]]:
+            later = columns.started_at >= since, (columns.started_at > since) | (columns.id > after)
+            return [
+                (Attempt(id, sys.intern(task), sys.intern(group), *rest), fault)
+                for id, task, group, *rest, fault in db.execute(query.where(*later).limit(_PAGE))
+            ]
+
+        while self._database and (page := await self._database.transact(read)):
+            yield page
+            since, after = page[-1][0].started_at, page[-1][0].id
+
+    async def times(self, ids: Sequence[str]) -> dict[str, Times]:
+        marks = self._rows.select(episodes, episodes.c.id, episodes.c.marks)
+
+        def read(db: Connection) -> dict[str, Times]:
+            steps = defaultdict(list)
+            for id, body in self._rows.run(db, sql.STEP_BODIES, ids=ids):
+                steps[id].append(_STEP_TIMES.decode(to_msgpack(body)))
+            rows = db.execute(marks.where(episodes.c.id.in_(ids)))
+            return {id: (msgspec.json.decode(text or "{}"), steps[id]) for id, text in rows}
+
+        return await self._database.transact(read) if self._database else {}

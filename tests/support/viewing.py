@@ -1,0 +1,58 @@
+"""`dart view` as a process, and runs that give it something to show."""
+
+import io
+import re
+from contextlib import contextmanager
+
+from PIL import Image, ImageDraw
+
+import dart
+from support.fake_env import Hooks
+from support.fake_vllm import FakeVllm, completion
+from support.runs import game_config, start_dart
+
+MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
+SCREEN, SPOT, DRAG = (1120, 672), (901, 130), ((100, 600), (500, 300))
+
+
+@contextmanager
+def viewing(folder):
+    with start_dart("view", folder, "--port", 0, cwd=folder.parent) as process:
+        found = re.search(r"http://\S+", process.stdout.readline())
+        assert found, process.stderr.read()
+        yield found[0]
+
+
+def screen_with_a_spot():
+    image, (x, y) = Image.new("RGB", SCREEN, "white"), SPOT
+    ImageDraw.Draw(image).rectangle([x - 3, y - 3, x + 3, y + 3], "lime")
+    image.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+class _Flaky(Hooks):
+    async def on_open(self, task, seed):
+        if task.id == MARKUP and (tries := [name for name, _ in self.opened].count(MARKUP)) < 3:
+            raise ConnectionResetError(f"VM {tries}a7f reset {MARKUP}")
+
+
+def write_desktop_run(folder):
+    """Click, drag and type, in two groups of four. Two of "one" win, and MARKUP has two faults."""
+    typed = iter("abab" + "bbbb")
+
+    def reply(request):
+        step = sum(message["role"] == "assistant" for message in request["messages"])
+        if step == 2:
+            return completion(f"Thought: Last.\nAction: type(content='{next(typed)}')")
+        drag = "drag(start_box='({},{})', end_box='({},{})')".format(*DRAG[0], *DRAG[1])
+        action = drag if step else "click(start_box='({},{})')".format(*SPOT)
+        spelled = [{"token": "", "logprob": -n, "bytes": [*b"<b>"]} for n in (0, 2.3)]
+        return completion(f"Thought: {MARKUP}\nAction: {action}", logprobs={"content": spelled})
+
+    (hooks := _Flaky()).screenshot = screen_with_a_spot()
+    settings = "agent.kind=uitars", "rollout.max_steps=3", "env.max_concurrent=1"
+    with FakeVllm() as server:
+        server.reply = reply
+        for names in ('["one"]', f'["one", "{MARKUP}"]'):
+            dart.run(game_config(folder, server, *settings, f"tasks.names={names}", hooks=hooks))
+    return folder / "run"

@@ -1,0 +1,206 @@
+"""Every view, in Chromium."""
+
+import io
+import re
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+from support import own
+from support.fake_vllm import completion
+from support.own import ADD, ADD_CALL, HI, ask, own_config
+from support.runs import ROOT, game_config, start_dart, write_config
+from support.viewing import DRAG, MARKUP, SCREEN, SPOT, viewing, write_desktop_run
+from support.waiting import wait_for
+
+import dart
+from dart.envs.miniwob._find import browser_on_path
+
+TRAJECTORIES = ROOT.parent / "shared" / "data" / "trajectories"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=browser_on_path())
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with viewing(write_desktop_run(tmp_path_factory.mktemp("desktop"))) as url:
+        yield url
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page() as page:
+        problems = []
+        page.on("pageerror", problems.append)
+        page.on("console", lambda said: "Policy" in said.text and problems.append(said.text))
+        yield page
+        assert page.evaluate("window.ran") is None
+        assert page.locator("main script, main img[src=x]").count() == 0
+    assert problems == []
+
+
+def open_first(page, url, query="task=one&result=success"):
+    page.goto(f"{url}/episodes?{query}")
+    page.locator("td.name a").first.click()
+    expect(page.locator(".facts .badge")).to_be_visible()
+
+
+def centre(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def on_screen(page, point):
+    box = page.locator(".screen img").bounding_box()
+    x, y = point[0] / SCREEN[0], point[1] / SCREEN[1]
+    return pytest.approx((box["x"] + x * box["width"], box["y"] + y * box["height"]), abs=0.5)
+
+
+@pytest.mark.parametrize("size", [(1600, 1000), (700, 800)])
+def test_a_marker_sits_on_the_clicked_pixel(page, url, size):
+    page.set_viewport_size({"width": size[0], "height": size[1]})
+    open_first(page, url)
+    page.locator(".screen img").evaluate("image => image.decode()")
+    assert (found := centre(page.locator(".marker"))) == on_screen(page, SPOT)
+    page.locator(".marker").evaluate("marker => marker.remove()")
+    assert Image.open(io.BytesIO(page.screenshot())).getpixel(found)[:3] == (0, 255, 0)
+    page.keyboard.press("ArrowRight")
+    assert centre(page.locator(".marker.end")) == on_screen(page, DRAG[1])
+    assert centre(page.locator(".marker.point")) == on_screen(page, DRAG[0])
+
+
+def test_keys_step_and_compare_and_the_address_keeps_both(page, url):
+    open_first(page, url)
+    page.keyboard.press("End")
+    expect(page.locator(".captions")).to_have_text("type “a”")
+    page.keyboard.press("c")
+    expect(page.locator(".facts .badge")).to_have_text(["success", "failure"])
+    page.reload()
+    expect(page.locator(".captions")).to_have_text(["type “a”", "type “b”"])
+
+
+def test_a_step_shows_its_thought_prompt_and_confidence_as_text(page, url):
+    open_first(page, url, "result=failure")
+    expect(page.locator(".said-here .text")).to_have_text(MARKUP)
+    expect(page.locator("h2 small")).to_have_text(MARKUP)
+    expect(page.locator(".tokens")).to_have_text("<b><b>")
+    page.locator(".tokens span").last.hover()
+    expect(page.locator("#tip")).to_have_text("10%, logprob -2.300, token 8")
+    page.get_by_text("Exact prompt: 2 messages, 3 tokens").click()
+    expect(page.locator(".message.system pre")).to_have_text("You are a helpful assistant.")
+
+
+def test_the_overview_counts_no_fault_as_a_failure(page, url):
+    page.goto(url)
+    expect(page.locator(".figure b")).to_contain_text(["25%", "8", "2"])
+    expect(page.locator(".verdict")).to_contain_text("the bottleneck:")
+    expect(page.locator(".tree li", has_text="scheduler")).to_contain_text("finished")
+
+
+def test_tasks_sort_and_filter(page, url):
+    page.goto(f"{url}/tasks")
+    expect(page.locator("td.name")).to_have_text([MARKUP, "one"])
+    page.get_by_role("link", name="Faults", exact=True).click()
+    expect(page.locator("td.name")).to_have_text(["one", MARKUP])
+    page.get_by_label("Filter tasks").press_sequentially("SCRIPT", delay=50)
+    expect(page.locator("tbody td")).to_have_text([MARKUP, "train", "0%", "4", "2", "3.0"])
+    assert page.url.endswith("sort=faults&q=SCRIPT")
+
+
+def test_like_faults_are_grouped_with_their_traceback(page, url):
+    page.goto(f"{url}/faults")
+    expect(page.locator("h2")).to_have_text(re.compile(r"2.In the environmentfirst .*, last "))
+    expect(page.locator(".said")).to_contain_text(MARKUP)
+    page.get_by_text("Traceback").click()
+    expect(page.locator(".code")).to_contain_text("in on_open")
+    page.get_by_text("All, on 1 task").click()
+    expect(page.locator("tbody .badge")).to_have_text(["fault"] * 2)
+
+
+def test_a_training_run_has_curves_and_a_lane_for_each_part(page, tmp_path, vllm, learner):
+    settings = "train.groups_per_update=1", "data.drop_no_signal=false", "eval.episodes=4"
+    slots = "env.max_concurrent=2", "env.options.seconds=0.05"
+    dart.run(game_config(tmp_path, vllm, *settings, *slots))
+    with viewing(tmp_path / "run") as url:
+        page.goto(url)
+        expect(page.locator(".dot.tone-eval")).to_have_count(2)
+        expect(page.locator("tbody td:first-child")).to_have_text(["trained", "evaluation"])
+        page.goto(f"{url}/tasks")
+        expect(page.locator("th.heat")).to_have_text(["v0", "v1", "v2"])
+        page.get_by_role("link", name="Timeline").click()
+        expect(page.locator(".lanes > [title]")).to_have_text(
+            ["learner", vllm.url, "environment 1", "environment 2"]
+        )
+        expect(page.locator(".lane .tone-training")).to_have_count(2)
+        expect(page.locator(".lane .tone-loading-weights").first).to_be_visible()
+        page.get_by_text("Zoom in").click()
+        page.wait_for_selector("main[data-drawn*=span]")
+        page.locator(".lane a.tone-booting").last.click()
+        expect(page.locator(".observed")).to_contain_text("Type a.")
+
+
+def test_a_live_run_updates_without_a_reload(page, tmp_path, vllm):
+    allowed = []
+    vllm.reply = lambda _: wait_for(lambda: allowed) and completion("type a")
+    with start_dart("run", write_config(tmp_path, vllm), cwd=tmp_path):
+        wait_for(lambda: len(vllm.requests) == 8)
+        with viewing(tmp_path / "run") as url:
+            page.goto(url)
+            expect(page.locator(".figure")).to_contain_text(["unknown", "8 running"])
+            expect(page.locator(".tree li", has_text="scheduler")).to_contain_text("running")
+            page.evaluate("window.kept = true")
+            allowed.append(True)
+            expect(page.locator(".run .badge")).to_have_text("finished")
+            expect(page.locator(".figure b")).to_contain_text(["100%", "8"])
+            assert page.evaluate("window.kept")
+    expect(page.locator("#notes")).to_contain_text("does not answer")
+
+
+def test_a_tool_agent_shows_as_a_conversation(page, tmp_path, vllm, monkeypatch):
+    async def body(client, _):
+        called = (await ask(client, tools=[ADD])).choices[0].message
+        result = {"role": "tool", "tool_call_id": called.tool_calls[0].id, "content": MARKUP}
+        await ask(client, [*HI, called.to_dict(), result], tools=[ADD])
+        return 1
+
+    monkeypatch.setattr(own, "body", body)
+    vllm.reply = lambda asked: completion("5" if len(asked["messages"]) > 2 else ADD_CALL)
+    dart.run(own_config(tmp_path, vllm))
+    with viewing(tmp_path / "run") as url:
+        open_first(page, url)
+        said = page.locator(".card > .message > div > pre:first-child")
+        expect(said).to_have_text(["Hi", 'add {"a": 2, "b": 3}', MARKUP, "5"])
+
+
+def test_a_run_that_never_began_shows_why(page, tmp_path, vllm):
+    vllm.outage = 401, {"error": {"message": "wrong key"}}
+    with pytest.raises(dart.RemoteError):
+        dart.run(game_config(tmp_path, vllm))
+    views = {"": "wrong key", "faults": "wrong key", "timeline": "No episode has begun."}
+    views |= {
+        "tasks": "No such task",
+        "episodes": "no such episode",
+        "episode/0": "no such episode",
+    }
+    with viewing(tmp_path / "run") as url:
+        for view, words in views.items():
+            page.goto(f"{url}/{view}")
+            expect(page.locator("main")).to_contain_text(words)
+
+
+@pytest.mark.skipif(not TRAJECTORIES.is_dir(), reason="no recorded trajectories")
+def test_both_layouts_of_dart_guis_trajectories_open(page):
+    with viewing(TRAJECTORIES) as url:
+        page.goto(url)
+        expect(page.locator(".figure b")).to_have_text(["100%", "2", "0"])
+        open_first(page, url, "task=e528b65e-1107-4b8c-8988-490e4fece599")
+        expect(page.locator(".steps a")).to_have_count(6)
+        expect(page.locator(".screen img")).to_have_js_property("naturalWidth", 1920)
+        open_first(page, url, "task=3299584d-8f11-4457-bf4c-ce98f7600250")
+        expect(page.locator(".missing")).to_be_visible()
+        expect(page.locator(".captions")).to_have_text("click (178, 14)")

@@ -1,0 +1,184 @@
+"""What the viewer serves and refuses, and the figures that it works out."""
+
+import http.client
+import json
+import re
+import shutil
+import socket
+
+import pytest
+from support.runs import game_config, png, run_dart
+from support.viewing import viewing, write_desktop_run
+from support.waiting import wait_for
+
+import dart
+from dart.actors import Fault, describe
+from dart.records import Counts, Summary, Version
+from dart.report.viewer._bottleneck import time_spent
+from dart.report.viewer._events import Events
+from dart.report.viewer._faults import cause_of
+from dart.report.viewer._source import Contents
+from dart.store import Attempt, RunFolder
+from dart.store._listing import StepTimes
+
+SECRET = b"not of this run"
+
+
+def get(url, path, method="GET", **headers):
+    connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=30)
+    try:
+        connection.request(method, path, headers=headers)  # the path goes as it is
+        return (response := connection.getresponse()).status, response.read()
+    finally:
+        connection.close()
+
+
+def data(url, view):
+    return json.loads(get(url, f"/api/{view}")[1])
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return write_desktop_run(tmp_path_factory.mktemp("desktop"))
+
+
+@pytest.fixture(scope="module")
+def url(run):
+    with viewing(run) as url:
+        yield url
+
+
+def test_only_its_own_host_is_answered_and_only_for_reading(url):
+    for host in ("localhost:9000", "127.0.0.1", "[::1]:80"):
+        assert get(url, "/api/overview", Host=host)[0] == 200
+    for host in ("other.test", "localhost.other.test", "127.0.0.1:80@other.test", ""):
+        assert [get(url, path, Host=host)[0] for path in ("/", "/api/overview")] == [403, 403]
+    assert [get(url, "/api/overview", method)[0] for method in ("POST", "DELETE")] == [405, 405]
+
+
+def test_no_route_reads_outside_the_run(url, run):
+    (outside := run.parent / "outside.png").write_bytes(SECRET)
+    (link := RunFolder(run).image_path("0" * 64)).parent.mkdir(exist_ok=True)
+    link.symlink_to(outside)
+    ways = [
+        "../../outside",
+        "..%2f..%2foutside",
+        str(outside),
+        "../run.json",
+        "0" * 64,
+        "../_routes.py",
+    ]
+    for route in ("", "/image", "/assets", "/episode/x", "/api", "/api/episode"):
+        for way in ways:
+            assert get(url, f"{route}/{way}")[0] == 404
+
+
+def test_a_bad_number_in_an_address_is_explained(url):
+    for view in ("timeline?span=nan", "timeline?end=-1", "tasks?page=x", "episodes?page=1e999"):
+        assert "no fitting number" in data(url, view)["error"]
+    assert data(url, "episodes?page=99")["page"]["page"] == 1
+
+
+def test_it_changes_no_file(run, tmp_path):
+    def files():
+        return {path: path.read_bytes() for path in copy.rglob("*") if path.is_file()}
+
+    copy = shutil.copytree(run, tmp_path / "copy")
+    before = files()
+    with viewing(copy) as url:
+        id = data(url, "episodes")["page"]["rows"][0]["id"]
+        for view in ("overview", "timeline", "tasks", "faults", f"episode/{id}"):
+            assert data(url, view)["page"]
+        assert data(url, f"episode/{id}/step/1")["prompt_token_ids"] == [1, 2, 3]
+    assert files() == before
+
+
+def test_a_resumed_run_is_read_on_in_either_store(tmp_path, vllm, store_setting, monkeypatch):
+    monkeypatch.setenv(
+        "DART_STORE_PASSWORD", "".join(re.findall(r":([^:@]*)@", str(store_setting)))
+    )
+    dart.run(game_config(tmp_path, vllm, *store_setting))
+    with viewing(tmp_path / "run") as url:
+        assert data(url, "episodes")["page"]["total"] == 8
+        dart.run(game_config(tmp_path, vllm, *store_setting, "rollout.passes=2"))
+        wait_for(lambda: data(url, "episodes")["page"]["total"] == 16)
+        lanes = data(url, "timeline")["page"]["lanes"]
+    assert len({span[4] for lane in lanes if "slot" in lane for span in lane["spans"]}) == 16
+
+
+def test_trajectories_with_errors_damage_and_links(tmp_path):
+    (tmp_path / "outside.png").write_bytes(png())
+    said = [{"role": "user", "content": [{"image_url": "image_0.png"}]}]
+    said.append({"role": "assistant", "content": "Action: wait()"})
+    for name, reward in {"won": "1.0", "error": "-1", "damaged": "?"}.items():
+        (folder := tmp_path / "results" / name).mkdir(parents=True)
+        (folder / "task_config.json").write_text(json.dumps({"id": name, "instruction": "Wait."}))
+        (folder / "final_messages.json").write_text(json.dumps(said))
+        (folder / "reward.txt").write_text(reward)
+        (folder / "image_0.png").symlink_to(tmp_path / "outside.png")
+    with viewing(tmp_path / "results") as url:
+        overview = data(url, "overview")
+        [won] = data(url, "episodes?result=success")["page"]["rows"]
+        [step] = data(url, f"episode/{won['id']}")["page"]["episode"]["steps"]
+    summary, [note] = overview["page"]["summary"], overview["run"]["notes"]
+    assert (summary["success_rate"], summary["episodes"]["fault"]) == (1, 1)
+    assert "damaged/reward.txt: holds no number" in note
+    assert step["screenshot"]["sha256"] == ""
+
+
+def test_a_folder_without_a_run_or_a_taken_port_exits_with_2(run, tmp_path):
+    result = run_dart("view", tmp_path, "--port", 0, cwd=tmp_path)
+    assert (result.returncode, "holds no run or trajectory" in result.stderr) == (2, True)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = run_dart("view", run, "--port", taken.getsockname()[1], cwd=tmp_path)
+    assert (result.returncode, "Choose another --port" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("booted", "asked", "update", "sentence"),
+    [
+        (7, 8, 0, "Starting environments is the bottleneck: 70% "),
+        (1, 9, 0, "The environment is the bottleneck: 80% "),
+        (1, 2, 0, "The model server is the bottleneck: 80% "),
+        (1, 2, 30, "The learner is the bottleneck: it trains 75% of the time"),
+    ],
+)
+def test_the_bottleneck_is_named(booted, asked, update, sentence):
+    """Two episodes of 10 s, with a pause of the run between them that must not count."""
+    attempts, times, versions = [], {}, []
+    for at in (100, 5000):
+        attempts.append(Attempt(str(at), "t", "g", 0, "train", "scored", 1, 0, 1, at, at + 10))
+        times[str(at)] = {"opened": at + booted}, [StepTimes(at + asked, at + 10, at + asked)]
+        facts = {"number": 1, "name": "", "episodes": 1, "staleness": 0, "metrics": {}}
+        versions.append(Version(started_at=at + 10, ended_at=at + 10 + update, **facts))
+    summary = Summary(state="finished", model="", episodes=Counts(2))
+    found = time_spent(Contents(summary, attempts, {}, 0, versions=versions), attempts, times)
+    assert found["sentence"].startswith(sentence)
+    assert sum(share for _, share in found["shares"]) == pytest.approx(1)
+
+
+def test_causes_ignore_ids_and_times_but_not_a_status():
+    said = "127.0.0.1:{} answered {} for VM {} after {} s".format
+    first, like, other = (
+        cause_of(describe(Fault(said(*facts))))
+        for facts in ((8000, 503, "a1f", 2.5), (8001, 503, "77b", 412), (8000, 500, "a1f", 2.5))
+    )
+    assert first == like != other
+
+
+def test_the_tree_shows_restarts_and_what_is_still_starting(tmp_path):
+    parts = ["policy", "learning", "learning/learner", "learning/sifter", "last"]
+    lines = [{"event": "tree", "parts": parts}, {"event": "started", "child": "gpu0"}]
+    lines += [{"event": "started", "child": "policy"}]
+    lines += [{"event": "restarting", "child": "gpu0", "error": describe(Fault("died"))}]
+    text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+    (log := tmp_path / "log").write_text(text + '{"event":"started","chi')
+    (events := Events()).follow(log)
+    assert [(part.path, part.state, part.restarts) for part in events.parts(live=True)] == [
+        ("policy", "running", 0),
+        ("policy/gpu0", "restarting", 1),
+        ("learning", "starting", 0),
+        ("learning/learner", "starting", 0),
+        ("learning/sifter", "waiting", 0),
+        ("last", "waiting", 0),
+    ]
