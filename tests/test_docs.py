@@ -54,3 +54,17 @@ def test_the_examples_of_your_own_agent(tmp_path, vllm, learner, monkeypatch, fo
     short = ["rollout.group_size=2", "eval.episodes=0"]
     summary = dart.run(dart.load_config(tmp_path / "config.toml", [*served, *short, *form]))
     assert (summary.success_rate, summary.policy_version) == (0.5, 1)
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+
+    broken = []
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []

@@ -199,7 +199,7 @@ def test_both_layouts_of_dart_guis_trajectories_open(page):
         page.goto(url)
         expect(page.locator(".figure b")).to_have_text(["100%", "2", "0"])
         open_first(page, url, "task=e528b65e-1107-4b8c-8988-490e4fece599")
-        expect(page.locator(".steps a")).to_have_count(6)
+        expect(page.locator(".steps a")).to_have_count(7)
         expect(page.locator(".screen img")).to_have_js_property("naturalWidth", 1920)
         open_first(page, url, "task=3299584d-8f11-4457-bf4c-ce98f7600250")
         expect(page.locator(".missing")).to_be_visible()

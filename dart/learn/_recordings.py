@@ -16,7 +16,7 @@ Turns = list[tuple[list[Message], str]]
 def replay(folder: Path, outline: Outline, agent: Agent, blobs: RunFolder) -> Turns:
     """The prompts are made anew, so that they are those that this run would have sent."""
     history: list[Step] = []
-    for name, reply in read_exchanges(folder / MESSAGES):
+    for name, reply in read_exchanges(folder / MESSAGES)[0]:
         observation = Observation(outline.instruction, screenshot=(png := read_png(folder, name)))
         screenshot = blobs.save_image(png)
         step = unsampled_step(agent.prompt(observation, screenshot, history), reply)

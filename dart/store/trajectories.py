@@ -70,8 +70,8 @@ def read_outline(folder: Path) -> Outline:
     return Outline(task_id, origin.task_type, task.instruction, reward, is_evaluation)
 
 
-def read_exchanges(path: Path) -> list[tuple[str, str]]:
-    """Each reply with the name of the screenshot that it answered."""
+def read_exchanges(path: Path) -> tuple[list[tuple[str, str]], str]:
+    """Each reply with the name of the screenshot that it answered, and one after them, if any."""
     exchanges, shown = [], ""
     for said in read_json(path, list[_Said]):
         parts = [_Part(said.content)] if isinstance(said.content, str) else said.content
@@ -81,7 +81,7 @@ def read_exchanges(path: Path) -> list[tuple[str, str]]:
             exchanges.append((shown, re.sub(r"<\|box_(start|end)\|>", "", text)))
     if not (exchanges and exchanges[0][0]):
         raise ConfigError(f"{path}: holds no reply to a screenshot. Remove the folder.")
-    return exchanges
+    return exchanges, "" if shown == exchanges[-1][0] else shown
 
 
 def image_file(folder: Path, name: str) -> Path:

@@ -20,6 +20,8 @@ async def lanes_page(
     if not (contents.is_run and contents.attempts):
         return {"lanes": []}
     first = contents.attempts[0].started_at
+    if not (end or span or contents.summary.state == "running") and contents.versions:
+        end = contents.versions[-1].ended_at  # more telling than the last evaluation
     end = max(min(end or contents.now, contents.now), min(first + (span or 1), contents.now))
     wanted = max(end - max(span, 0.001), first) if span else first
     start, shown = _window(contents, wanted, end, 1 if span else _AT_FIRST)

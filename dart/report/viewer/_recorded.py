@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio.to_thread
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dart._images import png_size
 from dart.actors import Fault, describe
@@ -89,9 +90,7 @@ class Recordings:
         if not within(found.messages, self._root):
             raise NotFound(f"{found.messages} is gone.")
         episode = _to_episode(id, found)
-        episode.steps = await anyio.to_thread.run_sync(
-            lambda: [self._step(found, *exchange) for exchange in read_exchanges(found.messages)]
-        )
+        episode.steps = await anyio.to_thread.run_sync(self._steps, found)
         return episode
 
     async def times(self, ids: Sequence[str]) -> Mapping[str, Times]:
@@ -103,7 +102,7 @@ class Recordings:
     def _attempts(self) -> Iterator[Attempt]:
         for found in self._recordings():
             try:
-                length = len(read_exchanges(self._inside(found.messages)))
+                length = len(read_exchanges(self._inside(found.messages))[0])
             except ConfigError as error:
                 self._notes.append(str(error))
                 continue
@@ -128,6 +127,12 @@ class Recordings:
                     yield from _listed(self._inside(folder / _INDEX))
             except ConfigError as error:
                 self._notes.append(str(error))
+
+    def _steps(self, found: _Recording) -> list[Step]:
+        """The screen after the last action is shown as one more."""
+        exchanges, last = read_exchanges(found.messages)
+        ending = [replace(self._step(found, last, ""), finish_reason="last screen")] if last else []
+        return [self._step(found, *exchange) for exchange in exchanges] + ending
 
     def _step(self, found: _Recording, image: str, reply: str) -> Step:
         """Where a screenshot is missing, the action is drawn on an empty screen of OSWorld's."""

@@ -4,7 +4,7 @@ import { empty, h } from "./dom.js";
 import { error } from "./faults.js";
 import { duration, number, plural, resultBadge, resultOf, words } from "./format.js";
 import { imageAddress, screen } from "./screen.js";
-import { confidence, exactPrompt, message, reply, timings } from "./step.js";
+import { confidence, exactPrompt, isLastScreen, message, reply, timings } from "./step.js";
 
 const lengthOf = ({ episode: own, beside }) => Math.max(own.steps.length, beside?.steps.length ?? 0, 1);
 const stepOf = (page) => Math.min(Math.max(parseInt(query().step) || 1, 1), lengthOf(page));
@@ -68,7 +68,7 @@ function panel(one, side, talks, index) {
   const facts = [
     one.reward !== null && `reward ${number(one.reward)}`,
     one.ending && `ended as ${words(one.ending)}`,
-    !one.pruned && plural(one.steps.length, "step"),
+    !one.pruned && plural(one.steps.filter((step) => !isLastScreen(step)).length, "step"),
     one.ended_at && duration(one.ended_at - one.started_at),
     one.split,
   ];

@@ -72,13 +72,14 @@ function success({ success: training, summary }) {
 }
 
 function timeSpent({ shares, slots, training }) {
-  const keys = shares.toSorted((a, b) => b[1] - a[1]).map(([name, size]) => key(name, name, h("b", percent(size))));
+  const seen = shares.filter(([name, size]) => size >= 0.005 || name === "fault");
+  const keys = seen.toSorted((a, b) => b[1] - a[1]).map(([name, size]) => key(name, name, h("b", percent(size))));
   const learner = [["training", training], ["idle", 1 - training]];
   return card(
     "Where the time goes",
     link("/timeline", "timeline"),
     h("h3", plural(slots, "environment")),
-    stackedBar(shares),
+    stackedBar(seen),
     h(".keys", keys),
     training !== null && [
       h("h3", "The learner"),

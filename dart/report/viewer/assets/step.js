@@ -12,7 +12,10 @@ export function message({ role, parts, tool_calls: calls = [] }) {
   return h(`.message.${role}`, h("span.role", role), h("div", parts.map(part), calls.map(toolCall)));
 }
 
+export const isLastScreen = (step) => step.finish_reason === "last screen";
+
 export function reply(step) {
+  if (isLastScreen(step)) return h("p.muted", "The screen after the last action.");
   const [, thought, rest] = step.reply.match(/^\s*Thought:([\s\S]*?)\n\s*Action:([\s\S]*)$/) ?? [];
   return [
     thought === undefined

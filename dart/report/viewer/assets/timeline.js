@@ -1,4 +1,4 @@
-import { address, go, link, query } from "./address.js";
+import { address, go, link } from "./address.js";
 import { axis, key, share, throughputChart, timeTicks, tone } from "./charts.js";
 import { card, empty, h } from "./dom.js";
 import { date, duration } from "./format.js";
@@ -35,8 +35,8 @@ export function timeline(page, run) {
 
 const windowAt = (end, span) => address("/timeline", { end: end?.toFixed(3), span: span.toFixed(3) });
 
-function controls({ start, end }) {
-  const [span, follows] = [end - start, !query().end];
+function controls({ start, end, throughput }) {
+  const [span, follows] = [end - start, end >= throughput.end];
   const zoom = (factor) => windowAt(follows ? null : end + (span * (factor - 1)) / 2, span * factor);
   return h(
     "nav.choices",
