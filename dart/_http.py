@@ -5,7 +5,7 @@ One shared pool costs time in the square of its size.
 
 import ssl
 from collections.abc import AsyncIterator, Sequence
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,8 +15,9 @@ import msgspec
 from dart._world import world
 
 MAX_REPLY_MIB = 64
-_CONNECT_TIMEOUT = 10
+_TIMEOUTS = {"timeout": httpx.Timeout(None, connect=10).as_dict()}
 _KEEPALIVE = 3  # vLLM closes idle connections after 5 s
+_url = lru_cache(maxsize=4096)(httpx.URL)
 
 
 class UnfitReply(httpx.HTTPError):
@@ -59,7 +60,23 @@ async def _limit_body(response: httpx.Response) -> None:
         response.stream = _Capped(response.stream)
 
 
+class _Cookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        if "set-cookie" in response.headers:  # seldom, and finding that there is none is slow
+            super().extract_cookies(response)
+
+
 class _Client(httpx.AsyncClient):
+    @cached_property
+    def cookies(self) -> httpx.Cookies:  # type: ignore[override]
+        return _Cookies()
+
+    def build_request(self, method: str, url: httpx.URL | str, **given: Any) -> httpx.Request:
+        """Without parsing the address and merging defaults each time."""
+        parts = {name: given.get(name) for name in ("content", "json", "params")}
+        parts["headers"] = {"accept-encoding": "identity", **(given.get("headers") or {})}
+        return httpx.Request(method, _url(url), cookies=self.cookies, extensions=_TIMEOUTS, **parts)
+
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
         try:
             return await super().send(request, **options)
@@ -81,11 +98,9 @@ def open_client(urls: Sequence[str] = ()) -> httpx.AsyncClient:
     ]
     return _Client(
         verify=_tls(),
-        headers={"accept-encoding": "identity"},
         event_hooks={"response": [_limit_body]},
         trust_env=len(local) < len(urls),
         mounts={f"all://[{host}]" if ":" in host else f"all://{host}": None for host in local},
-        timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT),
         limits=httpx.Limits(keepalive_expiry=_KEEPALIVE),
     )
 

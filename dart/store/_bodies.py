@@ -1,8 +1,7 @@
 """A step as it is stored: msgpack, deflated if it is long. A prompt's image tokens shrink a lot."""
 
-import zlib
-
 import msgspec
+from isal import isal_zlib as zlib
 
 from dart._tokens import PackedIds
 from dart.records import Step
