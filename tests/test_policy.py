@@ -8,7 +8,7 @@ from support.runs import ROOT, game_config, png
 
 from dart._http import error_message
 from dart.actors import Fault, describe
-from dart.policy import ContextFull, Policy, Weights, _policy, encode_image
+from dart.policy import ContextFull, Policy, Weights, _session, encode_image
 from dart.policy._protocol import decode_chat, encode_chat, is_context_full
 from dart.records import Image, Message
 
@@ -20,7 +20,7 @@ PROMPT = [Message("user", ("hello",))]
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(_policy, "_RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(_session, "_RETRY_DELAYS", (0, 0))
 
 
 @asynccontextmanager

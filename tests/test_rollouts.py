@@ -14,7 +14,7 @@ from support.runs import game_config, png, stored_episodes, stored_summary
 from support.waiting import until
 
 import dart
-from dart.policy import _policy
+from dart.policy import _session
 from dart.records import Counts
 
 pytestmark = pytest.mark.anyio
@@ -27,7 +27,7 @@ def hooks():
 
 @pytest.fixture
 def configure(tmp_path, vllm, hooks, monkeypatch):
-    monkeypatch.setattr(_policy, "_RETRY_DELAYS", (0,))
+    monkeypatch.setattr(_session, "_RETRY_DELAYS", (0,))
     return lambda *overrides: game_config(tmp_path, vllm, *overrides, hooks=hooks)
 
 

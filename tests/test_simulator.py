@@ -12,7 +12,7 @@ import pytest
 from dart.actors import LeasePool
 from dart.envs.osworld._host import Host
 from dart.learn import _batches
-from dart.rollout import _episode, _ledger
+from dart.rollout import _ledger, _stepping
 from dart.rollout._admission import Admission
 from dart.sim._audit import Invariant
 from dart.sim._scenario import Trouble
@@ -85,7 +85,7 @@ def retry_a_scored_episode(patch):
 
 
 def take_nan_for_zero(patch):
-    patch.setattr(_episode, "_require_number", lambda reward: reward if reward == reward else 0)
+    patch.setattr(_stepping, "require_number", lambda reward: reward if reward == reward else 0)
     return scenario({"grader_nan": 0.3})
 
 
