@@ -1,3 +1,5 @@
+"""`python -m dart`."""
+
 import sys
 
 from dart.cli import main

@@ -1,5 +1,6 @@
-"""Files that survive a crash or a power cut, and telling them apart."""
+"""Files that survive a crash or a power cut, their locks and their hashes."""
 
+import fcntl
 import hashlib
 import os
 import sys
@@ -90,6 +91,14 @@ def try_writing(folder: Path) -> None:
         for _ in range(2**9):
             file.write(os.urandom(2**12))  # a file system may compress anything else
         world().flush(file.fileno())
+
+
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def weights_digest(folder: Path) -> str:

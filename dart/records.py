@@ -234,7 +234,7 @@ class Rate(Struct, frozen=True):
 
 
 class Incident(Struct, frozen=True):
-    """The failure of a supervised part, whether or not it was restarted."""
+    """A failure after which a supervised part was restarted."""
 
     time: float
     source: str

@@ -1,3 +1,5 @@
+"""The fixtures that several test files share."""
+
 import pytest
 from support.fake_learner import FakeLearner
 from support.fake_vllm import FakeVllm

@@ -6,7 +6,8 @@ import shutil
 import pytest
 from support.fake_env import Hooks
 from support.fake_vllm import completion
-from support.runs import ROOT, game_config, png, stored_episodes
+from support.osworld import DATA, needs_data
+from support.runs import game_config, png, stored_episodes
 
 import dart
 from dart.report import export_dart_gui, format_summary
@@ -14,7 +15,7 @@ from dart.rollout._fitting import group_size, step_limit
 from dart.store import Played, open_for_reading
 
 pytestmark = pytest.mark.anyio
-RECORDED = ROOT.parent / "shared" / "data" / "trajectories"
+RECORDED = DATA / "trajectories"
 
 
 @pytest.fixture
@@ -163,7 +164,7 @@ async def test_held_out_successes_never_enter_the_pool(configure, vllm, tmp_path
         await dart.arun(configure(*settings, *more, "policy.max_pixels=100000", "run.dir=third"))
 
 
-@pytest.mark.skipif(not RECORDED.is_dir(), reason="../shared/data is absent")
+@needs_data
 async def test_upstreams_real_trajectories(configure, learner, tmp_path):
     shutil.copytree(RECORDED / "upstream-layout", source := tmp_path / "folders")
     [without_images] = source.iterdir()

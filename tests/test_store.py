@@ -92,7 +92,8 @@ async def test_a_group_goes_from_open_to_trained(config):
     async with open_for_run(config) as (store, reader):
         await store.add_groups([group()])
         await store.save_episode(episode(0, 1.0, version=3))
-        assert [(one.group, one.scored) for one in await store.all_groups()] == [(group(), {0})]
+        [unfinished] = (await store.begun()).unfinished
+        assert (unfinished.group, unfinished.scored) == (group(), {0})
         await store.save_episode(episode(1, 0.0, version=2))
         await store.mark_groups(["g"], "ready")
         assert await store.waiting("ready") == [Waiting("g", group().task_id, 2, 0, 1, 2)]

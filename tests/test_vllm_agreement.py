@@ -1,7 +1,6 @@
 """Opt-in: the learner's logprobs against a real vLLM's, on seven steps with five images."""
 
 import json
-import os
 import re
 from pathlib import Path
 
@@ -9,21 +8,17 @@ import anyio
 import pytest
 from msgspec.structs import replace
 from support.learners import trainer
-from support.runs import ROOT, game_config
+from support.osworld import DATA, needs_data
+from support.real_vllm import MARKS, PROGRAM
+from support.runs import game_config
 from support.tiny_vision import play, uitars_prompts, write_qwen
 
 from dart.learn._requests import Trajectory, Update
 from dart.policy import Policy
 from dart.store import RunFolder
 
-PROGRAM = os.environ.get("DART_TEST_VLLM")
-RECORDED = ROOT.parent / "shared" / "data" / "trajectories" / "site-layout"
-pytestmark = [
-    pytest.mark.vllm,
-    pytest.mark.anyio,
-    pytest.mark.skipif(not PROGRAM, reason="DART_TEST_VLLM does not name a vllm command"),
-    pytest.mark.skipif(not RECORDED.is_dir(), reason="../shared/data is absent"),
-]
+RECORDED = DATA / "trajectories" / "site-layout"
+pytestmark = [*MARKS, needs_data]
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import shutil
 import anyio
 import psutil
 import pytest
+from support.real_vllm import MARKS, PROGRAM
 from support.runs import game_config, stored_episodes
 from support.waiting import until
 
@@ -15,14 +16,9 @@ from dart._images import plain_png
 from dart.policy import Policy, Weights, encode_image
 from dart.records import Image, Message
 
-PROGRAM = os.environ.get("DART_TEST_VLLM")
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 FLAGS = ["--max-model-len=2048", "--enable-lora"]
-pytestmark = [
-    pytest.mark.vllm,
-    pytest.mark.anyio,
-    pytest.mark.skipif(not PROGRAM, reason="DART_TEST_VLLM does not name a vllm command"),
-]
+pytestmark = MARKS
 
 
 @pytest.fixture

@@ -1,38 +1,20 @@
 """The settings of a run, and how they are read."""
 
-from dart.config._agent_checks import TOOL_PARSERS
 from dart.config._code import load_code, place_of
-from dart.config._learning import DataConfig, EvalConfig, TrainConfig
+from dart.config._learning import DataConfig, TrainConfig
 from dart.config._load import load_config
-from dart.config._planning import PlanConfig
 from dart.config._problems import ConfigError, install_command, read_text, require_extra, suggest
-from dart.config._schema import (
-    AgentConfig,
-    Config,
-    EnvConfig,
-    PolicyConfig,
-    RolloutConfig,
-    RunConfig,
-    StoreConfig,
-    TasksConfig,
-)
+from dart.config._schema import AgentConfig, Config, PolicyConfig, RunConfig
 from dart.config._secrets import public_settings, recover_store_url, without_password
 from dart.config._upstream import convert_upstream
 
 __all__ = [
-    "TOOL_PARSERS",
     "AgentConfig",
     "Config",
     "ConfigError",
     "DataConfig",
-    "EnvConfig",
-    "EvalConfig",
-    "PlanConfig",
     "PolicyConfig",
-    "RolloutConfig",
     "RunConfig",
-    "StoreConfig",
-    "TasksConfig",
     "TrainConfig",
     "convert_upstream",
     "install_command",

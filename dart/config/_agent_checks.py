@@ -7,7 +7,7 @@ from dart.config._problems import Conflict, suggest
 from dart.config._schema import Config
 
 _BUILT_IN = ("plain", "clicker", "uitars")
-TOOL_PARSERS = ("hermes", "pythonic")
+_TOOL_PARSERS = ("hermes", "pythonic")
 """Those that dart has itself."""
 
 
@@ -15,8 +15,8 @@ def agent_conflicts(config: Config) -> Iterator[Conflict]:
     agent, policy = config.agent, config.policy
     if agent.drop_images > agent.max_images:
         yield ("agent.drop_images", "agent.max_images"), "is more than agent.max_images. Lower it."
-    if policy.tool_parser not in TOOL_PARSERS and not policy.gpus:
-        advice = suggest(policy.tool_parser, TOOL_PARSERS)
+    if policy.tool_parser not in _TOOL_PARSERS and not policy.gpus:
+        advice = suggest(policy.tool_parser, _TOOL_PARSERS)
         yield ("policy.tool_parser", "policy.gpus"), f"cannot be {policy.tool_parser!r}. {advice}"
     if agent.kind not in (*_BUILT_IN, "command") and not names_code(agent.kind):
         advice = suggest(agent.kind, [*_BUILT_IN, "command", "package.module:function"])

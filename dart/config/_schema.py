@@ -1,4 +1,4 @@
-"""Every setting, with its default."""
+"""The whole config, and the settings of collecting episodes, with their defaults."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal

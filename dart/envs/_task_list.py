@@ -4,14 +4,14 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from dart.config import Config, ConfigError, read_text
+from dart.config import Config, ConfigError, place_of, read_text
 
 _SHAPE = 'Write a list of names, ["a", "b"], or such lists by domain, {"domain": ["a", "b"]}.'
 
 
 def task_source(config: Config) -> str:
     """The place to blame for a bad task name."""
-    own = str(config.tasks.file or f"{config.origin.file or 'config'}: tasks.names")
+    own = str(config.tasks.file or place_of(config, "tasks.names"))
     return f"{own} or {config.eval.file}" if config.eval.file else own
 
 
@@ -30,7 +30,7 @@ def read_task_names(config: Config) -> list[str]:
 def training_names(config: Config) -> list[str]:
     file = config.tasks.file
     names = _read_file(file) if file else list(config.tasks.names)
-    return _checked(names, file or f"{config.origin.file or 'config'}: tasks.names")
+    return _checked(names, file or place_of(config, "tasks.names"))
 
 
 def evaluation_names(config: Config) -> list[str]:

@@ -1,17 +1,15 @@
 """Model servers that speak vLLM's protocol: sampling from them, and giving them new weights."""
 
 from dart.policy._policy import Policy
-from dart.policy._protocol import ContextFull, Sample, WireCall, encode_image
+from dart.policy._protocol import ContextFull, WireCall, encode_image
 from dart.policy._replica import Weights
-from dart.policy._session import Call, Session, Wishes
+from dart.policy._session import Session, Wishes
 from dart.policy._tools import arguments_of, instructed
 from dart.policy._vllm import find_vllm, lora_flags
 
 __all__ = [
-    "Call",
     "ContextFull",
     "Policy",
-    "Sample",
     "Session",
     "Weights",
     "WireCall",

@@ -23,10 +23,9 @@ class EmulatorServer:
         port: int = 0,
         boot_seconds: float = 0,
         stop_seconds: float = 0,
-        guest: Callable[[], PretendGuest] = PretendGuest,
     ) -> None:
         self.limits, self.boot_seconds, self.stop_seconds = limits, boot_seconds, stop_seconds
-        self.guest = guest
+        self.guest: Callable[[], PretendGuest] = PretendGuest
         self.current: Counter[str] = Counter()
         self.vms: dict[str, dict[str, Any]] = {}
         self.starts = self.refusals = self.most_at_once = 0

@@ -4,11 +4,10 @@ from dart.report._dart_gui import export_dart_gui
 from dart.report._export import export_rows
 from dart.report._scores import format_scores, to_scores
 from dart.report._text import format_duration, format_error, format_summary, printable
-from dart.report._timeline import Timeline, format_timeline, read_timeline
+from dart.report._timeline import format_timeline, read_timeline
 from dart.report._transcript import Transcript
 
 __all__ = [
-    "Timeline",
     "Transcript",
     "export_dart_gui",
     "export_rows",

@@ -9,6 +9,7 @@ from dart.store import Reader
 
 Interval = tuple[float, float]
 _SHADES = " .:#"
+_COLUMNS = 66
 
 
 class Timeline(Struct, frozen=True):
@@ -44,18 +45,18 @@ async def read_timeline(reader: Reader) -> Timeline:
     )
 
 
-def format_timeline(timeline: Timeline, columns: int = 66) -> str:
+def format_timeline(timeline: Timeline) -> str:
     everything = merged(interval for lane in timeline.lanes.values() for interval in lane)
     if not length_of(everything):
         return "Nothing has been sampled yet."
     start, end = everything[0][0], everything[-1][1]
-    step = (end - start) / columns
+    step = (end - start) / _COLUMNS
     lines = []
     for name, lane in timeline.lanes.items():
-        cells = (_busy(lane, start + n * step, start + (n + 1) * step) for n in range(columns))
+        cells = (_busy(lane, start + n * step, start + (n + 1) * step) for n in range(_COLUMNS))
         shades = "".join(_SHADES[min(int(busy * 3) + (busy > 0), 3)] for busy in cells)
         lines.append(f"{name:<11}|{shades}|")
-    lines.append(f"{'':<11}0:00{format_duration(end - start):>{columns - 2}}")
+    lines.append(f"{'':<11}0:00{format_duration(end - start):>{_COLUMNS - 2}}")
     if timeline.training_seconds:
         share = timeline.overlap_seconds / timeline.training_seconds
         lines += [

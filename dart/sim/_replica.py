@@ -86,8 +86,6 @@ class Replica:
 
     async def _steer(self, route: str, body: Any) -> Answer:
         stage, route = self._stage, route.partition("?")[0]
-        if route == "is_paused":
-            return 200, {"is_paused": self._paused}
         if route in ("v1/load_lora_adapter", "collective_rpc") and not body:
             return _error(400, "a field is missing")
         if route == "v1/load_lora_adapter":

@@ -4,7 +4,7 @@ from dart.store._folder import RunFolder
 from dart.store._history import Imported, Played
 from dart.store._listing import Attempt, Times
 from dart.store._open import check_database, open_for_reading, open_for_run
-from dart.store._reader import Reader, Span
+from dart.store._reader import Reader
 from dart.store._results import Trial, compare
 from dart.store._retention import keep_within_limit
 from dart.store._store import Backlog, GroupProgress, Store, Waiting
@@ -17,7 +17,6 @@ __all__ = [
     "Played",
     "Reader",
     "RunFolder",
-    "Span",
     "Store",
     "Times",
     "Trial",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from dart._files import create_whole, replace_when_whole
+from dart._files import create_whole, replace_when_whole, try_lock
 from dart._images import png_flaw, png_size
 from dart.actors import ErrorDict, Fault
 from dart.config import ConfigError
@@ -88,7 +88,7 @@ class RunFolder:
             ) from None
         with file:
             for _ in range(10):  # `status` takes the lock for an instant
-                if _try_lock(file.fileno(), fcntl.LOCK_EX):
+                if try_lock(file.fileno()):
                     yield
                     return
                 time.sleep(0.02)
@@ -99,7 +99,7 @@ class RunFolder:
     def is_live(self) -> bool:
         try:
             with (self.path / "lock").open("rb") as file:
-                return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+                return not try_lock(file.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
 
@@ -141,11 +141,3 @@ class RunFolder:
             named = _CHECKPOINT.fullmatch(path.name)
             if named and (version := int(named[1])) < below and version not in keep:
                 shutil.rmtree(path, ignore_errors=True)
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection
+from sqlalchemy import Connection
 
 from dart._world import world
 from dart.actors import ErrorDict, Signal
@@ -203,15 +203,12 @@ class Store:
     async def is_evaluating(self) -> bool:
         return bool(await self._best.under_way())
 
-    async def all_groups(self) -> list[GroupProgress]:
-        return await self._database.transact(self._load_groups)
-
     async def begun(self) -> Begun:
         training = self._rows.select(groups, groups.c.id).where(groups.c.split == "train")
         exams = self._rows.select(groups, groups.c.exam, groups.c.eval_version).distinct()
         return await self._database.transact(
             lambda db: Begun(
-                self._load_groups(db, *_UNFINISHED),
+                self._load_unfinished(db),
                 set(db.scalars(training).all()),
                 {(exam, v) for exam, v in db.execute(exams.where(groups.c.eval_version >= 0))},
             )
@@ -228,10 +225,10 @@ class Store:
             lambda db: self._rows.load_episodes(db, sql.SCORED_MEMBERS, group=group_id)
         )
 
-    def _load_groups(self, db: Connection, *only: ColumnElement[bool]) -> list[GroupProgress]:
+    def _load_unfinished(self, db: Connection) -> list[GroupProgress]:
         found = {
             row["id"]: GroupProgress(to_record(row, Group), row["state"])
-            for row in db.execute(self._rows.select(groups).where(*only)).mappings()
+            for row in db.execute(self._rows.select(groups).where(*_UNFINISHED)).mappings()
         }
         members = self._rows.select(groups, groups.c.id, episodes.c.member)
         members = members.join(episodes, SAME_GROUP).where(*_UNFINISHED, SCORED)

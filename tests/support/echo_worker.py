@@ -1,3 +1,5 @@
+"""A worker process that echoes its request, or fails as that asks."""
+
 import os
 
 import anyio

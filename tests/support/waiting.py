@@ -1,3 +1,5 @@
+"""Waiting for a condition, and a free port to wait on."""
+
 import socket
 import time
 

@@ -4,7 +4,7 @@ import importlib.util
 import shutil
 from pathlib import Path
 
-from dart.config import Config, ConfigError, suggest
+from dart.config import Config, ConfigError, place_of, suggest
 from dart.envs._task_list import read_task_names, task_source
 from dart.records import Task
 
@@ -30,7 +30,7 @@ def find_browser(config: Config) -> str | None:
     if found := shutil.which(config.env.browser):
         return found
     raise ConfigError(
-        f"{config.origin.file or 'config'}: env.browser names {config.env.browser}, "
+        f"{place_of(config, 'env.browser')} names {config.env.browser}, "
         "which is not a program. Correct it, or leave it out to search PATH."
     )
 

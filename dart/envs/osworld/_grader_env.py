@@ -1,6 +1,5 @@
 """The Python environment of OSWorld's own code, whose pins clash with vLLM's."""
 
-import fcntl
 import shutil
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import anyio
 from structlog.typing import FilteringBoundLogger
 
+from dart._files import try_lock
 from dart.actors import Fault, deadline, open_process
 from dart.config import Config
 
@@ -33,7 +33,7 @@ async def ensure_python(config: Config, log: FilteringBoundLogger) -> Path:
         deadline(_INSTALL_TIMEOUT, f"installing {REQUIREMENT}", boundary="grader"),
         home.with_name("install.lock").open("ab") as lock,
     ):
-        while not _try_lock(lock.fileno()):  # noqa: ASYNC110 - another process holds it
+        while not try_lock(lock.fileno()):  # noqa: ASYNC110 - another process holds it
             await anyio.sleep(1)
         if installed_python(config) is None:
             pip = [str(python), "-m", "pip", "install", "--quiet"]
@@ -64,14 +64,6 @@ def _base_python() -> str:
         f"{REQUIREMENT} needs Python 3.10 to 3.12. Put one on PATH, or set osworld.python.",
         boundary="grader",
     )
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 async def _run(command: list[str], output: Path) -> None:

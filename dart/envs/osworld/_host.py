@@ -12,7 +12,7 @@ from dart.envs.osworld._emulator import STOP_TIMEOUT, Emulator, Listing, Quota, 
 from dart.envs.osworld._journal import Claims, Intent, Journal
 
 _CLOCK_SLACK = 2  # the Date header has whole seconds
-_SERVER_BOOT_LIMIT = 330
+SERVER_BOOT_LIMIT = 330
 _MAX_REFUSED_STOPS = 10
 _STOPS_REMEMBERED = 4096
 _FAILURES_TO_REST = 3
@@ -87,7 +87,7 @@ class Host:
     async def _start(self) -> Vm:
         """Once the request is sent it ignores cancellation, since the VM would boot anyway."""
         before = await self.emulator.list()
-        latest = before.time + max(self._boot_timeout, _SERVER_BOOT_LIMIT) + _CLOCK_SLACK
+        latest = before.time + max(self._boot_timeout, SERVER_BOOT_LIMIT) + _CLOCK_SLACK
         others = [vm.emulator_id for vm in before.vms if vm.emulator_id not in self._in_use]
         intent = Intent(others, before.time - _CLOCK_SLACK, latest)
         with anyio.CancelScope(shield=True):

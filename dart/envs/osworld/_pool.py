@@ -11,7 +11,7 @@ from dart._world import world
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
 from dart.envs.osworld._emulator import Emulator, Refused, Vm
-from dart.envs.osworld._host import Host
+from dart.envs.osworld._host import SERVER_BOOT_LIMIT, Host
 from dart.envs.osworld._journal import Journal
 
 _POLL_SECONDS = 2.0
@@ -46,7 +46,8 @@ class VmPool:
                     tasks.start_soon(self._keep_sweeping, host)
                 task_status.started()
         finally:
-            with anyio.move_on_after(self._config.osworld.boot_timeout + 330, shield=True):
+            patience = self._config.osworld.boot_timeout + SERVER_BOOT_LIMIT
+            with anyio.move_on_after(patience, shield=True):
                 for host in self.hosts:
                     await self._clear(host)
                     await host.save_if_possible()
