@@ -68,7 +68,7 @@ class _Cookies(httpx.Cookies):
 
 class _Client(httpx.AsyncClient):
     @cached_property
-    def cookies(self) -> httpx.Cookies:  # type: ignore[override]
+    def cookies(self) -> httpx.Cookies:
         return _Cookies()
 
     def build_request(self, method: str, url: httpx.URL | str, **given: Any) -> httpx.Request:
