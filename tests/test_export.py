@@ -1,6 +1,7 @@
 """Parquet and fine-tuning data, loaded as their users load them."""
 
 import json
+import shutil
 
 import datasets
 import pandas
@@ -56,6 +57,14 @@ def test_successes_become_chats_with_their_images(run, tmp_path):
     _, asked, reply = rows[0]["messages"]
     assert [part["type"] for part in asked["content"]] == ["text", "image"]
     assert "<|box_start|>({},{})<|box_end|>".format(*SPOT) in reply["content"][0]["text"]
+
+
+def test_chats_never_lose_their_images_silently(run, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "copy", ignore=shutil.ignore_patterns("blobs"))
+    out = tmp_path / "chats.parquet"
+    assert main(["export", str(copy), "--format", "parquet", "--successes", "--out", str(out)]) == 2
+    assert "blobs: lacks the prompts' images" in capsys.readouterr().err
+    assert not out.exists()
 
 
 def test_evaluations_stay_out_of_fine_tuning_data(tmp_path, vllm, learner):

@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from support.fake_vllm import completion
 from support.runs import game_config
+from support.waiting import wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 
@@ -75,6 +77,22 @@ def test_a_failing_sink_stops_no_run_and_catches_up(tmp_path, vllm, learner, mon
     ]
     dart.run(config)
     assert scalars(tmp_path, "train/episodes") == [(1, 4), (2, 4)]
+
+
+def test_a_sink_that_failed_is_tried_again_as_the_run_ends(tmp_path, vllm, monkeypatch):
+    once = str(tmp_path / "failed")
+    sabotage(
+        tmp_path, monkeypatch, f"os.path.exists({once!r}) or os._exit(os.mkdir({once!r}) or 1)"
+    )
+    events = []
+
+    def reply(_):
+        wait_for(lambda: any(one.kind == "sink_failed" for one in events))
+        return completion("type a")
+
+    vllm.reply = reply
+    dart.run(game_config(tmp_path, vllm, "metrics.tensorboard=true"), on_event=events.append)
+    assert scalars(tmp_path, "rollout/scored") == [(8, 8)]
 
 
 def test_a_missing_sink_is_a_warning_with_its_install_command(tmp_path, vllm, monkeypatch):

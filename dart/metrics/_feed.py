@@ -55,6 +55,7 @@ class Feed:
                 feeding.deadline = anyio.current_time() + _LAST_TIMEOUT
 
     async def _keep_trying(self, scope: anyio.CancelScope) -> None:
+        """If the run ends between two tries, the second comes at once."""
         delay = _INTERVAL
         with scope:
             while True:
@@ -64,8 +65,9 @@ class Feed:
                     return self._warn(str(error))
                 except Exception as error:  # noqa: BLE001 - a sink never stops a run
                     self._warn(headline(describe(error)))
-                if await self._ends_within(delay := min(delay * 2, _MAX_RETRY_DELAY)):
+                if self._ending.is_set():
                     return
+                await self._ends_within(delay := min(delay * 2, _MAX_RETRY_DELAY))
         self._warn("It took too long at the end.")
 
     async def _feed(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from dart.agents import images_in
 from dart.agents.uitars import with_box_markers
+from dart.config import ConfigError
 from dart.records import SUCCESS, Episode, Image, Message
 from dart.store import RunFolder
 
@@ -32,6 +33,11 @@ class Chats:
             if self.has_images:
                 paths = (self._folder.image_path(one.sha256) for one in images_in(step.prompt))
                 row["images"] = [*map(str, paths)]
+            elif any(images_in(step.prompt)):
+                raise ConfigError(
+                    f"{self._folder.path / 'blobs'}: lacks the prompts' images. Restore it, or "
+                    "export again if the run has only just begun."
+                )
             yield row | {"tools": step.tools} if self.has_tools else row
 
     def _said(self, message: Message) -> dict[str, Any]:
