@@ -112,6 +112,42 @@ def test_tasks_sort_and_filter(page, url):
     assert page.url.endswith("sort=faults&q=SCRIPT")
 
 
+def test_the_filter_follows_the_back_button_and_takes_an_input_method(page, url):
+    page.goto(f"{url}/tasks")
+    page.get_by_role("link", name="Training").click()
+    (box := page.get_by_label("Filter tasks")).fill("script")
+    expect(page.locator("td.name")).to_have_text([MARKUP])
+    page.go_back()
+    expect(box).to_have_value("")
+    box.focus()
+    browser = page.context.new_cdp_session(page)
+    for text in ("n", "ni"):
+        ends = dict.fromkeys(("selectionStart", "selectionEnd"), len(text))
+        browser.send("Input.imeSetComposition", {"text": text, **ends})
+        page.wait_for_timeout(200)
+    browser.send("Input.insertText", {"text": "你"})
+    page.wait_for_selector("main[data-drawn$='q=%E4%BD%A0']")
+    expect(box).to_have_value("你")
+
+
+def test_drawing_again_keeps_the_readers_place_and_a_new_view_starts_at_its_top(page, url):
+    page.set_viewport_size({"width": 400, "height": 300})
+    page.goto(f"{url}/episodes")
+    (last := page.locator("td.name a").last).focus()
+    page.locator(".scroll").evaluate("table => table.scrollTo(30, 0)")
+    page.evaluate("dispatchEvent(new Event('popstate'))")
+    expect(last).to_be_focused()
+    assert page.locator(".scroll").evaluate("table => table.scrollLeft") == 30
+    top = page.evaluate("scrollY")
+    assert top > 0
+    page.keyboard.press("Enter")
+    expect(page.locator(".facts .badge")).to_be_visible()
+    assert page.evaluate("scrollY") == 0
+    page.go_back()
+    expect(page.locator("td.name")).to_have_count(10)
+    wait_for(lambda: page.evaluate("scrollY") == top)
+
+
 def test_like_faults_are_grouped_with_their_traceback(page, url):
     page.goto(f"{url}/faults")
     expect(page.locator("h2")).to_have_text(re.compile(r"2.In the environmentfirst .*, last "))

@@ -2,21 +2,27 @@
 
 import http.client
 import json
-import re
+import os
 import shutil
 import socket
+import sqlite3
+import tarfile
+from contextlib import closing
 
 import pytest
-from support.runs import game_config, png, run_dart
+from support.mysql import PASSWORD
+from support.runs import ROOT, game_config, png, run_dart
 from support.viewing import viewing, write_desktop_run
 from support.waiting import wait_for
 
 import dart
+from dart._images import plain_png
 from dart.actors import Fault, describe
 from dart.records import Counts, Summary, Version
-from dart.report.viewer._bottleneck import time_spent
+from dart.report.viewer._bottleneck import sample, time_spent
 from dart.report.viewer._events import Events
 from dart.report.viewer._faults import cause_of
+from dart.report.viewer._overview import overview_page
 from dart.report.viewer._source import Contents
 from dart.store import Attempt, RunFolder
 from dart.store._listing import StepTimes
@@ -94,9 +100,7 @@ def test_it_changes_no_file(run, tmp_path):
 
 
 def test_a_resumed_run_is_read_on_in_either_store(tmp_path, vllm, store_setting, monkeypatch):
-    monkeypatch.setenv(
-        "DART_STORE_PASSWORD", "".join(re.findall(r":([^:@]*)@", str(store_setting)))
-    )
+    monkeypatch.setenv("DART_STORE_PASSWORD", PASSWORD)
     dart.run(game_config(tmp_path, vllm, *store_setting))
     with viewing(tmp_path / "run") as url:
         assert data(url, "episodes")["page"]["total"] == 8
@@ -104,6 +108,40 @@ def test_a_resumed_run_is_read_on_in_either_store(tmp_path, vllm, store_setting,
         wait_for(lambda: data(url, "episodes")["page"]["total"] == 16)
         lanes = data(url, "timeline")["page"]["lanes"]
     assert len({span[4] for lane in lanes if "slot" in lane for span in lane["spans"]}) == 16
+
+
+def test_a_stored_run_with_pruned_and_stepless_episodes(tmp_path):
+    with tarfile.open(ROOT / "tests" / "fixtures" / "run-0002.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    with closing(sqlite3.connect(tmp_path / "run" / "dart.db")) as db, db:
+        pruned = {id for [id] in db.execute("SELECT id FROM dart_episodes WHERE pruned AND length")}
+        stepless = "oldest_version = NULL, length = 0 WHERE oldest_version = 4"
+        db.execute(f"UPDATE dart_episodes SET {stepless}")
+    with viewing(tmp_path / "run") as url:
+        lanes = data(url, "timeline?span=3600")["page"]["lanes"]
+        rows = data(url, "tasks?split=eval")["page"]["rows"]
+    spans = [span for lane in lanes for span in lane["spans"]]
+    assert {span[4] for span in spans if span[0] == "pruned"} == pruned != set()
+    assert [[*row["cells"]] for row in rows] == [["0", "4"]] * 2
+
+
+def test_one_odd_trajectory_hides_no_other(tmp_path):
+    said = [{"role": "user", "content": [{"image_url": "0.png"}]}]
+    said.append({"role": "assistant", "content": "Action: wait()"})
+    (damaged := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    (damaged / "final_messages.json").write_text("")
+    rewards = {"unscored": None, "narrow": "1"}
+    index = [{"id": id, "task_id": id, "instruction": "", "reward": rewards[id]} for id in rewards]
+    (tmp_path / "trajectories.json").write_text(json.dumps(index))
+    (tmp_path / "narrow.json").write_text(json.dumps(said))
+    (tmp_path / "narrow").mkdir()
+    (tmp_path / "narrow" / "0.png").write_bytes(plain_png(900, 1))
+    with viewing(tmp_path) as url:
+        listed = data(url, "episodes")
+        [step] = data(url, f"episode/{listed['page']['rows'][0]['id']}")["page"]["episode"]["steps"]
+    assert step["screenshot"]["width"] == 900
+    first, second = listed["run"]["notes"]
+    assert ("'unscored' has no" in first, "caf?/task_config.json" in second) == (True, True)
 
 
 def test_trajectories_with_errors_damage_and_links(tmp_path):
@@ -141,6 +179,8 @@ def test_a_folder_without_a_run_or_a_taken_port_exits_with_2(run, tmp_path):
         (1, 9, 0, "The environment is the bottleneck: 80% "),
         (1, 2, 0, "The model server is the bottleneck: 80% "),
         (1, 2, 30, "The learner is the bottleneck: it trains 75% of the time"),
+        (1, 2, 15, "The learner is the bottleneck: it trains 60% of the time"),
+        (1, 2, 2.5, "The model server is the bottleneck: 64% "),
     ],
 )
 def test_the_bottleneck_is_named(booted, asked, update, sentence):
@@ -155,6 +195,42 @@ def test_the_bottleneck_is_named(booted, asked, update, sentence):
     found = time_spent(Contents(summary, attempts, {}, 0, versions=versions), attempts, times)
     assert found["sentence"].startswith(sentence)
     assert sum(share for _, share in found["shares"]) == pytest.approx(1)
+
+
+def attempt(start, end, outcome="scored"):
+    reward = 1 if outcome == "scored" else None
+    return Attempt(str(start), "t", str(start), 0, "train", outcome, reward, 0, 1, start, end)
+
+
+def contents_of(*attempts, **facts):
+    summary = Summary(state="running", model="", episodes=Counts(1))
+    return Contents(summary, attempts, {}, 0, **facts)
+
+
+def test_a_running_episode_is_not_idle_time():
+    attempts = attempt(10, 20), attempt(10, 30), attempt(20, None, "running")
+    found = time_spent(contents_of(*attempts), [], {})
+    assert {name: dict(found["shares"])[name] for name in ("running", "idle")} == {
+        "running": 0.25,
+        "idle": 0,
+    }
+
+
+def test_a_stall_is_idle_time_and_a_pause_is_not():
+    attempts = attempt(10, 20), attempt(40, 50), attempt(1000, 1010)
+    found = time_spent(contents_of(*attempts, starts=[5, 990]), [], {})
+    assert (found["paused"], dict(found["shares"])["idle"]) == (950, pytest.approx(0.4))
+
+
+def test_the_phases_come_from_episodes_that_still_have_steps():
+    contents = contents_of(*(attempt(n, n + 1) for n in range(5000)), unpruned={"4998", "4999"})
+    assert [one.id for one in sample(contents)] == ["4998", "4999"]
+
+
+@pytest.mark.parametrize(("groups", "sizes"), [(0, []), (2, [2]), (7, [7]), (13, [6, 7])])
+def test_a_point_of_the_curve_pools_at_least_six_groups(groups, sizes):
+    page = overview_page(contents_of(*(attempt(n, n + 1) for n in range(groups))), {})
+    assert [point["n"] for point in page["success"]] == sizes
 
 
 def test_causes_ignore_ids_and_times_but_not_a_status():

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection
+from sqlalchemy import Connection, false, true
 
 from dart.records import Outcome, Split
 from dart.store import _statements as sql
@@ -44,7 +44,7 @@ class StepTimes(Struct, gc=False):
 
 
 Times = tuple[dict[str, float], list[StepTimes]]
-"""An episode's marks and steps."""
+"""An episode's marks and, unless it is pruned, its steps."""
 
 _STEP_TIMES = msgspec.msgpack.Decoder(StepTimes)
 
@@ -71,13 +71,25 @@ class Listing:
             yield page
             since, after = page[-1][0].started_at, page[-1][0].id
 
+    async def unpruned(self) -> set[str] | None:
+        """None if no episode is pruned."""
+        ids = sql.using(self._rows.select(episodes, episodes.c.id), episodes, "pruned")
+
+        def read(db: Connection) -> set[str] | None:
+            if db.scalar(ids.where(episodes.c.pruned == true()).limit(1)) is None:
+                return None
+            return set(db.scalars(ids.where(episodes.c.pruned == false())))
+
+        return await self._database.transact(read) if self._database else None
+
     async def times(self, ids: Sequence[str]) -> dict[str, Times]:
         marks = self._rows.select(episodes, episodes.c.id, episodes.c.marks)
 
         def read(db: Connection) -> dict[str, Times]:
             steps = defaultdict(list)
             for id, body in self._rows.run(db, sql.STEP_BODIES, ids=ids):
-                steps[id].append(_STEP_TIMES.decode(to_msgpack(body)))
+                if body:
+                    steps[id].append(_STEP_TIMES.decode(to_msgpack(body)))
             rows = db.execute(marks.where(episodes.c.id.in_(ids)))
             return {id: (msgspec.json.decode(text or "{}"), steps[id]) for id, text in rows}
 

@@ -9,13 +9,12 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from dart._images import png_size
+from dart._images import MAX_PNG_MIB, png_flaw
 from dart.config import ConfigError, read_text
 
 Document = TypeVar("Document")
 
 MESSAGES = "final_messages.json"
-_MAX_IMAGE_BYTES = 64 * 2**20
 
 
 class _Origin(Struct):
@@ -95,11 +94,11 @@ def read_png(folder: Path, name: str) -> bytes:
     path = image_file(folder, name)
     try:
         with path.open("rb") as file:
-            png = file.read(_MAX_IMAGE_BYTES)
+            png = file.read(MAX_PNG_MIB * 2**20 + 1)
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read ({error.strerror}). Restore it.") from None
-    if png_size(png) is None:
-        raise ConfigError(f"{path}: is not a whole PNG file of at most 64 MiB. Restore it.")
+    if flaw := png_flaw(png):
+        raise ConfigError(f"{path}: {flaw}. Restore it.")
     return png
 
 

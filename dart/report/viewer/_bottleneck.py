@@ -1,7 +1,9 @@
 """Where the environments' time goes, and which part holds the run back."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from dart.report._timeline import length_of, merged
 from dart.report.viewer._phases import phases_of
@@ -10,6 +12,7 @@ from dart.store import Attempt, Times
 
 _SAMPLED_EPISODES, _SAMPLED_STEPS = 200, 1500
 _LEARNER_BUSY, _IDLE = 0.7, 0.2
+_UNKNOWN = "Too little is recorded to name the bottleneck."
 _SUSPECTS = {
     ("fault",): ("Faults are", "is lost to them", "Their causes are under Faults."),
     ("waiting", "generating"): (
@@ -36,26 +39,33 @@ _SUSPECTS = {
 }
 
 
-def sample(attempts: Sequence[Attempt]) -> list[Attempt]:
-    """Scored episodes, spread evenly over the run."""
-    scored = [one for one in attempts if one.outcome == "scored"]
+def sample(contents: Contents) -> list[Attempt]:
+    """Scored episodes, spread evenly over those that still have their steps."""
+    scored = [one for one in contents.attempts if one.outcome == "scored"]
+    if contents.unpruned is not None:
+        scored = [one for one in scored if one.id in contents.unpruned]
     steps = sum(one.steps for one in scored)
     return scored[:: 1 + max(len(scored) // _SAMPLED_EPISODES, steps // _SAMPLED_STEPS)]
 
 
 def time_spent(contents: Contents, sampled: Sequence[Attempt], times: Mapping[str, Times]) -> Page:
-    """Time between one start of the run and the next does not count."""
-    ended = [one for one in contents.attempts if one.ended_at]
-    spans = [(one.started_at, one.ended_at or 0) for one in ended]
+    """Up to the last end of an episode or update. One that still runs counts as far as that."""
     updates = [(version.started_at, version.ended_at) for version in contents.versions]
-    if not (active := length_of(merged(spans + updates))):
+    ends = [one.ended_at or 0 for one in contents.attempts] + [end for _, end in updates]
+    last = max(ends, default=0)
+    counted = [
+        one
+        for one in contents.attempts
+        if one.ended_at or (one.outcome == "running" and one.started_at < last)
+    ]
+    spans = [(one.started_at, one.ended_at or last) for one in counted]
+    busy = merged(spans + updates)
+    paused = _pauses(busy, contents.starts)
+    if not (active := busy[-1][1] - busy[0][0] - paused if busy else 0):
         sentence = "No episode has ended yet, so the bottleneck is unknown."
-        return {"sentence": sentence, "advice": "", "shares": [], "slots": 0}
-    by_outcome, phases = (
-        dict.fromkeys(("scored", "fault", "cancelled"), 0.0),
-        defaultdict[str, float](float),
-    )
-    for one, (start, end) in zip(ended, spans, strict=True):
+        return {"sentence": sentence, "advice": "", "shares": [], "slots": 0, "paused": 0}
+    by_outcome, phases = defaultdict(float, scored=0.0), defaultdict[str, float](float)
+    for one, (start, end) in zip(counted, spans, strict=True):
         by_outcome[one.outcome] += end - start
     for one in (one for one in sampled if one.id in times and times[one.id][1]):  # not pruned
         for name, start, end in phases_of(one, times[one.id], 0, own_agent=contents.has_own_agent):
@@ -68,25 +78,40 @@ def time_spent(contents: Contents, sampled: Sequence[Attempt], times: Mapping[st
     sentence, advice = _verdict(shares, training := length_of(updates) / active)
     if not contents.summary.episodes.scored and contents.summary.episodes.fault:
         sentence = "Faults are the bottleneck: no episode has been scored."
+        advice = _SUSPECTS["fault",][2]
+    elif scale and not phases:
+        sentence, advice = _UNKNOWN, ""
     return {
         "sentence": sentence,
         "advice": advice,
         "shares": [*shares.items()],
         "slots": slots,
+        "paused": paused,
         "training": training if updates else None,
     }
 
 
+def _pauses(busy: Sequence[tuple[float, float]], starts: Sequence[float]) -> float:
+    """The gaps in which the run was started again. Without its log, every gap."""
+    return sum(
+        resumed - stopped
+        for (_, stopped), (resumed, _) in pairwise(busy)
+        if not starts or bisect(starts, stopped) < bisect(starts, resumed)
+    )
+
+
 def _verdict(shares: Mapping[str, float], training: float) -> tuple[str, str]:
-    if training >= _LEARNER_BUSY and shares["idle"] >= _IDLE:
+    costs = {names: sum(shares.get(name, 0) for name in names) for names in _SUSPECTS}
+    cost = costs[worst := max(costs, key=costs.__getitem__)]
+    saturated = training >= _LEARNER_BUSY and shares["idle"] >= _IDLE
+    if saturated or min(training, shares["idle"]) > cost:
         return (
             f"The learner is the bottleneck: it trains {training:.0%} of the time, and "
             f"environments stand idle for {shares['idle']:.0%} of theirs.",
             "Give it more GPUs, or shorter prompts. dart plan compares the layouts.",
         )
-    costs = {names: sum(shares.get(name, 0) for name in names) for names in _SUSPECTS}
-    if not (cost := costs[worst := max(costs, key=costs.__getitem__)]):
-        return "Too little is recorded to name the bottleneck.", ""
+    if not cost:
+        return _UNKNOWN, ""
     subject, doing, advice = _SUSPECTS[worst]
     if shares["idle"] > cost:
         advice = f"Environments also stand idle for {shares['idle']:.0%} of it."

@@ -27,7 +27,7 @@ class Digest:
 
 async def make_digest(source: Source) -> Digest:
     contents = await source.read()
-    sampled = sample(contents.attempts)
+    sampled = sample(contents)
     times = await source.times([one.id for one in sampled])
 
     def add_up() -> Digest:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -29,6 +30,7 @@ class WeightLoad(Struct, frozen=True):
 
 class _Line(Struct):
     event: str
+    timestamp: datetime | None = None
     parts: list[str] = []
     child: str = ""
     error: ErrorDict | None = None
@@ -39,6 +41,7 @@ class _Line(Struct):
 class Events:
     def __init__(self) -> None:
         self.loads: list[WeightLoad] = []
+        self.starts: list[float] = []
         self._parts: dict[str, Part] = {}
         self._offset = 0
 
@@ -68,6 +71,7 @@ class Events:
     def _take(self, line: _Line) -> None:
         if line.event == "tree":
             self._parts = {path: Part(path) for path in line.parts}
+            self.starts += [line.timestamp.timestamp()] if line.timestamp else []
         elif line.event == "published":
             self.loads += [WeightLoad(name, line.version, *at) for name, at in line.loads.items()]
         elif "policy" in self._parts:

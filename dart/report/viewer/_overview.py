@@ -37,7 +37,7 @@ def _success(attempts: Sequence[Attempt], *, by_version: bool) -> Iterator[Page]
     ordered, seen = [*groups.values()], 0
     if by_version:
         ordered.sort(key=lambda group: sum(one.version or 0 for one in group) / len(group))
-    count = min(math.ceil(len(ordered) / _GROUPS_A_POINT), _POINTS)
+    count = min(max(len(ordered) // _GROUPS_A_POINT, 1), _POINTS, len(ordered))
     for number in range(count):
         some = ordered[len(ordered) * number // count : len(ordered) * (number + 1) // count]
         tallies = [Tally(sum((one.reward or 0) >= SUCCESS for one in g), len(g)) for g in some]

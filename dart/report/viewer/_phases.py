@@ -10,7 +10,8 @@ Phase = tuple[str, float, float]
 def phases_of(attempt: Attempt, times: Times, now: float, *, own_agent: bool) -> Iterator[Phase]:
     """One after another, without gaps. Of calls that overlap, each moment counts once."""
     at = attempt.started_at
-    for name, until in _ends(attempt, times, now, "agent" if own_agent else "settling"):
+    between = "pruned" if attempt.steps and not times[1] else "agent" if own_agent else "settling"
+    for name, until in _ends(attempt, times, now, between):
         if until is not None and until > at:
             yield name, at, until
             at = until

@@ -19,7 +19,7 @@ from dart.agents.uitars import read_actions
 from dart.config import ConfigError, PolicyConfig
 from dart.records import SUCCESS, Counts, Episode, Image, Step, Summary
 from dart.report.viewer._faults import cause_of
-from dart.report.viewer._source import Contents, NotFound, within
+from dart.report.viewer._source import Contents, NotFound, printable, within
 from dart.store import Attempt, Times
 from dart.store.trajectories import (
     MESSAGES,
@@ -43,7 +43,7 @@ class _Listed(Struct):
     id: str
     task_id: str
     instruction: str
-    reward: str | float
+    reward: str | float | None = None
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Recordings:
             episodes=Counts(len(wins), len(attempts) - len(wins)),
             success_rate=sum(wins) / len(wins) if wins else None,
         )
-        notes = [f"Left out {note}" for note in self._notes[:_MAX_NOTES]]
+        notes = [f"Left out {printable(note)}" for note in self._notes[:_MAX_NOTES]]
         if (more := len(self._notes) - _MAX_NOTES) > 0:
             notes.append(f"{more} more were left out.")
         attempts.sort(key=lambda one: one.started_at)
@@ -124,7 +124,7 @@ class Recordings:
                     self._inside(folder / "task_config.json"), self._inside(folder / "reward.txt")
                     yield _Recording(folder, folder / MESSAGES, read_outline(folder))
                 elif _INDEX in files:
-                    yield from _listed(self._inside(folder / _INDEX))
+                    yield from _listed(self._inside(folder / _INDEX), self._notes)
             except ConfigError as error:
                 self._notes.append(str(error))
 
@@ -141,10 +141,13 @@ class Recordings:
             path = self._inside(image_file(found.images, image))
             size = png_size(read_png(found.images, image)) or size
             self._images[name := self._name(path)] = path
+        actions = []
+        with suppress(ValueError):  # no model could have seen an image of this shape
+            actions = read_actions(reply, size, _MAX_PIXELS)
         return Step(
             reply=reply,
             screenshot=Image(name, *size),
-            actions=read_actions(reply, size, _MAX_PIXELS),
+            actions=actions,
             prompt=[],
             policy_version=0,
             token_ids=[],
@@ -164,13 +167,14 @@ class Recordings:
         return hashlib.sha256(os.fsencode(path.relative_to(self._root))).hexdigest()[:32]
 
 
-def _listed(index: Path) -> Iterator[_Recording]:
+def _listed(index: Path, notes: list[str]) -> Iterator[_Recording]:
     for one in read_json(index, list[_Listed]):
         reward = math.nan
         with suppress(ValueError):
-            reward = float(one.reward)
+            reward = float(str(one.reward))
         if not (math.isfinite(reward) and re.fullmatch(r"\w[\w.-]{0,200}", one.id)):
-            raise ConfigError(f"{index}: {one.id[:80]!r} has no plain id or no reward. Correct it.")
+            notes.append(f"{index}: {one.id[:80]!r} has no plain id or no reward. Correct it.")
+            continue
         outline = Outline(one.task_id, "", one.instruction, reward, is_evaluation=False)
         yield _Recording(index.parent / one.id, index.parent / f"{one.id}.json", outline)
 

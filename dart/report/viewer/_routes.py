@@ -16,7 +16,7 @@ from dart.report.viewer._episodes import episode_page, episodes_page
 from dart.report.viewer._lanes import lanes_page
 from dart.report.viewer._paging import number_in
 from dart.report.viewer._recorded import Recordings
-from dart.report.viewer._source import NotFound, Page, Source
+from dart.report.viewer._source import NotFound, Page, Source, printable
 from dart.report.viewer._stored import StoredRun
 from dart.store import RunFolder
 
@@ -44,7 +44,7 @@ async def serve_viewer(folder: Path, port: int, *, task_status: TaskStatus[int])
     keeper = Keeper(source, await make_digest(source))
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(keeper.keep_fresh)
-        routes = _Routes(source, keeper, run.path.resolve().name.encode(errors="replace").decode())
+        routes = _Routes(source, keeper, printable(run.path.resolve().name))
         task_status.started(await tasks.start(serve_http, routes.answer, _guard, port))
 
 
@@ -130,4 +130,4 @@ class _Routes:
 
 
 def _error(status: int, message: str) -> Response:
-    return Response(status, msgspec.json.encode({"error": message}))
+    return Response(status, msgspec.json.encode({"error": printable(message)}))

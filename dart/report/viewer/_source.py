@@ -1,6 +1,6 @@
 """What the views are made from, wherever it is kept."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -34,6 +34,10 @@ class Contents:
     parts: Sequence[Part] = ()
     loads: Sequence[WeightLoad] = ()
     notes: Sequence[str] = ()
+    starts: Sequence[float] = ()
+    """When the run was started and resumed, as far as its log says."""
+    unpruned: Container[str] | None = None
+    """The episodes that still have their steps, if some do not."""
 
     @property
     def has_own_agent(self) -> bool:
@@ -51,6 +55,11 @@ class Source(Protocol):
 
     def image_path(self, name: str) -> Path | None:
         """None for a name that it did not give, or a file that lies outside it."""
+
+
+def printable(text: str) -> str:
+    """A file's name need not be UTF-8."""
+    return text.encode(errors="replace").decode()
 
 
 def within(path: Path, folder: Path) -> Path | None:

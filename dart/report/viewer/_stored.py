@@ -2,6 +2,7 @@
 
 import re
 import time
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -45,6 +46,7 @@ class StoredRun:
             if len(self._attempts) < sum(msgspec.structs.astuple(summary.episodes)):
                 await self._read_attempts(reader, 0)  # the clock was set back, or a write was late
             settings, versions = await reader.settings(), await reader.versions()
+            unpruned = await reader.listing.unpruned()
         if log := within(self._log, self._folder.logs):
             await anyio.to_thread.run_sync(self._events.follow, log)
         attempts = sorted(self._attempts.values(), key=attrgetter("started_at"))
@@ -52,6 +54,9 @@ class StoredRun:
         live = summary.state == "running"
         for one in [] if live else running:
             one.outcome = "cancelled"
+        for one in attempts:
+            if one.version is None and one.reward is not None:  # scored without a step
+                one.version = bisect(versions, one.started_at, key=attrgetter("ended_at"))
         self._since = (running or attempts[-1:])[0].started_at - _OVERLAP_SECONDS if attempts else 0
         ends = [
             *(one.ended_at or one.started_at for one in attempts),
@@ -67,6 +72,8 @@ class StoredRun:
             versions=versions,
             parts=self._events.parts(live=live),
             loads=[*self._events.loads],
+            starts=[*self._events.starts],
+            unpruned=unpruned,
         )
 
     async def episode(self, id: str) -> Episode | None:

@@ -13,6 +13,7 @@ export function address(path, values = {}) {
 export const changed = (values) => address(location.pathname, { ...query(), page: null, ...values });
 
 export function go(target, { replace = false } = {}) {
+  if (!replace) history.replaceState({ top: scrollY }, ""); // for the way back
   history[replace ? "replaceState" : "pushState"](null, "", target);
   dispatchEvent(new Event("popstate"));
 }

@@ -7,6 +7,7 @@ import { episodes } from "./episodes.js";
 import { faults } from "./faults.js";
 import { count } from "./format.js";
 import { overview } from "./overview.js";
+import { keepingPlace } from "./place.js";
 import { tasks } from "./tasks.js";
 import { timeline } from "./timeline.js";
 
@@ -14,7 +15,7 @@ const VIEWS = { overview, timeline, tasks, episodes, faults, episode };
 const POLL_MS = 2000;
 const TIMEOUT_MS = 60000;
 const main = document.querySelector("main");
-let [shown, latest, timer] = [{}, 0, 0];
+let [shown, latest, timer, composing] = [{}, 0, 0, false];
 
 const viewName = () => location.pathname.split("/")[1] || "overview";
 const capital = (name) => name[0].toUpperCase() + name.slice(1);
@@ -25,7 +26,7 @@ function dataAddress() {
   return `/api${location.pathname === "/" ? "/overview" : location.pathname}?${query}`;
 }
 
-async function load() {
+async function load(top) {
   const [turn, source] = [++latest, dataAddress()];
   clearTimeout(timer);
   const text = await fetch(source, { signal: AbortSignal.timeout(TIMEOUT_MS) })
@@ -33,6 +34,7 @@ async function load() {
     .catch(() => null);
   if (turn !== latest) return;
   timer = setTimeout(poll, POLL_MS);
+  if (composing) return; // drawing would break off a word in an input method
   if (text === null) {
     shown.text = null;
     showNotes(["The viewer does not answer. Is dart view still running?"]);
@@ -42,6 +44,7 @@ async function load() {
     if (arrived) main.replaceChildren();
     draw();
   }
+  if (top !== undefined) scrollTo(0, top);
 }
 
 /** Drawing again would take a selection away from whoever is copying it. */
@@ -52,16 +55,11 @@ function poll() {
 
 function draw() {
   const { run, page, error } = shown;
-  const opened = [...main.querySelectorAll("details[open]")].map((one) => one.dataset.name);
-  const typing = document.activeElement.matches("input[name]") && document.activeElement;
   const view = error ? empty(error) : h(".view", VIEWS[viewName()](page, run));
-  for (const one of view.querySelectorAll("details")) one.open = opened.includes(one.dataset.name);
-  main.replaceChildren(view);
-  if (typing) {
-    view.querySelector(`input[name=${typing.name}]`)?.replaceWith(typing);
-    typing.focus();
-  }
-  drawHeader(run);
+  keepingPlace(() => {
+    main.replaceChildren(view);
+    drawHeader(run);
+  });
   showNotes(run?.notes ?? []);
   main.dataset.drawn = location.pathname + location.search;
 }
@@ -88,17 +86,22 @@ function showNotes(notes) {
 
 const isCurrent = () => dataAddress() === shown.source;
 
-addEventListener("popstate", () => {
+addEventListener("popstate", ({ isTrusted: byBrowser }) => {
+  if (byBrowser) document.activeElement.blur(); // or a filter would keep what was typed
   showTip(null, "");
   if (isCurrent()) draw();
-  load();
+  load(byBrowser ? history.state?.top : undefined);
 });
 addEventListener("click", (event) => {
   const target = event.target.closest("a[href]:not([target])");
   if (!target || event.button || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
+  const turns = target.pathname !== location.pathname || target.closest(".pager");
   go(target.getAttribute("href"), { replace: "replace" in target.dataset });
+  if (turns) scrollTo(0, 0);
 });
+addEventListener("compositionstart", () => (composing = true));
+addEventListener("compositionend", () => (composing = false), { capture: true });
 addEventListener("keydown", (event) => {
   const plain = !(event.altKey || event.ctrlKey || event.metaKey);
   if (plain && viewName() === "episode" && shown.page && isCurrent()) onKey(event, shown.page);

@@ -4,7 +4,7 @@ import { h, svg } from "./dom.js";
 import { clock, count, date, number, percent } from "./format.js";
 
 export const share = (value, [low, high]) => (100 * (value - low)) / (high - low || 1);
-export const tone = (name) => `tone-${name.replaceAll(" ", "-")}`;
+export const tone = (name) => `tone-${name === "pruned" ? "filtered" : name.replaceAll(" ", "-")}`;
 export const key = (name, label = name, ...more) => h("span.key", h(`i.${tone(name)}`), label, more);
 
 function stepFor(range, most) {

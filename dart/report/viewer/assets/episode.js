@@ -80,9 +80,10 @@ function panel(one, side, talks, index) {
   );
 }
 
-function whyNoSteps({ pruned, outcome }) {
+function whyNoSteps({ pruned, outcome, ended_at: ended }) {
   if (pruned) return "Its steps were deleted, to stay within store.keep_gib.";
-  return outcome === "running" ? "Its steps appear when it ends." : "It ended before any reply.";
+  if (outcome === "running") return "Its steps appear when it ends.";
+  return ended ? "It ended before any reply." : "The run crashed before its steps were stored.";
 }
 
 function stepView(one, side, wanted) {

@@ -10,7 +10,7 @@ export function faults({ causes, more, stopped_by: stop, set_aside: aside, resta
     causes.map(cause),
     more > 0 && empty(`${count(more)} rarer causes are not shown.`),
     restarts.map((one, n) =>
-      card([tally(one), `Restarts of ${one.source}`], `${when(one)}; of the latest 20`, error(one.error, `restart${n}`)),
+      card([tally(one), `Failures of ${one.source}`], `${when(one)}; of the latest 20`, error(one.error, `restart${n}`)),
     ),
     aside.length > 0 && card("Tasks set aside", count(aside.length), aside.slice(0, 100).map(reason)),
   ];

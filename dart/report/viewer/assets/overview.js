@@ -31,10 +31,10 @@ export function overview(page) {
   ];
 }
 
-function figures({ summary, throughput, trains }) {
+function figures({ summary, throughput, time, trains }) {
   const { episodes, evals, change, success_rate: rate } = summary;
   const figure = (name, value, note) => h(".figure", h("span", name), h("b", value), h("small", note));
-  const [last, seconds] = [evals.at(-1), throughput && throughput.end - throughput.start];
+  const [last, seconds] = [evals.at(-1), throughput && throughput.end - throughput.start - time.paused];
   const attempts = episodes.scored + episodes.fault;
   return [
     last && figure(`Evaluation, version ${last.version}`, percent(last.success_rate), evaluated(last)),
@@ -46,7 +46,7 @@ function figures({ summary, throughput, trains }) {
     figure("Scored", count(episodes.scored), `${count(episodes.running)} running`),
     figure("Faults", count(episodes.fault), attempts ? `${percent(episodes.fault / attempts)} of attempts` : "none yet"),
     trains && figure("Version", count(summary.policy_version), "of the weights"),
-    throughput && figure("Elapsed", duration(seconds), `${number((episodes.scored * 3600) / seconds)} scored an hour`),
+    throughput && figure(time.paused ? "Elapsed, without pauses" : "Elapsed", duration(seconds), `${number((episodes.scored * 3600) / seconds)} scored an hour`),
   ];
 }
 

@@ -4,13 +4,15 @@ import { count, percent, points } from "./format.js";
 
 export function tasks(page) {
   const versions = page.columns.length > 1 ? page.columns : [];
+  const filter = ({ target, isComposing }) => isComposing || go(changed({ q: target.value }), { replace: true });
   const search = h("input", {
     type: "search",
     name: "q",
     placeholder: "Filter tasks",
     "aria-label": "Filter tasks",
     value: query().q,
-    oninput: ({ target }) => go(changed({ q: target.value }), { replace: true }),
+    oninput: filter,
+    oncompositionend: filter,
   });
   const heads = [
     sorter("task", "Task", "th"),

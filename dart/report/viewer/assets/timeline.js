@@ -8,6 +8,7 @@ const MEANINGS = {
   settling: "acting and settling",
   agent: "agent and tools",
   waiting: "waiting for a model slot",
+  pruned: "steps pruned",
   running: "under way",
 };
 
