@@ -27,7 +27,7 @@ def views(url: str) -> dict[str, str]:
     found = {"overview": "/", "timeline": "/timeline", "timeline-widest": "/timeline?span=1e9"}
     found |= {"tasks": "/tasks?sort=success", "episodes": "/episodes?result=failure"}
     found["faults"] = "/faults"
-    for row in data("episodes?result=success&split=train")["rows"]:
+    for row in data("episodes?result=failure&split=train")["rows"]:
         found["episode"] = f"/episode/{row['id']}"
         if other := data(f"episode/{row['id']}")["opposite"]:
             return found | {"episode-pair": f"/episode/{row['id']}?beside={other}"}

@@ -1,5 +1,6 @@
 """Feeds one sink. Whatever goes wrong with it is a warning, and it is tried again."""
 
+import os
 from collections.abc import Callable, Sequence
 
 import anyio
@@ -7,7 +8,7 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart._world import world
-from dart.actors import describe, headline, open_worker
+from dart.actors import describe, headline, keep_secret, open_worker
 from dart.config import Config, ConfigError, public_settings, require_extra
 from dart.metrics._points import Unsent
 from dart.metrics._requests import Close, Open, Write
@@ -72,6 +73,7 @@ class Feed:
 
     async def _feed(self) -> None:
         require_extra(self._sink)
+        keep_secret(os.environ.get("WANDB_API_KEY", ""))
         folder, record = self._store.folder, self._folder / f"{self._sink}.json"
         await world().on_disk(lambda: self._folder.mkdir(exist_ok=True))
         unsent, manifest = Unsent(self._store, self._reader, record), folder.read_manifest()

@@ -63,8 +63,9 @@ class Endpoint:
         said = error_message(reply.content, self._api_key)
         if is_context_full(reply.status_code, said):
             raise ContextFull(said, boundary="policy", retryable=False)
-        advice = " Check policy.api_key." if reply.status_code in (401, 403) else ""
-        raise Refused(f"{self} answered {reply.status_code}: {said}{advice}", reply.status_code)
+        if reply.status_code in (401, 403):
+            said = f"{said.rstrip('.')}. Check policy.api_key."
+        raise Refused(f"{self} answered {reply.status_code}: {said}", reply.status_code)
 
 
 class _Body:

@@ -38,13 +38,16 @@ def _success(attempts: Sequence[Attempt], *, by_version: bool) -> Iterator[Page]
     if by_version:
         ordered.sort(key=lambda group: sum(one.version or 0 for one in group) / len(group))
     count = min(max(len(ordered) // _GROUPS_A_POINT, 1), _POINTS, len(ordered))
+    pools = defaultdict[float, list[list[Attempt]]](list)  # those of one version become one
     for number in range(count):
         some = ordered[len(ordered) * number // count : len(ordered) * (number + 1) // count]
+        seen += sum(map(len, some))
+        versions = (one.version or 0 for group in some for one in group)
+        pools[fmean(versions) if by_version else seen] += some
+    for x, some in pools.items():
         tallies = [Tally(sum((one.reward or 0) >= SUCCESS for one in g), len(g)) for g in some]
-        seen += (n := sum(tally.n for tally in tallies))
-        x = fmean(one.version or 0 for group in some for one in group) if by_version else seen
         y, low, high = rate_interval(tallies)
-        yield {"x": x, "y": y, "low": low, "high": high, "n": n}
+        yield {"x": x, "y": y, "low": low, "high": high, "n": sum(map(len, some))}
 
 
 def _metric(versions: Sequence[Version], name: str) -> list[Page]:

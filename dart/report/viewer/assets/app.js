@@ -103,7 +103,8 @@ addEventListener("click", (event) => {
 addEventListener("compositionstart", () => (composing = true));
 addEventListener("compositionend", () => (composing = false), { capture: true });
 addEventListener("keydown", (event) => {
-  const plain = !(event.altKey || event.ctrlKey || event.metaKey);
+  const needsAlt = "[]".includes(event.key); // on many keyboards
+  const plain = !event.metaKey && (needsAlt || !(event.altKey || event.ctrlKey));
   if (plain && viewName() === "episode" && shown.page && isCurrent()) onKey(event, shown.page);
 });
 addEventListener("mousemove", (event) => showTip(event, event.target.closest?.("[data-tip]")?.dataset.tip));

@@ -15,7 +15,7 @@ const HEALTH = {
 export function overview(page) {
   const { summary, time, throughput } = page;
   return [
-    summary.error && h(".alert", h("b", "The run stopped. "), summary.error.message, " ", link("/faults", "See the faults")),
+    summary.error && h(".alert", h("b", "The run stopped: "), summary.error.message, " ", link("/faults", "See the faults")),
     time && h(".verdict", h("b", time.sentence), " ", time.advice),
     h(".figures", figures(page)),
     h(
@@ -42,7 +42,7 @@ function figures({ summary, throughput, time, trains }) {
       figure("Change, in points", points(change.difference), `${points(change.low)} to ${points(change.high)}, paired`),
     rate === null
       ? figure("Success", "unknown", "no episode is scored")
-      : figure("Success", percent(rate), summary.policy_version ? "over all versions" : "of scored episodes"),
+      : figure("Success", percent(rate), `of ${count(episodes.scored)} scored${summary.policy_version ? ", all versions" : ""}`),
     figure("Scored", count(episodes.scored), `${count(episodes.running)} running`),
     figure("Faults", count(episodes.fault), attempts ? `${percent(episodes.fault / attempts)} of attempts` : "none yet"),
     trains && figure("Version", count(summary.policy_version), "of the weights"),
@@ -54,15 +54,15 @@ function evaluated({ low, high, n, planned }) {
   return `${percent(low)} to ${percent(high)}, ${n < planned ? `only ${n} of ${planned}` : plural(n, "episode")}`;
 }
 
-function success({ success: training, summary }) {
+function success({ success: training, summary, trains }) {
   const evaluations = summary.evals.map((one) => ({ ...one, x: one.version, y: one.success_rate }));
   const xName = summary.policy_version || !training.length ? "version" : "episode";
   const series = [
-    { name: "train", points: training },
+    { name: "train", points: training, whiskers: training.length === 1 },
     { name: "eval", points: xName === "version" ? evaluations : [], whiskers: true },
   ].filter((one) => one.points.length);
   if (!series.length) return card("Success", "", empty("No episode is scored yet. A fault never counts as a failure."));
-  const names = { train: "training episodes", eval: "evaluation" };
+  const names = { train: trains ? "training episodes" : "scored episodes", eval: "evaluation" };
   return card(
     "Success",
     `by ${xName}, with 95% intervals`,
