@@ -17,7 +17,12 @@ from playwright.sync_api import sync_playwright
 
 from dart.envs.miniwob._find import browser_on_path
 
-PAINTED = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+# The page's own clock starts with the navigation. Polling from outside would add its own delays.
+STOPWATCH = """window.painted = new Promise(done => new MutationObserver(() => {
+  if (document.querySelector("main[data-drawn] .view"))
+    requestAnimationFrame(() => setTimeout(() => done(performance.now() / 1000)));
+}).observe(document, {subtree: true, attributeFilter: ["data-drawn"]}))"""
+DEADLINE = "Promise.race([painted, new Promise((_, fail) => setTimeout(fail, 60000, 'no view'))])"
 
 
 def views(url: str) -> dict[str, str]:
@@ -42,11 +47,9 @@ def measure(url: str, repeats: int, pictures: Path | None) -> None:
             seconds = []
             for _ in range(repeats):
                 with browser.new_page(viewport={"width": 1400, "height": 900}) as page:  # no cache
-                    began = time.monotonic()
+                    page.add_init_script(STOPWATCH)
                     page.goto(url + path)
-                    page.wait_for_selector("main[data-drawn] .view", state="attached")
-                    page.evaluate(PAINTED)
-                    seconds.append(time.monotonic() - began)
+                    seconds.append(page.evaluate(DEADLINE))
                     if pictures and len(seconds) == repeats:
                         page.screenshot(path=pictures / f"{name}.png", full_page=True)
             print(f"| {name} | {statistics.median(seconds):.2f} | {max(seconds):.2f} |", flush=True)

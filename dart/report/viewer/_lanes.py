@@ -9,8 +9,8 @@ from dart.report.viewer._phases import phases_of
 from dart.report.viewer._source import Contents, Page, Source
 from dart.store import Attempt, Times
 
-_MAX_EPISODES, _MAX_STEPS = 1200, 2500
-_AT_FIRST = 0.15
+_MAX_EPISODES, _MAX_STEPS = 600, 2000
+_AT_FIRST = 0.3
 """The share of those limits that is shown until the user zooms."""
 
 

@@ -2,7 +2,7 @@ import { badge } from "./dom.js";
 
 export const count = (n) => n.toLocaleString("en");
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
-export const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(Math.round(share * 100))}`;
+export const points = (share) => `${share < 0 ? "−" : share ? "+" : ""}${Math.abs(Math.round(share * 100))}`;
 export const words = (name) => name.replaceAll("_", " ");
 
 /** Only all or nothing reads as 100% or 0%. */

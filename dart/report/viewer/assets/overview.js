@@ -42,7 +42,7 @@ function figures({ summary, throughput, time, trains }) {
       figure("Change, in points", points(change.difference), `${points(change.low)} to ${points(change.high)}, paired`),
     rate === null
       ? figure("Success", "unknown", "no episode is scored")
-      : figure("Success", percent(rate), `of ${count(episodes.scored)} scored${summary.policy_version ? ", all versions" : ""}`),
+      : figure("Success", percent(rate), summary.policy_version ? "over all versions" : `of ${count(episodes.scored)} scored`),
     figure("Scored", count(episodes.scored), `${count(episodes.running)} running`),
     figure("Faults", count(episodes.fault), attempts ? `${percent(episodes.fault / attempts)} of attempts` : "none yet"),
     trains && figure("Version", count(summary.policy_version), "of the weights"),
@@ -59,7 +59,7 @@ function success({ success: training, summary, trains }) {
   const xName = summary.policy_version || !training.length ? "version" : "episode";
   const series = [
     { name: "train", points: training, whiskers: training.length === 1 },
-    { name: "eval", points: xName === "version" ? evaluations : [], whiskers: true },
+    { name: "eval", points: xName === "version" ? evaluations : [], whiskers: evaluations.length <= 40 },
   ].filter((one) => one.points.length);
   if (!series.length) return card("Success", "", empty("No episode is scored yet. A fault never counts as a failure."));
   const names = { train: trains ? "training episodes" : "scored episodes", eval: "evaluation" };

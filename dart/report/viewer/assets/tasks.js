@@ -18,7 +18,7 @@ export function tasks(page) {
     sorter("task", "Task", "th"),
     sorter("split", "Split", "th"),
     sorter("success", "Success"),
-    versions.map((range) => h("th.heat", versionsIn(range))),
+    versions.map((range) => h("th.heat", versions.at(-1)[1] > 99 ? `v${range[0]}…` : versionsIn(range))),
     versions.length > 0 && sorter("change", "Change"),
     [sorter("scored", "Scored"), sorter("faults", "Faults"), sorter("steps", "Mean steps")],
   ];

@@ -3,6 +3,8 @@ import { axis, key, share, throughputChart, timeTicks, tone } from "./charts.js"
 import { card, empty, h } from "./dom.js";
 import { date, duration } from "./format.js";
 
+const COLUMNS = 1000;
+const MIN_PARTED = 0.8; // percent of the width; in anything narrower, a parting would hide the bar
 const MEANINGS = {
   queued: "queued to boot",
   settling: "acting and settling",
@@ -60,17 +62,25 @@ function map({ start, end, throughput }) {
   return h(".map", { onclick }, throughputChart(throughput, h(".window", { style })));
 }
 
+/** Edges are rounded to columns. What is thinner than one then shows as often as it is the case. */
 function lane({ name, spans, slot }, range) {
-  const piece = ([phase, start, end, label, id], index) => {
-    const [left, right] = [Math.max(share(start, range), 0), Math.min(share(end, range), 100)];
-    const opens = id && id !== spans[index - 1]?.[4] && start >= range[0];
-    if (right <= left || (slot && right - left < 0.02 && !opens)) return null; // too thin to see
-    return h(`${id ? "a" : "i"}.${tone(phase)}.${opens ? "opens" : ""}`, {
+  const place = (time) => (Math.round((Math.min(Math.max(share(time, range), 0), 100) * COLUMNS) / 100) * 100) / COLUMNS;
+  const ends = new Map(spans.map(([, , end, , id]) => [id, end]));
+  let previous;
+
+  function piece([phase, start, end, label, id]) {
+    const [left, right] = [place(start), place(end)];
+    if (right <= left && (slot || phase === "generating")) return null;
+    const opens = slot ? id !== previous : phase === "training";
+    const parted = opens && left > 0 && place(slot ? ends.get(id) : end) - left > MIN_PARTED;
+    previous = id;
+    return h(`${id ? "a" : "i"}.${tone(phase)}.${parted ? "parted" : ""}`, {
       href: id && `/episode/${id}`,
       tabindex: id && !opens && -1,
       style: { left: `${left}%`, width: `${right - left}%` },
       "data-tip": `${MEANINGS[phase] ?? phase}, ${duration(end - start)}${label ? `\n${label}` : ""}`,
     });
-  };
+  }
+
   return [h(slot ? "span" : "b", { title: name }, name), h(`.lane.${slot ? "" : "wide"}`, spans.map(piece))];
 }
