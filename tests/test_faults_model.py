@@ -1,9 +1,11 @@
 """Whole runs against a model server that misbehaves. Its sound replies always win."""
 
 import pytest
+from support.fake_env import Hooks
 from support.fake_vllm import FakeVllm, completion, error
 from support.osworld import replying, write_osworld
-from support.runs import game_config, stored_episodes, stored_summary
+from support.runs import game_config, png, stored_episodes, stored_summary
+from support.waiting import wait_for
 
 import dart
 from dart.policy import Policy
@@ -161,3 +163,19 @@ async def test_no_request_to_loopback_goes_through_a_proxy(tmp_path, emulator, v
             monkeypatch.delenv(name, raising=False)
         summary = await dart.arun(dart.load_config(write_osworld(tmp_path, emulator, vllm)))
     assert (summary.episodes, proxied) == (Counts(scored=2), [])
+
+
+async def test_a_disk_error_during_a_failed_call_is_not_blamed_on_the_environment(
+    tmp_path, vllm, monkeypatch
+):
+    def save_image(*_):
+        wait_for(lambda: vllm.requests)
+        raise OSError("bad sector")
+
+    monkeypatch.setattr("dart.store.RunFolder.save_image", save_image)
+    vllm.reply, (hooks := Hooks()).screenshot = lambda _: error(400, "refused"), png()
+    config = game_config(tmp_path, vllm, "rollout.max_attempts=1", hooks=hooks)
+    with pytest.raises(dart.RemoteError):
+        await dart.arun(config)
+    faults = {(one.fault["boundary"], one.fault["type"]) for one in await stored_episodes(config)}
+    assert faults == {("store", "OSError")}

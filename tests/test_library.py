@@ -67,7 +67,10 @@ def test_run_works_where_a_loop_is_running_as_in_a_notebook(tmp_path, vllm):
     assert events[-1].data["state"] == "finished"
 
 
-def test_an_interrupt_stops_run_cleanly(tmp_path, vllm):
+def test_an_interrupt_stops_run_cleanly(tmp_path, vllm, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's & ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def interrupt(event):
         if event.kind == "scored" and not sent:
             sent.append(signal.raise_signal(signal.SIGINT))

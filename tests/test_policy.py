@@ -44,6 +44,8 @@ def test_real_replies_are_read(name):
     read = decode_chat(json.dumps(body).encode())
     assert len(read.token_ids) == len(read.logprobs) == body["usage"]["completion_tokens"]
     assert len(read.prompt_token_ids) == body["usage"]["prompt_tokens"]
+    assert len(read.token_texts) == len(read.token_ids)
+    assert "".join(read.token_texts).removesuffix("<|im_end|>") == read.text
 
 
 @needs_recordings

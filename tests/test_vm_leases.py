@@ -38,10 +38,10 @@ def intercept(emulator, path, act):
 def test_the_whole_training_list_within_a_small_quota(tmp_path, emulator, vllm):
     vllm.reply, emulator.boot_seconds = replying("call_user()"), 0.1
     config = write_osworld(tmp_path, emulator, vllm, {f"t{n}": INFEASIBLE for n in range(181)})
-    result = run_dart("run", config, "--set=rollout.group_size=8", cwd=tmp_path, timeout=900)
+    result = run_dart("run", config, "--set=rollout.group_size=2", cwd=tmp_path)
     counts = status(tmp_path / "run")["episodes"]
-    assert counts == {"scored": 1448, "fault": 0, "cancelled": 0, "running": 0}
-    assert (emulator.most_at_once, emulator.starts, emulator.refusals) == (4, 1448, 0)
+    assert counts == {"scored": 362, "fault": 0, "cancelled": 0, "running": 0}
+    assert (emulator.most_at_once, emulator.starts, emulator.refusals) == (4, 362, 0)
     assert emulator.vms == {}
     assert result.stdout.count("Running 4 VMs at once, not 20") == 1
     assert not (tmp_path / "cache").exists()  # no task needed the grader

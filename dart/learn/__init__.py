@@ -3,6 +3,7 @@
 from dart.learn._batches import sift_groups
 from dart.learn._learner import Learner
 from dart.learn._publisher import publish_versions
+from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Load, Trajectory, Update, Updated
 from dart.learn._trial import try_training
 
@@ -15,4 +16,5 @@ __all__ = [
     "publish_versions",
     "sift_groups",
     "try_training",
+    "unsampled_step",
 ]

@@ -17,6 +17,7 @@ from dart._images import png_size
 from dart.actors import Fault, describe
 from dart.agents.uitars import read_actions
 from dart.config import ConfigError, PolicyConfig
+from dart.learn import unsampled_step
 from dart.records import SUCCESS, Counts, Episode, Image, Step, Summary
 from dart.report.viewer._faults import cause_of
 from dart.report.viewer._source import Contents, NotFound, printable, within
@@ -144,19 +145,7 @@ class Recordings:
         actions = []
         with suppress(ValueError):  # no model could have seen an image of this shape
             actions = read_actions(reply, size, _MAX_PIXELS)
-        return Step(
-            reply=reply,
-            screenshot=Image(name, *size),
-            actions=actions,
-            prompt=[],
-            policy_version=0,
-            token_ids=[],
-            logprobs=[],
-            prompt_token_ids=[],
-            finish_reason="stop",
-            started_at=0,
-            ended_at=0,
-        )
+        return replace(unsampled_step([], reply), screenshot=Image(name, *size), actions=actions)
 
     def _inside(self, path: Path) -> Path:
         if not within(path, self._root):
