@@ -10,6 +10,7 @@ from dart.records import Task
 def load_parts(config: Config) -> tuple[Provider, list[Task]]:
     keep_secret(config.env.token, config.policy.api_key)
     needs = {"train": config.loads_model, "browser": config.env.kind == "miniwob"}
+    needs["calculator"] = config.agent.kind.startswith("dart.calculator:")
     require_extra(*(extra for extra, needed in needs.items() if needed))
     provider = OwnAgent(config) if config.uses_gateway else create_provider(config)
     create_agent(config)  # one that cannot be made is refused now

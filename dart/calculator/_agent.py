@@ -29,9 +29,6 @@ _EXAMPLES = (
 
 @asynccontextmanager
 async def agent() -> AsyncIterator["AgentFunction"]:
-    from dart.config import require_extra
-
-    require_extra("calculator")
     from mcp import Client, StdioServerParameters
     from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
