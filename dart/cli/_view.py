@@ -1,6 +1,5 @@
 """`dart view`."""
 
-import errno
 import signal
 from pathlib import Path
 
@@ -16,26 +15,14 @@ _USUAL_PORT = 8765
 def view(folder: Path, port: int | None) -> int:
     if not 0 <= (port or 0) < 2**16:
         raise ConfigError(f"--port {port} is no port. Choose one up to 65535, or 0 for any.")
-    for choice in (_USUAL_PORT, 0) if port is None else (port,):
-        try:
-            anyio.run(_serve, folder, choice)
-            break
-        except* OSError as errors:
-            if not (port is None and choice):
-                _refuse(errors, choice)
+    anyio.run(_serve, folder, [_USUAL_PORT, 0] if port is None else [port])
     return FINISHED
 
 
-async def _serve(folder: Path, port: int) -> None:
+async def _serve(folder: Path, ports: list[int]) -> None:
     async with anyio.create_task_group() as tasks:
-        port = await tasks.start(serve_viewer, folder, port)
+        port = await tasks.start(serve_viewer, folder, ports)
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
             print(f"Viewing {folder} at http://127.0.0.1:{port} until Ctrl-C.", flush=True)
             await anext(signals)
         tasks.cancel_scope.cancel()
-
-
-def _refuse(errors: BaseExceptionGroup[OSError], port: int) -> None:
-    if errors.subgroup(lambda one: getattr(one, "errno", 0) in (errno.EADDRINUSE, errno.EACCES)):
-        raise ConfigError(f"Port {port} is taken or reserved. Choose another --port.") from None
-    raise errors

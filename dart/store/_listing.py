@@ -71,6 +71,11 @@ class Listing:
             yield page
             since, after = page[-1][0].started_at, page[-1][0].id
 
+    async def has(self, id: str) -> bool:
+        query = self._rows.select(episodes, episodes.c.id).where(episodes.c.id == id)
+        found = self._database and await self._database.transact(lambda db: db.scalar(query))
+        return found == id  # MySQL ignores case
+
     async def unpruned(self) -> set[str] | None:
         """None if no episode is pruned."""
         ids = sql.using(self._rows.select(episodes, episodes.c.id), episodes, "pruned")

@@ -26,7 +26,7 @@ def episodes_page(contents: Contents, query: Mapping[str, str]) -> Page:
     return one_page(rows, query)
 
 
-def episode_page(contents: Contents, episode: Episode) -> Page:
+def episode_page(contents: Contents, episode: Episode, beside: Episode | None) -> Page:
     group = [one for one in contents.attempts if one.group_id == episode.group_id]
     unlike = (
         one.id
@@ -34,11 +34,16 @@ def episode_page(contents: Contents, episode: Episode) -> Page:
         if None not in (one.reward, episode.reward) and _won(one.reward) != _won(episode.reward)
     )
     return {
-        "episode": msgspec.structs.asdict(episode) | {"steps": [*map(_step, episode.steps)]},
+        "episode": _whole(episode),
+        "beside": _whole(beside) if beside else None,
         "group": group[:_MAX_MEMBERS],
         "opposite": next(unlike, None),
         "own_agent": contents.has_own_agent,
     }
+
+
+def _whole(episode: Episode) -> Page:
+    return msgspec.structs.asdict(episode) | {"steps": [*map(_step, episode.steps)]}
 
 
 def _step(step: Step) -> Page:

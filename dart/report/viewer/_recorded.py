@@ -20,7 +20,7 @@ from dart.config import ConfigError, PolicyConfig
 from dart.learn import unsampled_step
 from dart.records import SUCCESS, Counts, Episode, Image, Step, Summary
 from dart.report.viewer._faults import cause_of
-from dart.report.viewer._source import Contents, NotFound, printable, within
+from dart.report.viewer._source import Contents, NotFound, as_utf8, within
 from dart.store import Attempt, Times
 from dart.store.trajectories import (
     MESSAGES,
@@ -78,7 +78,7 @@ class Recordings:
             episodes=Counts(len(wins), len(attempts) - len(wins)),
             success_rate=sum(wins) / len(wins) if wins else None,
         )
-        notes = [f"Left out {printable(note)}" for note in self._notes[:_MAX_NOTES]]
+        notes = [f"Left out {as_utf8(note)}" for note in self._notes[:_MAX_NOTES]]
         if (more := len(self._notes) - _MAX_NOTES) > 0:
             notes.append(f"{more} more were left out.")
         attempts.sort(key=lambda one: one.started_at)

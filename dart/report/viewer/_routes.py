@@ -1,7 +1,8 @@
 """The viewer's addresses. Each view's page asks for its data under /api."""
 
+import errno
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from anyio.abc import TaskStatus
 
 from dart._serving import Request, Response, serve_http
 from dart.actors import describe
+from dart.config import ConfigError
+from dart.records import Episode
 from dart.report.viewer._digest import Digest, Keeper, make_digest
 from dart.report.viewer._episodes import episode_page, episodes_page
 from dart.report.viewer._lanes import lanes_page
 from dart.report.viewer._paging import number_in
 from dart.report.viewer._recorded import Recordings
-from dart.report.viewer._source import NotFound, Page, Source, printable
+from dart.report.viewer._source import NotFound, Page, Source, as_utf8
 from dart.report.viewer._stored import StoredRun
 from dart.store import RunFolder
 
@@ -37,15 +40,23 @@ _HEADERS = {
 }
 
 
-async def serve_viewer(folder: Path, port: int, *, task_status: TaskStatus[int]) -> None:
-    """Ready, with its port, once it has read the run."""
+async def serve_viewer(folder: Path, ports: Sequence[int], *, task_status: TaskStatus[int]) -> None:
+    """Ready, with the first of `ports` that is free, once it has read the run."""
     run = RunFolder(folder)
     source: Source = StoredRun(run) if run.read_manifest() else Recordings(run.path)
     keeper = Keeper(source, await make_digest(source))
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(keeper.keep_fresh)
-        routes = _Routes(source, keeper, printable(run.path.resolve().name))
-        task_status.started(await tasks.start(serve_http, routes.answer, _guard, port))
+        routes = _Routes(source, keeper, as_utf8(run.path.resolve().name))
+        for port in ports:
+            try:
+                return task_status.started(
+                    await tasks.start(serve_http, routes.answer, _guard, port)
+                )
+            except OSError as error:
+                if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+                    raise
+        raise ConfigError(f"Port {port} is taken or reserved. Choose another --port.")
 
 
 def _guard(request: Request) -> Response | None:
@@ -108,15 +119,15 @@ class _Routes:
             case ["faults"]:
                 return digest.faults
             case ["episode", id]:
-                page = await self._episode(digest, id)
-                beside = await self._episode(digest, query["beside"]) if "beside" in query else {}
-                return page | {"beside": beside.get("episode")}
+                episode = await self._episode(id)
+                beside = await self._episode(query["beside"]) if "beside" in query else None
+                return episode_page(digest.contents, episode, beside)
         raise NotFound("There is no such view.")
 
-    async def _episode(self, digest: Digest, id: str) -> Page:
+    async def _episode(self, id: str) -> Episode:
         if (episode := await self._source.episode(id)) is None:
             raise NotFound("This run has no such episode.")
-        return episode_page(digest.contents, episode)
+        return episode
 
     def _run(self, digest: Digest) -> Page:
         contents, problem = digest.contents, self._keeper.problem
@@ -130,4 +141,4 @@ class _Routes:
 
 
 def _error(status: int, message: str) -> Response:
-    return Response(status, msgspec.json.encode({"error": printable(message)}))
+    return Response(status, msgspec.json.encode({"error": as_utf8(message)}))

@@ -57,7 +57,7 @@ class Source(Protocol):
         """None for a name that it did not give, or a file that lies outside it."""
 
 
-def printable(text: str) -> str:
+def as_utf8(text: str) -> str:
     """A file's name need not be UTF-8."""
     return text.encode(errors="replace").decode()
 

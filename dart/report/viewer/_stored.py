@@ -78,7 +78,7 @@ class StoredRun:
 
     async def episode(self, id: str) -> Episode | None:
         async with open_for_reading(self._folder.path) as reader:
-            if id not in await reader.listing.times([id]):
+            if not await reader.listing.has(id):
                 return None
             episode = await reader.episode(id)
         if episode.outcome == "running" and not self._folder.is_live():
