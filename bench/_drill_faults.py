@@ -16,7 +16,7 @@ from support.mysql import MysqlServer, find_server
 from support.osworld import TOKEN, fake_grader
 from support.waiting import wait_for
 
-from dart.rehearsal import PretendGuest
+from dart.testing import PretendGuest
 
 Inflict = Callable[[Stage], None]
 WHOLE = f"{EPISODES} of {EPISODES} won"

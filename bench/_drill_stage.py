@@ -14,7 +14,7 @@ from support.runs import start_dart, stored_episodes
 
 import dart
 from dart.records import SUCCESS
-from dart.rehearsal import EmulatorServer
+from dart.testing import EmulatorServer
 
 EPISODES = 6
 _RUN_TIMEOUT = 120

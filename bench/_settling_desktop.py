@@ -13,7 +13,7 @@ from PIL import ImageDraw, ImageGrab
 
 from dart.actors import open_process
 from dart.records import Action
-from dart.rehearsal._http import LoopbackServer
+from dart.testing._http import LoopbackServer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 

@@ -10,9 +10,9 @@ import PIL.Image
 import PIL.ImageDraw
 
 from dart.config import Config, load_config
-from dart.learn._engine._team import Team
-from dart.learn._engine._trainer import Trainer
 from dart.learn._requests import Load
+from dart.learn.trainer._process_group import Team
+from dart.learn.trainer._trainer import Trainer
 
 PRESET = Path(__file__).parents[1] / "config" / "pixels.toml"
 WORDS = ["Submit", "Cancel", "Next", "Yes", "No", "Open", "Save", "Close"]

@@ -19,10 +19,10 @@ import anyio
 import torch
 
 import dart
-from dart._model import Chat, Reader, Turn, load_network
 from dart.agents import create_agent
 from dart.agents._plain import _by_name
 from dart.envs import Environment, create_provider
+from dart.models import Chat, Reader, Turn, load_network
 from dart.policy.embedded._model import ServedModel
 from dart.records import SUCCESS, Message, Step
 from dart.rollout._plan import evaluation_groups

@@ -13,9 +13,9 @@ import transformers
 from _windows import WORDS, configs, new_trainer, screenshot
 
 from dart.agents import create_agent
-from dart.learn._engine._rows import to_rows, weigh
 from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Trajectory, Update
+from dart.learn.trainer._samples import to_rows, weigh
 from dart.records import Observation
 from dart.store import RunFolder
 

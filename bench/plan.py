@@ -21,7 +21,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from support.fake_vllm import MODEL, FakeVllm, completion  # noqa: E402
 
-from dart.rehearsal import EmulatorServer  # noqa: E402
+from dart.testing import EmulatorServer  # noqa: E402
 
 BOOT, GENERATE, STEPS, SEATS, SPREAD, SECONDS = 6.0, 1.8, 4, 3, 0.3, 400
 STATED = {"boot": BOOT, "generate": GENERATE, "steps": [STEPS] * 2}

@@ -25,8 +25,8 @@ import psutil
 from msgspec.structs import replace
 
 from dart import load_config
-from dart._images import plain_png
-from dart._world import WORLD, World
+from dart._support.images import plain_png
+from dart._support.runtime import WORLD, World
 from dart.app import Observer, run_observed
 from dart.envs import EnvProvider
 from dart.learn._requests import Update, Updated

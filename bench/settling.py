@@ -18,7 +18,7 @@ import anyio
 from _settling_desktop import APPLICATIONS, CLOCK, open_desktop
 from PIL import Image, ImageChops
 
-from dart._http import open_client
+from dart._support.http import open_client
 from dart.config import Config, PolicyConfig
 from dart.envs.osworld._desktop import Desktop
 from dart.envs.osworld._guest import Guest

@@ -10,8 +10,8 @@ import anyio
 from _windows import configs, new_trainer, screenshot
 
 from dart.agents import create_agent, images_in
-from dart.learn._engine._rows import Row
 from dart.learn._recordings import unsampled_step
+from dart.learn.trainer._samples import Row
 from dart.policy import Policy, encode_image
 from dart.records import Observation, Sample
 from dart.store import RunFolder

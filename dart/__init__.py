@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from dart.actors import RemoteError
-    from dart.agents import Agent, AgentFunction, Endpoint, Reward
+    from dart.agents import Agent
     from dart.app import Run, arun, open_run, run
     from dart.config import Config, ConfigError, load_config
     from dart.envs import Check, Environment, EnvProvider
+    from dart.gateway import AgentFunction, Endpoint, Reward
     from dart.records import Event, Summary
 
 __all__ = [
@@ -33,10 +34,11 @@ __all__ = [
 
 _HOMES = {
     "actors": ("RemoteError",),
-    "agents": ("Agent", "AgentFunction", "Endpoint", "Reward"),
+    "agents": ("Agent",),
     "app": ("Run", "arun", "open_run", "run"),
     "config": ("Config", "ConfigError", "load_config"),
     "envs": ("Check", "Environment", "EnvProvider"),
+    "gateway": ("AgentFunction", "Endpoint", "Reward"),
     "records": ("Event", "Summary"),
 }
 

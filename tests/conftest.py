@@ -6,7 +6,7 @@ from support.fake_vllm import FakeVllm
 from support.mysql import MysqlServer, find_server
 from support.osworld import TOKEN
 
-from dart.rehearsal import EmulatorServer
+from dart.testing import EmulatorServer
 
 BACKENDS = {"asyncio": "asyncio", "uvloop": ("asyncio", {"use_uvloop": True}), "trio": "trio"}
 

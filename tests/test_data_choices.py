@@ -11,7 +11,7 @@ from support.runs import game_config, png, stored_episodes
 
 import dart
 from dart.report import export_dart_gui, format_summary
-from dart.rollout._fitting import group_size, step_limit
+from dart.rollout._adapt import group_size, step_limit
 from dart.store import Played, open_for_reading
 
 pytestmark = pytest.mark.anyio

@@ -13,7 +13,7 @@ from support.runs import run_dart, status
 from support.waiting import wait_for
 
 import dart
-from dart.rehearsal._http import LoopbackServer
+from dart.testing._http import LoopbackServer
 
 GRADER = os.environ.get("DART_TEST_GRADER")
 pytestmark = pytest.mark.skipif(

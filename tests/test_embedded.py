@@ -8,8 +8,8 @@ from peft import PeftModel
 from support.learners import plain_logprobs, random_groups, trainer
 from transformers import AutoModelForCausalLM
 
-from dart._model import Reader, Reading, load_network
 from dart.learn._requests import Update
+from dart.models import Reader, Reading, load_network
 from dart.policy.embedded._batch import Batch, Generation
 from dart.policy.embedded._model import ServedModel
 

@@ -11,7 +11,7 @@ from support.runs import game_config, run_dart, stored_episodes, write_config
 
 import dart
 from dart import app
-from dart._stats import Tally, paired_interval, pass_at, rate_interval
+from dart._support.stats import Tally, paired_interval, pass_at, rate_interval
 from dart.report import format_scores, to_scores
 
 pytestmark = pytest.mark.anyio

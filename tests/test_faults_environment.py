@@ -9,9 +9,9 @@ from support.osworld import INFEASIBLE, TOKEN, replying, write_osworld
 from support.runs import game_config, stored_episodes, stored_summary
 
 import dart
-from dart._images import plain_png
+from dart._support.images import plain_png
 from dart.records import Counts
-from dart.rehearsal import EmulatorServer, PretendGuest
+from dart.testing import EmulatorServer, PretendGuest
 
 pytestmark = pytest.mark.anyio
 SOLVE = replying("click(start_box='(1,2)')", "call_user()")

@@ -19,15 +19,15 @@ from support.runs import ROOT, game_config, start_dart, stored_episodes, write_c
 from support.waiting import wait_for
 
 import dart
-from dart.rehearsal import PretendGuest
 from dart.store import open_for_run
+from dart.testing import PretendGuest
 
 pytestmark = pytest.mark.anyio
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 HALF_WRITTEN = """
 import os, pathlib
-from dart._files import replace_when_whole
+from dart._support.files import replace_when_whole
 with replace_when_whole(pathlib.Path("file")) as file:
     file.write(b"new" * 10_000)
     os.kill(os.getpid(), 9)

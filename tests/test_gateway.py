@@ -308,7 +308,7 @@ async def test_repeating_an_unanswered_call_for_ever_ends(play, vllm, monkeypatc
         return TOO_LONG if cause == "overflow" else vllm.hang()
 
     vllm.reply = reply
-    monkeypatch.setattr("dart.agents.own._calls.MAX_UNANSWERED", 2)
+    monkeypatch.setattr("dart.gateway._calls.MAX_UNANSWERED", 2)
     with anyio.fail_after(30):
         episodes = await play(body, "agent.timeout=1")
     if cause == "timeout":

@@ -14,8 +14,8 @@ from support.osworld import INFEASIBLE, TOKEN, replying, write_osworld
 from support.runs import game_config, stored_summary
 
 import dart
-from dart._http import open_client
-from dart._images import plain_png, png_flaw
+from dart._support.http import open_client
+from dart._support.images import plain_png, png_flaw
 from dart.config import convert_upstream
 from dart.envs import create_provider
 

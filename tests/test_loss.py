@@ -18,9 +18,9 @@ from support.learners import (
 )
 from transformers import AutoModelForCausalLM
 
-from dart.learn._engine._loss import Tokens, kl_estimate, policy_loss
-from dart.learn._engine._rows import to_rows, weigh
 from dart.learn._requests import Update
+from dart.learn.trainer._loss import Tokens, kl_estimate, policy_loss
+from dart.learn.trainer._samples import to_rows, weigh
 
 CHOICES = {
     "loss": ["grpo", "gspo"],

@@ -24,8 +24,8 @@ from dart.app import Observer, prepare
 from dart.envs import create_provider
 from dart.envs.osworld._tasks import download_urls
 from dart.records import Counts, Rate
-from dart.rehearsal import PretendGuest
-from dart.rehearsal._http import LoopbackServer
+from dart.testing import PretendGuest
+from dart.testing._http import LoopbackServer
 
 pytestmark = pytest.mark.anyio
 

@@ -6,7 +6,7 @@ import pytest
 from support.fake_vllm import FakeVllm, completion, error
 from support.runs import ROOT, game_config, png
 
-from dart._http import error_message
+from dart._support.http import error_message
 from dart.actors import Fault, describe
 from dart.policy import ContextFull, Policy, Weights, _session, encode_image
 from dart.policy._protocol import decode_chat, encode_chat, is_context_full

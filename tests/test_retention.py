@@ -12,12 +12,12 @@ from test_store import version
 
 import dart
 from dart.learn._batches import next_batch
+from dart.learn._prefetch import Shelf
 from dart.learn._requests import Update
-from dart.learn._shelf import Shelf
 from dart.records import Episode, Group, Message, Sample, Step
 from dart.report import export_dart_gui, export_rows
 from dart.store import RunFolder, open_for_reading, open_for_run
-from dart.store._use import Use
+from dart.store._blob_pins import Use
 
 pytestmark = pytest.mark.anyio
 KIB = 1 / 2**20

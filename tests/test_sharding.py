@@ -24,7 +24,7 @@ SHORT_OF_MEMORY = """
 import os
 if os.environ.get("RANK") == "1":
     import torch
-    from dart.learn._engine._scorer import Scorer
+    from dart.learn.trainer._logprob_model import Scorer
 
     def fail(*_):
         raise torch.OutOfMemoryError("CUDA out of memory on rank 1")

@@ -11,10 +11,10 @@ from support.tiny_vision import noise_png, uitars_prompts
 
 import dart
 from dart.agents import images_in
-from dart.learn._engine import _packing
 from dart.learn._requests import Trajectory, Update
-from dart.policy._endpoint import Endpoint
+from dart.learn.trainer import _packing
 from dart.policy._replica import Replica, Weights
+from dart.policy._server_client import Endpoint
 from dart.store import RunFolder, Store
 
 pytestmark = pytest.mark.anyio

@@ -12,7 +12,7 @@ import pytest
 from dart.actors import LeasePool
 from dart.envs.osworld._host import Host
 from dart.learn import _batches
-from dart.rollout import _ledger, _stepping
+from dart.rollout import _env_player, _groups
 from dart.rollout._admission import Admission
 from dart.sim._audit import Invariant
 from dart.sim._scenario import Trouble
@@ -72,7 +72,7 @@ def scenario(chances=None, **settings):
 
 
 def retry_a_scored_episode(patch):
-    record = _ledger.Ledger._record
+    record = _groups.Ledger._record
 
     async def again(self, job, episode, outage):
         if not job.excused:
@@ -80,12 +80,12 @@ def retry_a_scored_episode(patch):
             return self._queues["train"].append(job)
         await record(self, job, episode, outage)
 
-    patch.setattr(_ledger.Ledger, "_record", again)
+    patch.setattr(_groups.Ledger, "_record", again)
     return scenario()
 
 
 def take_nan_for_zero(patch):
-    patch.setattr(_stepping, "require_number", lambda reward: reward if reward == reward else 0)
+    patch.setattr(_env_player, "require_number", lambda reward: reward if reward == reward else 0)
     return scenario({"grader_nan": 0.3})
 
 
@@ -167,7 +167,7 @@ def test_a_planted_bug_is_caught(invariant):
 
 
 def test_a_cut_off_screenshot_that_passes_is_caught(monkeypatch):
-    monkeypatch.setattr("dart._images.png_flaw", lambda data: "")
+    monkeypatch.setattr("dart._support.images.png_flaw", lambda data: "")
     verdict = simulate(scenario({"screenshot_cut": 0.3}, env__observe="screenshot"))
     assert verdict.violations[0].invariant == "no fault is scored"
 

@@ -6,8 +6,8 @@ import pytest
 from support.own import own_config
 
 import dart
-from dart.envs import table_tasks
-from dart.envs._table import read_table
+from dart.tasks import table_tasks
+from dart.tasks._table import read_table
 
 ROWS = [
     {"id": "a", "question": "Größe, in m;\nA) 1", "result": "2/3"},
@@ -83,7 +83,7 @@ def test_a_bad_or_ambiguous_table_is_refused_with_its_cause(tmp_path, name, data
 
 
 def test_a_table_past_the_row_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("dart.envs._table.MAX_ROWS", 3)
+    monkeypatch.setattr("dart.tasks._table.MAX_ROWS", 3)
     assert len(read(tmp_path, "t.jsonl", '{"a": 1}\n' * 3)) == 3
     with pytest.raises(dart.ConfigError, match="limit of 3 rows"):
         read(tmp_path, "t.jsonl", '{"a": 1}\n' * 4)

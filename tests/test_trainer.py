@@ -51,14 +51,14 @@ def test_saving_memory_does_not_change_the_update(tiny_model, update, monkeypatc
         return recorded[0]
 
     whole = gradient(gradient_checkpointing=False)
-    monkeypatch.setattr("dart.learn._engine._scorer._LOGIT_ROWS", 3)
+    monkeypatch.setattr("dart.learn.trainer._logprob_model._LOGIT_ROWS", 3)
     for tokens in (1, 12, 4096):
         assert_close(gradient(micro_batch_tokens=tokens), whole)
     assert_close(gradient(dtype="bfloat16"), whole, tolerance=0.1)
 
 
 def test_logits_are_made_only_for_replies_and_in_chunks(tiny_model, update, monkeypatch):
-    monkeypatch.setattr("dart.learn._engine._scorer._LOGIT_ROWS", 5)
+    monkeypatch.setattr("dart.learn.trainer._logprob_model._LOGIT_ROWS", 5)
     learner, rows = trainer(tiny_model), []
     learner._student.scorer.head.register_forward_hook(lambda *call: rows.append(len(call[2])))
     learner.score([Sample([2] * 200, [5] * 12)])

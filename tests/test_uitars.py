@@ -16,7 +16,7 @@ from support.osworld import DATA, needs_data
 from support.runs import ROOT, game_config
 
 import dart
-from dart._images import plain_png, resized
+from dart._support.images import plain_png, resized
 from dart.agents.uitars import UiTars
 from dart.config import AgentConfig, Config, PolicyConfig
 from dart.envs.osworld._scripts import _SEND, command_for

@@ -16,7 +16,7 @@ from support.viewing import viewing, write_desktop_run
 from support.waiting import wait_for
 
 import dart
-from dart._images import plain_png
+from dart._support.images import plain_png
 from dart.actors import Fault, describe
 from dart.records import Counts, Summary, Version
 from dart.report.viewer._bottleneck import sample, time_spent

@@ -12,7 +12,7 @@ from support.runs import game_config, stored_episodes
 from support.waiting import until
 
 import dart
-from dart._images import plain_png
+from dart._support.images import plain_png
 from dart.policy import Policy, Weights, encode_image
 from dart.records import Image, Message
 

@@ -13,7 +13,7 @@ from support.waiting import until, wait_for
 
 import dart
 from dart.records import Counts
-from dart.rehearsal import EmulatorServer, PretendGuest
+from dart.testing import EmulatorServer, PretendGuest
 
 pytestmark = pytest.mark.anyio
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import uvloop
 
-from dart._images import plain_png
+from dart._support.images import plain_png
 
 from ._workload import PROMPT_TOKENS, SCREENSHOT_BYTES, WINDOW
 

@@ -14,7 +14,7 @@ import anyio.abc
 
 from dart.actors._errors import Fault
 
-_KEEPER = Path(__file__).with_name("_keeper.py")
+_KEEPER = Path(__file__).with_name("_reaper.py")
 _RECENT_BYTES = 2**18
 _TAIL_CHARACTERS = 8_000
 _TAIL_LINES = 25

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from dart._images import Point
+from dart._support.images import Point
 from dart.agents._base import first_shown
 from dart.config import AgentConfig
 from dart.records import Action, Element, Image, Message, Observation, Step

@@ -6,17 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from dart._images import plain_png
+from dart._support.images import plain_png
 from dart.actors import ErrorDict, Fault, describe
 from dart.app._checks import database_check, local_checks, model_checks, slow_checks
 from dart.app._log import open_log
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.config import Config, ConfigError
-from dart.envs import Check, EnvProvider, Provider, first_observation, split_tasks
+from dart.envs import Check, EnvProvider, Provider, first_observation
 from dart.learn import try_training
 from dart.records import Observation, Task
 from dart.store import RunFolder
+from dart.tasks import split_tasks
 
 
 @dataclass(frozen=True)

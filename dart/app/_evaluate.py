@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dart.app._eval_target import Subject, find_subject
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.app._run import run_observed
-from dart.app._subject import Subject, find_subject
 from dart.config import Config, ConfigError
-from dart.envs import split_tasks
 from dart.records import Task
 from dart.rollout import exam_of
 from dart.store import RunFolder, Trial, open_for_reading
+from dart.tasks import split_tasks
 
 
 @dataclass(frozen=True)

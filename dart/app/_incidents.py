@@ -5,7 +5,7 @@ from collections import deque
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import ChildEvent, Signal, headline
 from dart.records import Incident
 from dart.store import Store

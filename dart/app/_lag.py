@@ -6,7 +6,7 @@ from collections import Counter
 import anyio
 from anyio.abc import TaskStatus
 
-from dart._world import world
+from dart._support.runtime import world
 
 _INTERVAL = 0.1
 _MAX_MS = 10_000

@@ -11,7 +11,7 @@ import anyio
 import anyio.lowlevel
 from anyio.from_thread import start_blocking_portal
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import Signal
 from dart.app._progress import Observer
 from dart.app._run import backend_options, run_observed

@@ -8,7 +8,7 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.app._progress import Observer
 from dart.records import Event
 

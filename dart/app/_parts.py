@@ -1,9 +1,10 @@
 """Everything that can be refused before anything starts."""
 
 from dart.actors import keep_secret
-from dart.agents import OwnAgent, create_agent
+from dart.agents import create_agent
 from dart.config import Config, ConfigError, require_extra
 from dart.envs import Provider, create_provider
+from dart.gateway import OwnAgent
 from dart.records import Task
 
 

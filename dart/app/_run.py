@@ -8,15 +8,16 @@ import anyio
 
 from dart.actors import ErrorDict, Fault, RemoteError, describe
 from dart.app._checks import local_checks
+from dart.app._eval_target import Subject
 from dart.app._log import open_log
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
-from dart.app._subject import Subject
 from dart.app._tree import Tree
 from dart.config import Config, ConfigError
-from dart.envs import Provider, TaskSplit, split_tasks
+from dart.envs import Provider
 from dart.records import RunState, Summary, Task
 from dart.store import Store, open_for_run
+from dart.tasks import TaskSplit, split_tasks
 
 _LAST_WRITE_TIMEOUT = 10
 

@@ -10,18 +10,19 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart.actors import Child, ChildSnapshot, RestartBudget, Supervisor
+from dart.app._eval_target import Subject
 from dart.app._incidents import Incidents
 from dart.app._lag import LoopLag
 from dart.app._progress import Observer, Progress
-from dart.app._subject import Subject
 from dart.config import Config
-from dart.envs import Provider, TaskSplit
+from dart.envs import Provider
 from dart.learn import Learner, publish_versions, sift_groups
 from dart.metrics import Feed, sinks_of
 from dart.policy import Policy, Weights
 from dart.records import Counts
 from dart.rollout import Scheduler
 from dart.store import Reader, Store, keep_within_limit
+from dart.tasks import TaskSplit
 
 _START_TIMEOUT = 24 * 3600  # a last resort: each part has tighter deadlines of its own
 _SERVICE_BUDGET = RestartBudget(restarts=5, window=1800)

@@ -7,8 +7,8 @@ import anyio.lowlevel
 from anyio.abc import TaskStatus
 from msgspec.structs import replace
 
-from dart._seeds import derive_seed
-from dart._world import world
+from dart._support.runtime import world
+from dart._support.seeds import derive_seed
 from dart.actors import Child, Supervisor
 from dart.app._doctor import using_folder
 from dart.app._parts import load_parts

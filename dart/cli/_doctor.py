@@ -12,8 +12,8 @@ from dart.cli._exit import BAD_INPUT, FAULT, FINISHED, INTERRUPTED
 from dart.cli._signals import until_signalled
 from dart.cli._terminal import Lines
 from dart.config import ConfigError, load_config
-from dart.rehearsal import EmulatorServer
 from dart.report import format_error, printable
+from dart.testing import EmulatorServer
 
 
 def doctor(config_file: Path, overrides: list[str], train: bool) -> int:

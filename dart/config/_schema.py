@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from dart._images import MIN_PIXELS
+from dart._support.images import MIN_PIXELS
 from dart.config._learning import DataConfig, EvalConfig, TrainConfig
 from dart.config._planning import PlanConfig
 from dart.config._section import Count, Name, NonNegative, Positive, Section, Whole

@@ -12,8 +12,8 @@ from anyio.abc import TaskStatus
 
 from dart.actors import Child, LeasePool, deadline
 from dart.config import Config
-from dart.envs._task_list import read_task_names
 from dart.records import Action, Ending, Observation, Task
+from dart.tasks import read_task_names
 
 
 class Environment(Protocol):

@@ -9,9 +9,9 @@ import anyio
 import msgspec
 
 from dart.actors import describe, serve_parent
-from dart.learn._engine._team import Team
-from dart.learn._engine._trainer import Trainer
 from dart.learn._requests import FAILURE_FILE, Load, Request, Score, Update
+from dart.learn.trainer._process_group import Team
+from dart.learn.trainer._trainer import Trainer
 from dart.store import RunFolder
 
 

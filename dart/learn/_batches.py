@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from anyio.abc import TaskStatus
 
 from dart.config import Config, DataConfig, TrainConfig
+from dart.learn._prefetch import Shelf, to_trajectory
 from dart.learn._requests import Trajectory
-from dart.learn._shelf import Shelf, to_trajectory
 from dart.records import SUCCESS, Episode, GroupState, Sample
 from dart.store import Imported, Store, Waiting
 

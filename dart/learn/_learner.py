@@ -8,15 +8,15 @@ from anyio.abc import TaskStatus
 from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import Fault, Worker, describe
 from dart.config import Config
 from dart.learn._batches import Batch, next_batch
 from dart.learn._collapse import CollapseWatch
 from dart.learn._pool import fill_pool
+from dart.learn._prefetch import Shelf
 from dart.learn._process import open_learner, ran_out_of_memory
 from dart.learn._requests import Request, Update, Updated
-from dart.learn._shelf import Shelf
 from dart.records import Task, Version
 from dart.store import Store
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from structlog.typing import FilteringBoundLogger
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import Worker
 from dart.agents import create_agent, images_in
 from dart.agents.uitars import with_box_markers

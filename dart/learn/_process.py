@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
 from dart.config import Config, TrainConfig
 from dart.learn._requests import FAILURE_FILE, Load, Request

@@ -6,7 +6,7 @@ import anyio
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import Fault
 from dart.config import Config, ConfigError
 from dart.policy import Policy, Weights

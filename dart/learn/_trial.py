@@ -8,7 +8,7 @@ from contextlib import suppress
 import anyio
 from msgspec.structs import replace
 
-from dart._images import plain_png, png_size
+from dart._support.images import plain_png, png_size
 from dart.actors import Fault, Worker, describe
 from dart.agents import create_agent, images_in
 from dart.config import Config

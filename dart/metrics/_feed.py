@@ -7,7 +7,7 @@ import anyio
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import describe, headline, keep_secret, open_worker
 from dart.config import Config, ConfigError, public_settings, require_extra
 from dart.metrics._points import Unsent

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from dart._files import replace_when_whole
-from dart._world import world
+from dart._support.files import replace_when_whole
+from dart._support.runtime import world
 from dart.metrics._requests import Point
 from dart.records import Counts
 from dart.store import Reader, Store

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from dart.policy._endpoint import unfit
+from dart.policy._server_client import unfit
 
 _MAX_HEADER = 100 * 2**20
 

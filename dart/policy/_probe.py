@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import httpx
 
-from dart._images import PATCH, plain_png, resized
+from dart._support.images import PATCH, plain_png, resized
 from dart.config import Config
-from dart.policy._endpoint import Refused, unfit
 from dart.policy._protocol import ContextFull, Sample, encode_chat, encode_image, is_cache_miss
 from dart.policy._replica import Choose, Replica
+from dart.policy._server_client import Refused, unfit
 from dart.records import Image, Message
 
 _QWEN_IMAGE_TOKEN = 151655

@@ -10,8 +10,8 @@ import anyio
 import httpx
 
 from dart.actors import Fault, Signal
-from dart.policy._endpoint import Endpoint, Refused, unfit
 from dart.policy._protocol import Sample, decode_chat
+from dart.policy._server_client import Endpoint, Refused, unfit
 
 _CHAT = "/v1/chat/completions"
 _LOAD = "/v1/load_lora_adapter"

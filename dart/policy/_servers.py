@@ -9,12 +9,12 @@ import httpx
 import msgspec
 from anyio.abc import TaskStatus
 
-from dart._http import open_client
+from dart._support.http import open_client
 from dart.actors import Child, ChildEvent, Fault, RestartBudget, Signal, Supervisor, watchdog
 from dart.config import Config
-from dart.policy._endpoint import Endpoint
 from dart.policy._probe import examine, probe
 from dart.policy._replica import Choose, Replica, Weights
+from dart.policy._server_client import Endpoint
 from dart.policy._vllm import gpu_sets, open_vllm, set_name
 from dart.policy.embedded import open_embedded_server
 

@@ -9,8 +9,8 @@ import anyio
 import httpx
 from msgspec.structs import replace
 
-from dart._tokens import PackedIds
-from dart._world import world
+from dart._support.runtime import world
+from dart._support.tokens import PackedIds
 from dart.actors import Fault, LeasePool
 from dart.config import Config
 from dart.policy._probe import require_trainable

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from dart._seeds import derive_seed
+from dart._support.seeds import derive_seed
 from dart.records import Message, ToolCall
 
 Tool = dict[str, Any]

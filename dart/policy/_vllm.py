@@ -12,10 +12,10 @@ from pathlib import Path
 
 import anyio
 
-from dart._http import open_client
+from dart._support.http import open_client
 from dart.actors import Fault, Process, ProcessExited, open_process
 from dart.config import Config, ConfigError, install_command
-from dart.policy._endpoint import Endpoint
+from dart.policy._server_client import Endpoint
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _ERROR_LINE = re.compile(r"\b(?:\w+\.)*\w*(?:Error|Exception): .+|\berror: .+")

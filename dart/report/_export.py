@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from dart._files import replace_when_whole
+from dart._support.files import replace_when_whole
 from dart.config import ConfigError, require_extra
 from dart.records import Episode
 from dart.report._chat import Chats

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from dart._stats import pass_at, rate_interval
+from dart._support.stats import pass_at, rate_interval
 from dart.records import Change
 from dart.report._text import format_change, format_rows
 from dart.store import Trial, compare

@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from dart.config import Config
-from dart.envs import TaskSplit
 from dart.policy import Policy
 from dart.records import Group
-from dart.rollout._fitting import fit_to_task
-from dart.rollout._ledger import Job, Ledger
+from dart.rollout._adapt import fit_to_task
+from dart.rollout._groups import Job, Ledger
 from dart.rollout._plan import evaluation_groups, exam_of, training_groups
 from dart.store import Backlog, GroupProgress, Store
+from dart.tasks import TaskSplit
 
 
 class Admission:

@@ -5,14 +5,15 @@ from collections.abc import Callable
 
 import anyio
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import describe
-from dart.agents import OwnAgent, Player, Playing, create_agent
+from dart.agents import Player, Playing, create_agent
 from dart.config import Config
 from dart.envs import EnvProvider, Provider
+from dart.gateway import OwnAgent
 from dart.policy import Policy, Weights
 from dart.records import Episode, Step, Task
-from dart.rollout._stepping import Stepper
+from dart.rollout._env_player import Stepper
 
 
 class Runner:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from dart._seeds import derive_seed
+from dart._support.seeds import derive_seed
 from dart.config import Config
 from dart.records import Group, Task
 

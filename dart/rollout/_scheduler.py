@@ -10,18 +10,19 @@ import anyio.lowlevel
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._files import try_writing
-from dart._world import world
+from dart._support.files import try_writing
+from dart._support.runtime import world
 from dart.actors import Fault, Signal, headline
 from dart.config import Config
-from dart.envs import Provider, TaskSplit
+from dart.envs import Provider
 from dart.policy import Policy, Weights
 from dart.records import SUCCESS, Counts, Episode
 from dart.rollout._admission import Admission
 from dart.rollout._episode import Runner
+from dart.rollout._groups import Job, Ledger
 from dart.rollout._health import Health
-from dart.rollout._ledger import Job, Ledger
 from dart.store import Store
+from dart.tasks import TaskSplit
 
 _LAST_WRITE_TIMEOUT = 5
 _RECENT = 100

@@ -8,14 +8,14 @@ from random import Random
 
 import trio
 
-from dart._images import plain_png
+from dart._support.images import plain_png
 from dart.actors import Child, Fault
 from dart.envs import Environment, EnvProvider
 from dart.envs.osworld import VmPool
 from dart.records import SUCCESS, Action, Ending, Observation, Task
 from dart.sim._audit import Sitting
 from dart.sim._emulator import Emulator
-from dart.sim._stage import Stage
+from dart.sim._state import Stage
 
 
 class Desktops(EnvProvider):

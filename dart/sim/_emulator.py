@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 import trio
 
-from dart.sim._stage import EPOCH, Stage
+from dart.sim._state import EPOCH, Stage
 
 
 @dataclass

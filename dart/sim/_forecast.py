@@ -11,7 +11,7 @@ from dart.actors import Fault
 from dart.config import Config
 from dart.sim._scenario import Duration, Observed, Scenario, Workload
 from dart.sim._simulation import play
-from dart.sim._stage import Stage
+from dart.sim._state import Stage
 
 _NEVER = 1e9
 _EPISODES = 300

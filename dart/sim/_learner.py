@@ -11,7 +11,7 @@ import trio
 from dart.actors import ProcessExited, deadline
 from dart.learn import Load, Update, Updated
 from dart.sim._audit import Lineage
-from dart.sim._stage import Stage
+from dart.sim._state import Stage
 
 _FILE = "weights.safetensors"
 

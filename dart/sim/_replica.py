@@ -9,7 +9,7 @@ import trio
 
 from dart.sim._audit import Lineage, Reply
 from dart.sim._learner import read_weights
-from dart.sim._stage import Stage
+from dart.sim._state import Stage
 
 Answer = tuple[int, object]
 

@@ -16,17 +16,17 @@ import msgspec
 import trio
 import trio.testing
 
-from dart._world import WORLD
+from dart._support.runtime import WORLD
 from dart.actors import ErrorDict, describe, headline
 from dart.app import Observer, Progress, run_parts
 from dart.config import RunConfig
 from dart.sim._audit import WATCH_OUTCOMES, Violation
 from dart.sim._desktops import Desktops
 from dart.sim._emulator import Emulator
-from dart.sim._life import Life
 from dart.sim._replica import Calls, Replica
+from dart.sim._runtime import Life
 from dart.sim._scenario import Scenario
-from dart.sim._stage import Stage
+from dart.sim._state import Stage
 from dart.store import RunFolder
 from dart.store._database import open_database
 from dart.store._migrate import migrate

@@ -3,7 +3,7 @@
 import msgspec
 from isal import isal_zlib as zlib
 
-from dart._tokens import PackedIds
+from dart._support.tokens import PackedIds
 from dart.records import Step
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=PackedIds.__msgpack__)

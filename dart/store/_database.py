@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import anyio
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, exc
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import AsyncioBridge, Fault, open_asyncio_bridge
 
 Result = TypeVar("Result")

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import msgspec
 
-from dart._files import create_whole, replace_when_whole, try_lock
-from dart._images import png_flaw, png_size
+from dart._support.files import create_whole, replace_when_whole, try_lock
+from dart._support.images import png_flaw, png_size
 from dart.actors import ErrorDict, Fault
 from dart.config import ConfigError
 from dart.records import Image
-from dart.store._use import Use, use_of
+from dart.store._blob_pins import Use, use_of
 
 FORMAT = 1
 _BLOB = re.compile(r"[0-9a-f]{64}\.png")

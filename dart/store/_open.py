@@ -8,16 +8,16 @@ from pathlib import Path
 from msgspec.structs import replace
 from sqlalchemy import text
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import Fault, describe
 from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
+from dart.store._blob_pins import track_use
 from dart.store._database import open_database
 from dart.store._folder import Manifest, RunFolder
 from dart.store._migrate import is_current, migrate
 from dart.store._reader import Reader
 from dart.store._resume import check_resumable
 from dart.store._store import Store
-from dart.store._use import track_use
 
 
 @asynccontextmanager

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, false
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.records import Image, Message
 from dart.store import _statements as sql
 from dart.store._bodies import to_msgpack

@@ -7,7 +7,7 @@ from statistics import fmean
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, case, func
 
-from dart._stats import Tally, paired_interval, rate_interval
+from dart._support.stats import Tally, paired_interval, rate_interval
 from dart.records import SUCCESS, Change, Evaluation
 from dart.store._rows import RunRows
 from dart.store._statements import using

@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from dart._images import MAX_PNG_MIB, png_flaw
+from dart._support.images import MAX_PNG_MIB, png_flaw
 from dart.config import ConfigError, read_text
 
 Document = TypeVar("Document")

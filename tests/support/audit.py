@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from dart._files import weights_digest
+from dart._support.files import weights_digest
 
 _QUERIES = [
     "SELECT id, reward, length, group_id, member, unused FROM {}dart_episodes "

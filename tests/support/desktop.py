@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 
 from PIL import ImageGrab
 
-from dart.rehearsal import PretendGuest
+from dart.testing import PretendGuest
 from support.waiting import wait_for
 
 WINDOW = """

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from dart.rehearsal import EmulatorServer
+from dart.testing import EmulatorServer
 from support import audit
 from support.fake_vllm import FakeVllm, completion
 from support.osworld import INFEASIBLE, TOKEN, write_osworld

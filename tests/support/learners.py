@@ -6,9 +6,9 @@ import torch
 from msgspec.structs import replace
 
 from dart.config import TrainConfig
-from dart.learn._engine._team import Team
-from dart.learn._engine._trainer import Trainer
 from dart.learn._requests import Load, Trajectory
+from dart.learn.trainer._process_group import Team
+from dart.learn.trainer._trainer import Trainer
 from dart.records import Sample
 
 

@@ -59,7 +59,7 @@ def _serve(home, listener):
     import torch.distributed.checkpoint  # noqa: F401
     import transformers
 
-    import dart.learn._engine._trainer
+    import dart.learn.trainer._trainer
     import dart.policy.embedded._routes  # noqa: F401
     from support.tiny_model import write_tiny_model
     from support.tiny_vision import write_smolvlm

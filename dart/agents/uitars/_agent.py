@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dart._images import png_size, resized
+from dart._support.images import png_size, resized
 from dart.agents._base import first_shown
 from dart.agents.uitars._actions import needs_point, to_action
 from dart.agents.uitars._calls import find_calls

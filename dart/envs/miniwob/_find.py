@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from dart.config import Config, ConfigError, place_of, suggest
-from dart.envs._task_list import read_task_names, task_source
 from dart.records import Task
+from dart.tasks import read_task_names, task_source
 
 _BROWSERS = (
     "chromium",

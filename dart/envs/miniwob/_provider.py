@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import TaskStatus
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import Fault, LeasePool, RemoteError, Worker, open_worker, watchdog
 from dart.config import Config, require_extra
 from dart.envs._base import Environment, EnvProvider

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from dart._images import Point
+from dart._support.images import Point
 from dart.config import Config
 from dart.envs.osworld._guest import Guest
 from dart.envs.osworld._scripts import command_for

@@ -9,8 +9,8 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from dart._http import UnfitReply, error_message, open_client
-from dart._world import world
+from dart._support.http import UnfitReply, error_message, open_client
+from dart._support.runtime import world
 from dart.actors import Fault, deadline
 
 Body = TypeVar("Body")

@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 from structlog.typing import FilteringBoundLogger
 
-from dart._files import try_lock
+from dart._support.files import try_lock
 from dart.actors import Fault, deadline, open_process
 from dart.config import Config
 

@@ -4,8 +4,8 @@ import anyio
 import httpx
 import msgspec
 
-from dart._http import UnfitReply, error_message
-from dart._images import png_flaw, png_size
+from dart._support.http import UnfitReply, error_message
+from dart._support.images import png_flaw, png_size
 from dart.actors import Fault, deadline
 
 _SCREENSHOT_TIMEOUT = 20

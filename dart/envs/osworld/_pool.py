@@ -7,7 +7,7 @@ import anyio
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._world import world
+from dart._support.runtime import world
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
 from dart.envs.osworld._emulator import Emulator, Refused, Vm

@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskStatus
 from msgspec.structs import replace
 
-from dart._http import open_client
+from dart._support.http import open_client
 from dart.actors import Child, Fault, RemoteError
 from dart.config import Config
 from dart.envs._base import Check, Environment, EnvProvider

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from dart._images import Point
+from dart._support.images import Point
 from dart.actors import Fault
 
 if TYPE_CHECKING:

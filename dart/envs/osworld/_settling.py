@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import anyio
 from anyio.lowlevel import RunVar
 
-from dart._images import Point
+from dart._support.images import Point
 from dart.envs.osworld._screens import Screen
 
 Screenshot = Callable[[], Awaitable[bytes]]

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from dart.config import Config, ConfigError, read_text
 from dart.config._nesting import TOO_DEEP, is_too_deep
-from dart.envs._task_list import read_task_names, task_source
 from dart.records import Task
+from dart.tasks import read_task_names, task_source
 
 _NEEDS_GOOGLE = {"googledrive", "login", "googledrive_file"}
 _MAX_PROBLEMS = 20

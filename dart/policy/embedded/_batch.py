@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from dart._model import Reading
+from dart.models import Reading
 from dart.policy.embedded._model import Layers, ServedModel
 
 

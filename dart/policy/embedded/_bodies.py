@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from starlette.exceptions import HTTPException
 
-from dart._images import png_size
-from dart._model import Picture, Turn
+from dart._support.images import png_size
+from dart.models import Picture, Turn
 from dart.policy._protocol import WireCall
 from dart.policy._tools import arguments_of
 

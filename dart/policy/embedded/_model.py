@@ -9,7 +9,7 @@ from peft import PeftModel
 from torch import Tensor
 from transformers import DynamicCache
 
-from dart._model import Reader, Reading, load_network, shared_length
+from dart.models import Reader, Reading, load_network, shared_length
 
 Layers = list[tuple[Tensor, Tensor]]
 """Keys and values for each layer, shaped (batch, heads, tokens, width)."""

@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from dart._model import Chat, ImageMismatch, Reader, Reading
 from dart.actors import Fault, RemoteError
+from dart.models import Chat, ImageMismatch, Reader, Reading
 from dart.policy._protocol import WireCall
 from dart.policy._tools import read_calls
 from dart.policy.embedded import Start

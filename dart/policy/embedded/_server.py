@@ -7,8 +7,8 @@ import anyio
 import uvicorn
 from anyio.abc import TaskGroup
 
-from dart._model import Chat, Reader, load_network, pick_device
 from dart.actors import serve_parent
+from dart.models import Chat, Reader, load_network, pick_device
 from dart.policy.embedded import Start
 from dart.policy.embedded._engine import Engine
 from dart.policy.embedded._model import ServedModel

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from dart._stats import Tally, rate_interval
+from dart._support.stats import Tally, rate_interval
 from dart.records import SUCCESS, Version
 from dart.report.viewer._source import Contents, Page
 from dart.store import Attempt

@@ -13,7 +13,7 @@ import anyio.to_thread
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dart._images import png_size
+from dart._support.images import png_size
 from dart.actors import Fault, describe
 from dart.agents.uitars import read_actions
 from dart.config import ConfigError, PolicyConfig

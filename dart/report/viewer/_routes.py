@@ -10,15 +10,15 @@ import anyio
 import msgspec
 from anyio.abc import TaskStatus
 
-from dart._serving import Request, Response, serve_http
+from dart._support.serving import Request, Response, serve_http
 from dart.actors import describe
 from dart.config import ConfigError
 from dart.records import Episode
-from dart.report.viewer._digest import Digest, Keeper, make_digest
 from dart.report.viewer._episodes import episode_page, episodes_page
 from dart.report.viewer._lanes import lanes_page
 from dart.report.viewer._paging import number_in
 from dart.report.viewer._recorded import Recordings
+from dart.report.viewer._snapshot import Digest, Keeper, make_digest
 from dart.report.viewer._source import NotFound, Page, Source, as_utf8
 from dart.report.viewer._stored import StoredRun
 from dart.store import RunFolder

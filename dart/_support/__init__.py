@@ -1,0 +1,1 @@
+"""Small tools that know nothing of training: files, HTTP, images, seeds, statistics, the clock."""

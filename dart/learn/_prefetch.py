@@ -1,0 +1,57 @@
+"""Stored groups, read into the form that the learner takes."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dart._support.tokens import PackedIds
+from dart.actors import Fault
+from dart.agents import images_in
+from dart.learn._requests import Trajectory
+from dart.records import Episode, Sample
+from dart.store import Store, Waiting
+
+
+class Shelf:
+    """Reads the next update's groups as they become ready, and not all at its start."""
+
+    def __init__(self, store: Store, room: int) -> None:
+        self._store, self._room = store, room
+        self._groups: dict[str, list[Trajectory]] = {}
+
+    async def stock(self, ready: Sequence[Waiting]) -> None:
+        wanted = [group.id for group in ready[: self._room]]
+        self._groups = {id: self._groups[id] for id in wanted if id in self._groups}
+        for id in wanted:
+            if id not in self._groups:
+                self._groups[id] = await self._read(id)
+
+    async def stock_beside(self, batch: Sequence[Waiting]) -> None:
+        """Until it is cancelled. A fault must not cost the update, and `take` reads again."""
+        in_use = {group.id for group in batch}
+        while True:
+            changed = self._store.changes.subscribe()
+            with suppress(Fault):
+                ready = await self._store.waiting("ready")
+                await self.stock([group for group in ready if group.id not in in_use])
+            await changed.wait()
+
+    async def take(self, id: str) -> list[Trajectory]:
+        return self._groups.pop(id, None) or await self._read(id)
+
+    async def _read(self, id: str) -> list[Trajectory]:
+        return [to_trajectory(one) for one in await self._store.scored_episodes(id)]
+
+
+def to_trajectory(episode: Episode) -> Trajectory:
+    assert episode.reward is not None
+    samples = [
+        Sample(
+            PackedIds(step.prompt_token_ids),
+            step.token_ids,
+            step.logprobs,
+            images_in(step.prompt),
+            step.policy_version,
+        )
+        for step in episode.steps
+    ]
+    return Trajectory(episode.id, episode.reward, samples)

@@ -1,0 +1,103 @@
+"""A checkpoint is a PEFT adapter or a transformers model, with what a resume needs in `state`."""
+
+import shutil
+import warnings
+from pathlib import Path
+
+import torch
+from peft import get_peft_model_state_dict
+from safetensors.torch import save_file
+from torch import Tensor
+from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.state_dict_loader import load
+from torch.distributed.checkpoint.state_dict_saver import save
+from torch.distributed.tensor import DTensor
+
+from dart._support.files import flush_to_disk, weights_digest
+from dart.actors import Fault
+from dart.learn.trainer._policy_model import Student
+from dart.learn.trainer._process_group import Team
+
+_ONE_PROCESS = "torch.distributed is (disabled|unavailable)"
+
+
+def save_checkpoint(
+    folder: Path, student: Student, optimizer: torch.optim.Optimizer, team: Team
+) -> str:
+    """The folder appears whole or not at all. Gives a short hash of the weights."""
+    partial, writes = folder.with_name(".partial"), team.rank == 0
+    if writes:
+        # If the folder exists, a crash kept it from being recorded, and so from being published.
+        for leftover in (partial, folder):
+            shutil.rmtree(leftover, ignore_errors=True)
+        partial.mkdir(parents=True)
+    team.hear_first(b"")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _ONE_PROCESS)
+        try:
+            save(_state(student, optimizer), checkpoint_id=partial / "state")
+        except CheckpointException as error:  # it is no Exception
+            raise Fault(f"{partial} cannot be written ({_cause(error)})") from None
+    weights = _gather(student, keep=writes)
+    if not writes:
+        return team.hear_first(b"").decode()
+    _write_weights(partial, student, weights)
+    digest = weights_digest(partial)
+    for path in partial.glob("*.safetensors"):
+        shutil.copymode(next(partial.glob("*config.json")), path)  # written for its owner alone
+    for path in (*partial.rglob("*"), partial):
+        flush_to_disk(path)
+    partial.rename(folder)
+    flush_to_disk(folder.parent)
+    flush_to_disk(folder.parent.parent)
+    return team.hear_first(digest.encode()).decode()
+
+
+def load_checkpoint(folder: Path, student: Student, optimizer: torch.optim.Optimizer) -> None:
+    """Any number of processes can take up what any number wrote."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _ONE_PROCESS)
+        try:
+            load(_state(student, optimizer), checkpoint_id=folder / "state")
+        except CheckpointException as error:
+            raise Fault(
+                f"{folder} cannot be read ({_cause(error)}). Restore it, or change run.dir.",
+                retryable=False,
+            ) from None
+
+
+def _state(student: Student, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    return {
+        f"{name}/{kind}": value.detach()
+        for name, parameter in student.trained().items()
+        for kind, value in {"weight": parameter, **optimizer.state[parameter]}.items()
+    }
+
+
+def _gather(student: Student, *, keep: bool) -> dict[str, Tensor]:
+    wanted = student.trained() if student.adapter else dict(student.network.named_parameters())
+    dtype, weights = torch.float32 if student.adapter else student.dtype, {}
+    for name, parameter in wanted.items():
+        value = parameter.detach()
+        whole = value.full_tensor() if isinstance(value, DTensor) else value
+        if keep:
+            weights[name] = whole.to("cpu", dtype)
+    return weights
+
+
+def _write_weights(folder: Path, student: Student, weights: dict[str, Tensor]) -> None:
+    if adapter := student.adapter:
+        adapter.peft_config["default"].save_pretrained(str(folder))
+        weights = get_peft_model_state_dict(adapter, weights, save_embedding_layers=False)
+        save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+        return
+    student.network.save_pretrained(folder, state_dict=weights)
+    student.network.config.dtype = student.dtype  # it names the dtype of the learner's copy
+    student.network.config.save_pretrained(folder)
+    if student.reader.vision:
+        student.reader.vision.save_processor(str(folder))
+    student.chat.tokenizer.save_pretrained(folder)
+
+
+def _cause(error: CheckpointException) -> str:
+    return str(next(iter(error.failures.values()))[0]) or "a file is cut off"

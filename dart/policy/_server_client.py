@@ -1,0 +1,83 @@
+"""Requests to one model server, and the one place where their failures become errors."""
+
+from collections.abc import AsyncIterator
+
+import httpx
+import msgspec
+
+from dart._support.http import UnfitReply, error_message
+from dart.actors import Fault, deadline
+from dart.policy._protocol import ContextFull, is_context_full
+
+
+class Refused(Fault):
+    """The server answered with an error."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message, boundary="policy", retryable=status >= 500 or status == 429)
+        self.status = status
+
+
+def unfit(message: str) -> Fault:
+    """An error that no retry mends."""
+    return Fault(message, boundary="policy", retryable=False)
+
+
+class Endpoint:
+    def __init__(self, url: str, api_key: str, timeout: float) -> None:
+        self.url = url.rstrip("/").removesuffix("/v1")
+        self.timeout = timeout
+        self._api_key = api_key
+
+    def __str__(self) -> str:
+        return f"the model server at {self.url}"
+
+    async def post(self, client: httpx.AsyncClient, route: str, **fields: object) -> bytes:
+        return await self.send(client, route, [msgspec.json.encode(fields)])
+
+    async def send(self, client: httpx.AsyncClient, route: str, pieces: list[bytes]) -> bytes:
+        """With no pieces, a GET."""
+        headers = {"authorization": f"Bearer {self._api_key}"} if self._api_key else {}
+        if pieces:
+            headers["content-type"] = "application/json"
+            headers["content-length"] = str(sum(map(len, pieces)))
+        method, content = ("POST", _Body(pieces)) if pieces else ("GET", None)
+        try:
+            with deadline(self.timeout, f"{route} on {self}", boundary="policy"):
+                reply = await client.request(
+                    method, self.url + route, content=content, headers=headers
+                )
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Fault(
+                f"cannot connect to {self} ({str(error) or 'timed out'}). "
+                "Start it, or correct policy.urls.",
+                boundary="policy",
+            ) from None
+        except UnfitReply as error:
+            raise Fault(f"{self} sent {error}", boundary="policy") from None
+        except httpx.HTTPError as error:
+            reason = f"{type(error).__name__} {error}".strip()
+            raise Fault(f"lost the connection to {self} ({reason})", boundary="policy") from None
+        if reply.status_code == 200:
+            return reply.content
+        said = error_message(reply.content, self._api_key)
+        if is_context_full(reply.status_code, said):
+            raise ContextFull(said, boundary="policy", retryable=False)
+        if reply.status_code in (401, 403):
+            said = f"{said.rstrip('.')}. Check policy.api_key."
+        raise Refused(f"{self} answered {reply.status_code}: {said}", reply.status_code)
+
+
+class _Body:
+    """Not a generator, which trio would complain of when a request is cancelled half-way."""
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        self._pieces = iter(pieces)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if (piece := next(self._pieces, None)) is None:
+            raise StopAsyncIteration
+        return piece

@@ -1,0 +1,57 @@
+"""The rows of a table as tasks, each with an id that outlasts a change of order."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from dart.config import Config, ConfigError, load_code, place_of
+from dart.records import Split, Task
+from dart.tasks._table import MAX_ROWS, Row, checked_rows, read_table
+
+_MAX_ID = 200
+
+
+def table_tasks(config: Config, tell: Callable[[str], None]) -> list[Task]:
+    """`tell` hears of what was left out."""
+    file = config.tasks.file
+    sources: dict[Split, list[Row]] = {
+        "train": read_table(file, tell) if file else _generated(config)
+    }
+    if config.eval.file:
+        sources["eval"] = read_table(config.eval.file, tell)
+    rows, splits, repeats = dict[str, Row](), dict[str, dict[Split, None]](), 0
+    for split, listed in sources.items():
+        for row in listed:
+            digest = hashlib.sha256(msgspec.json.encode(row, order="sorted")).hexdigest()
+            rows[digest] = row
+            repeats += split in splits.setdefault(digest, {})
+            splits[digest][split] = None
+    if repeats:
+        tell(f"Rows that repeat an earlier one in full are played as that one: {repeats}.")
+    uses = Counter(map(_own_id, rows.values()))
+
+    def id_of(digest: str, own: str) -> str:
+        return own if own and uses[own] == 1 else f"{own or 'row'}-{digest[:12]}"
+
+    return [
+        Task(id_of(digest, _own_id(row)), row, splits=tuple(splits[digest]))
+        for digest, row in rows.items()
+    ]
+
+
+def _own_id(row: Row) -> str:
+    given = row.get("id")
+    text = str(given).strip() if isinstance(given, str | int) else ""
+    return text if text.isprintable() and len(text) <= _MAX_ID else ""
+
+
+def _generated(config: Config) -> list[Row]:
+    place, given = place_of(config, "tasks.generator"), load_code(config, "tasks.generator")()
+    if not isinstance(given, Iterable):
+        raise ConfigError(f"{place} gave a {type(given).__name__}. Return or yield dicts.")
+    numbered: Iterable[tuple[int, Any]] = enumerate(islice(given, MAX_ROWS + 1), 1)
+    return checked_rows(place, ((f"{place}: row {n}", row) for n, row in numbered))
