@@ -16,7 +16,7 @@ from support.mysql import MysqlServer, find_server
 from support.osworld import TOKEN, fake_grader
 from support.waiting import wait_for
 
-from dart.testing import PretendGuest
+from dart.testing import FakeGuest
 
 Inflict = Callable[[Stage], None]
 WHOLE = f"{EPISODES} of {EPISODES} won"
@@ -50,7 +50,7 @@ def spoil_first_vm(stage: Stage, spoil: Callable[[bytes], bytes], complaint: str
     """Spoil its screenshots once it has been clicked on."""
     first = threading.Lock()
 
-    class Failing(PretendGuest):
+    class Failing(FakeGuest):
         failing = False
 
         def answer(self, request):

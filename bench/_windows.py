@@ -11,7 +11,7 @@ import PIL.ImageDraw
 
 from dart.config import Config, load_config
 from dart.learn._requests import Load
-from dart.learn.trainer._process_group import Team
+from dart.learn.trainer._process_group import ProcessGroup
 from dart.learn.trainer._trainer import Trainer
 
 PRESET = Path(__file__).parents[1] / "config" / "pixels.toml"
@@ -40,4 +40,4 @@ def configs(*overrides: str):
 
 def new_trainer(config: Config) -> Trainer:
     load = Load(config.policy.model, config.train, str(config.run.dir), config.image_settings)
-    return Trainer(load, Team())
+    return Trainer(load, ProcessGroup())

@@ -22,7 +22,7 @@ import dart
 from dart.agents import create_agent
 from dart.agents._plain import _by_name
 from dart.envs import Environment, create_provider
-from dart.models import Chat, Reader, Turn, load_network
+from dart.models import Chat, InputBuilder, Turn, load_model
 from dart.policy.embedded._model import ServedModel
 from dart.records import SUCCESS, Message, Step
 from dart.rollout._plan import evaluation_groups
@@ -32,12 +32,12 @@ Weigh = Callable[[tuple[Message, ...], tuple[str, ...]], list[float]]
 
 
 def weigh_by_model(name: str) -> Weigh:
-    network = load_network(name, torch.device("cpu"))
-    reader, chat = Reader(network, name, {}), Chat(network, name, None)
-    served, tokenizer = ServedModel(network, reader), chat.tokenizer
+    model = load_model(name, torch.device("cpu"))
+    input_builder, chat = InputBuilder(model, name, {}), Chat(model, name, None)
+    served, tokenizer = ServedModel(model, input_builder), chat.tokenizer
 
     def probability(prompt: list[int], reply: str) -> float:
-        prefill, total = served.prefill(None, reader.read(prompt)), 0.0
+        prefill, total = served.prefill(None, input_builder.read(prompt)), 0.0
         logits, layers = prefill.logits, prefill.layers
         for token in tokenizer.encode(reply, add_special_tokens=False):
             total += logits[0].log_softmax(-1)[token]
@@ -54,13 +54,13 @@ def weigh_by_model(name: str) -> Weigh:
     return weigh
 
 
-async def play(config: dart.Config, page: Environment, weigh: Weigh, dice: random.Random) -> bool:
+async def play(config: dart.Config, page: Environment, weigh: Weigh, rng: random.Random) -> bool:
     agent, history = create_agent(config), list[Step]()
     for _ in range(config.rollout.max_steps):
         observation = await page.observe()
         prompt = agent.prompt(observation, None, history)
         replies = tuple(f"click {name}" for name in _by_name(observation))
-        [reply] = dice.choices(replies, weigh(tuple(prompt), replies))
+        [reply] = rng.choices(replies, weigh(tuple(prompt), replies))
         [action] = agent.parse(reply, observation)
         if await page.act(action):
             break
@@ -71,7 +71,7 @@ async def play(config: dart.Config, page: Environment, weigh: Weigh, dice: rando
 
 
 async def main(repeats: int, folder: str) -> None:
-    config, dice = dart.load_config(CONFIG, [f"run.dir={folder}"]), random.Random(0)
+    config, rng = dart.load_config(CONFIG, [f"run.dir={folder}"]), random.Random(0)
     provider = create_provider(config)
     tasks = {task.id: task for task in provider.tasks()}
     policies: dict[str, Weigh] = {
@@ -84,7 +84,7 @@ async def main(repeats: int, folder: str) -> None:
             wins = defaultdict(list)
             for group in evaluation_groups(config, list(tasks.values()), 0) * repeats:
                 async with provider.open(tasks[group.task_id], group.seed) as page:
-                    wins[group.task_id].append(await play(config, page, weigh, dice))
+                    wins[group.task_id].append(await play(config, page, weigh, rng))
             wins["all"] = [win for of_task in wins.values() for win in of_task]
             print(f"{name}:", ", ".join(f"{task} {fmean(won):.0%}" for task, won in wins.items()))
         services.cancel_scope.cancel()

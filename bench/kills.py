@@ -38,9 +38,9 @@ MOMENTS = {  # its share of the kills, and the longest delay after it in seconds
 }
 
 
-def kill_once(victim: Victim, dice: random.Random, *, cold: bool) -> tuple[str, set[str]]:
+def kill_once(victim: Victim, rng: random.Random, *, cold: bool) -> tuple[str, set[str]]:
     """The phase that it landed in, and the names of the processes that had to die with it."""
-    [moment] = dice.choices(list(MOMENTS), [share for share, _ in MOMENTS.values()])
+    [moment] = rng.choices(list(MOMENTS), [share for share, _ in MOMENTS.values()])
     victim.start(cold=cold)
     if moment not in ("launch", "run"):
         victim.wait_for(lambda: victim.logged("published"), interval=0.1)
@@ -55,7 +55,7 @@ def kill_once(victim: Victim, dice: random.Random, *, cold: bool) -> tuple[str, 
     elif moment == "update":
         so_far = len(victim.logged("update"))
         victim.wait_for(lambda: len(victim.logged("update")) > so_far)
-    time.sleep(dice.uniform(0, MOMENTS[moment][1]))
+    time.sleep(rng.uniform(0, MOMENTS[moment][1]))
     return victim.kill(family), names
 
 
@@ -63,15 +63,15 @@ def try_run(
     kind: str, mysql: MysqlServer | None, kills: int, preload: Path, options: argparse.Namespace
 ) -> tuple[str, Counter[str], list[str]]:
     name, phases = f"{kind} on {'MySQL' if mysql else 'SQLite'}", Counter[str]()
-    dice, browsers, vms = random.Random(f"{options.seed} {name}"), 0, 0
+    rng, browsers, vms = random.Random(f"{options.seed} {name}"), 0, 0
     with (
         tempfile.TemporaryDirectory() as folder,
         Victim(kind, Path(folder), preload, mysql) as victim,
     ):
-        cold_starts = dice.sample(range(kills), round(kills * options.cold))
+        cold_starts = rng.sample(range(kills), round(kills * options.cold))
         try:
             for number in range(kills):
-                phase, names = kill_once(victim, dice, cold=number in cold_starts)
+                phase, names = kill_once(victim, rng, cold=number in cold_starts)
                 phases[phase] += 1
                 browsers += any("chrom" in one for one in names)
                 vms += victim.emulator.current.total()

@@ -15,7 +15,7 @@ from _windows import WORDS, configs, new_trainer, screenshot
 from dart.agents import create_agent
 from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Trajectory, Update
-from dart.learn.trainer._samples import to_rows, weigh
+from dart.learn.trainer._samples import compute_advantages, loss_weights
 from dart.records import Observation
 from dart.store import RunFolder
 
@@ -37,8 +37,8 @@ def plain_update(model, images, config, group) -> float:
     """One pass for each step, with the tower frozen and logits only for the reply."""
     folder = RunFolder(config.run.dir)
     trained = [one for one in model.parameters() if one.requires_grad]
-    optimizer, rows = torch.optim.AdamW(trained), to_rows([group], "episode")
-    weigh(rows, "episode")
+    optimizer, rows = torch.optim.AdamW(trained), compute_advantages([group], "episode")
+    loss_weights(rows, "episode")
     for row in rows:
         prompt, reply = row.sample.prompt, row.sample.reply
         shown = [PIL.Image.open(folder.image_path(image.sha256)) for image in row.sample.images]
@@ -65,7 +65,7 @@ def main() -> None:
             images = transformers.AutoProcessor.from_pretrained(name, **settings)
             group, model = (
                 batch(config, learner, options.steps),
-                copy.deepcopy(learner._student.adapter),
+                copy.deepcopy(learner._policy_model.adapter),
             )
             began = time.monotonic()
             ours = learner.update(Update([group], str(config.run.dir / "v1"))).metrics["grad_norm"]

@@ -26,7 +26,7 @@ from msgspec.structs import replace
 
 from dart import load_config
 from dart._support.images import plain_png
-from dart._support.runtime import WORLD, World
+from dart._support.runtime import RUNTIME, Runtime
 from dart.app import Observer, run_observed
 from dart.envs import EnvProvider
 from dart.learn._requests import Update, Updated
@@ -54,7 +54,7 @@ RESUME = """
 import os, sys, scale
 from dart.cli import main
 from dart.rollout import Scheduler
-scale.WORLD.set(scale.StandIns())
+scale.RUNTIME.set(scale.StandIns())
 Scheduler._count = lambda *_: os._exit(0)
 main(sys.argv[1:])
 sys.exit("it scored nothing")
@@ -64,7 +64,7 @@ sys.exit("it scored nothing")
 class Game(EnvProvider):
     """Won by typing "a", but for a tenth of the tasks, which are never won."""
 
-    dice, screen = random.Random(0), plain_png(16, 9)
+    rng, screen = random.Random(0), plain_png(16, 9)
 
     def tasks(self):
         tagged = (replace(task, tags=(f"kind-{task.id[-1]}",)) for task in super().tasks())
@@ -72,7 +72,7 @@ class Game(EnvProvider):
 
     @asynccontextmanager
     async def open(self, task, seed):
-        if self.dice.random() < FAULT_SHARE:
+        if self.rng.random() < FAULT_SHARE:
             raise ConnectionResetError("a planted fault")
         yield Round(task, self._screenshot())
 
@@ -100,7 +100,7 @@ class Round:
         return float(self._typed == "a" and not self._task.id.endswith("0"))
 
 
-class StandIns(World):
+class StandIns(Runtime):
     """The store, its threads and the disk are real. It is its own HTTP client and learner."""
 
     @asynccontextmanager
@@ -173,8 +173,8 @@ class Meter(Observer):
         return int(du.stdout.split()[0]) / 1024
 
 
-async def play(config, episodes, world):
-    WORLD.set(world)
+async def play(config, episodes, runtime):
+    RUNTIME.set(runtime)
     meter = Meter(config.run.dir)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(run_observed, config, meter)
@@ -211,8 +211,8 @@ def main():
         arguments.folder.mkdir(parents=True, exist_ok=True)
         file.write_text(CONFIG)
         config = load_config(file, arguments.set)
-        world = Threadless() if arguments.no_threads else StandIns()
-        anyio.run(play, config, arguments.episodes, world, backend_options={"use_uvloop": True})
+        runtime = Threadless() if arguments.no_threads else StandIns()
+        anyio.run(play, config, arguments.episodes, runtime, backend_options={"use_uvloop": True})
     if not (repeats := arguments.repeats):
         return
     print("\n| Command | Seconds | CPU seconds |\n|---|---|---|")

@@ -11,7 +11,7 @@ from _windows import configs, new_trainer, screenshot
 
 from dart.agents import create_agent, images_in
 from dart.learn._recordings import unsampled_step
-from dart.learn.trainer._samples import Row
+from dart.learn.trainer._samples import TrainingSample
 from dart.policy import Policy, encode_image
 from dart.records import Observation, Sample
 from dart.store import RunFolder
@@ -24,7 +24,9 @@ FLAGS = '["--max-model-len", "1024", "--block-size", "32", "--enable-prefix-cach
 
 async def prefilled(policy: Policy) -> float:
     async with policy.servers.client() as client:
-        text = (await policy.servers.replicas[0].endpoint.send(client, "/metrics", [])).decode()
+        text = (
+            await policy.servers.replicas[0].server_client.send(client, "/metrics", [])
+        ).decode()
     asked, found = (
         sum(map(float, re.findall(rf"^vllm:prefix_cache_{name}_total\S* (\S+)", text, re.M)))
         for name in ("queries", "hits")
@@ -41,7 +43,7 @@ async def play(config, policy: Policy, first_seed: int) -> list[Sample]:
             files = {
                 i.sha256: encode_image(folder.image_path(i.sha256).read_bytes()) for i in shown
             }
-            reply = (await session.sample(prompt, files, seed, 1)).sample
+            reply = (await session.sample(prompt, files, seed, 1)).completion
             history.append(unsampled_step(prompt, reply.text))
             samples.append(Sample(reply.prompt_token_ids, reply.token_ids, reply.logprobs, shown))
     return samples
@@ -71,7 +73,7 @@ def main() -> None:
         results, tokens = anyio.run(sample_both, both), {}
         learner = new_trainer(both[1])
         for drop, (samples, prefill) in results.items():
-            packs = list(learner._own_packs([Row(sample) for sample in samples]))
+            packs = list(learner._own_packs([TrainingSample(sample) for sample in samples]))
             tokens[drop] = prefill, sum(len(pack.keys) for pack in packs)
             print(
                 f"Dropping {drop}: vLLM prefilled {prefill:.0f} tokens, the learner takes "

@@ -9,7 +9,7 @@ from support.learners import plain_logprobs, random_groups, trainer
 from transformers import AutoModelForCausalLM
 
 from dart.learn._requests import Update
-from dart.models import Reader, Reading, load_network
+from dart.models import InputBuilder, ModelInputs, load_model
 from dart.policy.embedded._batch import Batch, Generation
 from dart.policy.embedded._model import ServedModel
 
@@ -19,8 +19,8 @@ def reference_logprobs(model, prompt, reply):
 
 
 def generation(prompt, seed, adapter=None):
-    reading = Reading(prompt, torch.arange(len(prompt)), {})
-    return Generation(adapter, reading, 6, 1, {1}, random.Random(seed))
+    inputs = ModelInputs(prompt, torch.arange(len(prompt)), {})
+    return Generation(adapter, inputs, 6, 1, {1}, random.Random(seed))
 
 
 def generate(served, rows):
@@ -38,8 +38,8 @@ def model(tiny_model):
 
 @pytest.fixture
 def served(tiny_model):
-    network = load_network(str(tiny_model), torch.device("cpu"))
-    return ServedModel(network, Reader(network, str(tiny_model), {}))
+    model = load_model(str(tiny_model), torch.device("cpu"))
+    return ServedModel(model, InputBuilder(model, str(tiny_model), {}))
 
 
 def test_batching_changes_neither_tokens_nor_logprobs(served, model):

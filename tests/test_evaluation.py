@@ -32,8 +32,8 @@ async def evaluate(config, *wanted):
     return to_scores(await app.evaluate(config, wanted or [None], app.Observer()))
 
 
-def play(dice, chance, n):
-    return Tally(sum(dice.random() < chance for _ in range(n)), n)
+def play(rng, chance, n):
+    return Tally(sum(rng.random() < chance for _ in range(n)), n)
 
 
 def test_the_change_is_the_difference_of_the_rates_however_often_tasks_are_played():
@@ -67,15 +67,15 @@ def test_known_values():
 
 @pytest.mark.parametrize(("tasks", "repeats"), [(8, 8), (30, 8), (100, 1)])
 def test_intervals_cover_the_truth_when_tasks_differ(tasks, repeats):
-    dice, covered, naive, paired = random.Random(0), 0, 0, 0
+    rng, covered, naive, paired = random.Random(0), 0, 0, 0
     for _ in range(500):
-        chances = [dice.betavariate(0.2, 0.3) for _ in range(tasks)]  # most always win or lose
-        trials = [play(dice, chance, repeats) for chance in chances]
+        chances = [rng.betavariate(0.2, 0.3) for _ in range(tasks)]  # most always win or lose
+        trials = [play(rng, chance, repeats) for chance in chances]
         _, low, high = rate_interval(trials)
         covered += low <= 0.4 <= high
         _, low, high = rate_interval([Tally(n < t.wins, 1) for t in trials for n in range(t.n)])
         naive += low <= 0.4 <= high
-        better = [play(dice, chance + (1 - chance) / 4, repeats) for chance in chances]
+        better = [play(rng, chance + (1 - chance) / 4, repeats) for chance in chances]
         _, low, high = paired_interval(list(zip(trials, better, strict=True)))
         paired += low <= 0.15 <= high
     assert 0.93 < covered / 500 < 0.99

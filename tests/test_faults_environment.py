@@ -11,7 +11,7 @@ from support.runs import game_config, stored_episodes, stored_summary
 import dart
 from dart._support.images import plain_png
 from dart.records import Counts
-from dart.testing import EmulatorServer, PretendGuest
+from dart.testing import EmulatorServer, FakeGuest
 
 pytestmark = pytest.mark.anyio
 SOLVE = replying("click(start_box='(1,2)')", "call_user()")
@@ -109,7 +109,7 @@ def with_pixels(side):
 async def test_a_vm_that_fails_mid_episode_is_replaced(
     configure, emulator, vllm, route, spoil, complaint
 ):
-    class Failing(PretendGuest):
+    class Failing(FakeGuest):
         def answer(self, request):
             status, body = super().answer(request)
             failing = emulator.starts == 1 and vllm.requests and request.path.startswith(route)

@@ -20,7 +20,7 @@ from support.waiting import wait_for
 
 import dart
 from dart.store import open_for_run
-from dart.testing import PretendGuest
+from dart.testing import FakeGuest
 
 pytestmark = pytest.mark.anyio
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -169,7 +169,7 @@ async def test_a_hung_embedded_server_is_replaced(tmp_path, preload, monkeypatch
 
 def test_ctrl_c_during_a_boot_waits_for_the_vm_and_stops_it(tmp_path, emulator, vllm):
     may_boot = threading.Event()
-    emulator.guest = lambda: may_boot.wait(60) and PretendGuest()
+    emulator.guest = lambda: may_boot.wait(60) and FakeGuest()
     with start_dart("run", write_osworld(tmp_path, emulator, vllm), cwd=tmp_path) as process:
         wait_for(lambda: emulator.starts == 2)
         process.send_signal(signal.SIGINT)

@@ -146,7 +146,7 @@ async def test_a_call_outlasts_a_server_that_dies_while_it_waits_for_a_slot(tmp_
         policy.servers._joined.notify()
         await until(lambda: calls)
         tasks.cancel_scope.cancel()
-    assert calls[0].sample.text == "type a"
+    assert calls[0].completion.text == "type a"
 
 
 async def test_a_checkpoint_rolls_out_while_the_other_server_serves(tmp_path, vllm):
@@ -173,7 +173,7 @@ async def test_a_checkpoint_rolls_out_while_the_other_server_serves(tmp_path, vl
         assert (await ask(policy)).version == 1
         assert len(vllm.requests) + len(second.requests) <= len(calls) + 1 + 4  # none was retried
     assert during == [(True, 1), (True, 1)]
-    assert {(call.version, *call.sample.weight_labels) for call in calls} == {
+    assert {(call.version, *call.completion.weight_labels) for call in calls} == {
         (0, "default"),
         (1, "dart-v1-full"),
     }
@@ -201,7 +201,7 @@ async def test_a_restarted_server_is_not_taken_for_the_new_version(tmp_path, vll
         await policy.publish(checkpoint(tmp_path / "v1"))
         vllm.label = second.label = "default"
         call = await ask(policy)
-    assert (call.version, call.sample.weight_labels) == (1, ["dart-v1-full"])
+    assert (call.version, call.completion.weight_labels) == (1, ["dart-v1-full"])
 
 
 @pytest.mark.parametrize("flaw", ["lacks 1 tensors", "cut off"])
@@ -220,7 +220,7 @@ async def test_a_roll_out_that_fails_half_way_is_undone(tmp_path, vllm):
         with pytest.raises(Fault):
             await policy.publish(checkpoint(tmp_path / "v1"))
         call = await ask(policy)
-    assert (call.version, call.sample.weight_labels) == (0, [MODEL])
+    assert (call.version, call.completion.weight_labels) == (0, [MODEL])
 
 
 async def test_an_adapter_never_runs_on_top_of_a_checkpoint(tmp_path, vllm):

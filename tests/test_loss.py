@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM
 
 from dart.learn._requests import Update
 from dart.learn.trainer._loss import Tokens, kl_estimate, policy_loss
-from dart.learn.trainer._samples import to_rows, weigh
+from dart.learn.trainer._samples import compute_advantages, loss_weights
 
 CHOICES = {
     "loss": ["grpo", "gspo"],
@@ -84,15 +84,15 @@ def reference_loss(s, groups, logprobs):
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda v: "-".join(map(str, v.values())))
 def test_value_and_gradient(variant):
     settings, groups = train_config(**variant, importance_cap=1.2), random_groups()
-    dice, table = random.Random(1), {}
+    rng, table = random.Random(1), {}
     for sample in samples_of(groups):
-        old = [one + dice.gauss(0, 0.4) for one in sample.logprobs or [-2] * len(sample.reply)]
-        now, base = ([one + dice.gauss(0, 0.6) for one in old] for _ in range(2))
+        old = [one + rng.gauss(0, 0.4) for one in sample.logprobs or [-2] * len(sample.reply)]
+        now, base = ([one + rng.gauss(0, 0.6) for one in old] for _ in range(2))
         table[id(sample)] = torch.tensor(now, requires_grad=True), old, base
     leaves = [now for now, _, _ in table.values()]
     expected = reference_loss(settings, groups, lambda sample: table[id(sample)])
 
-    weigh(rows := to_rows(groups, settings.advantage), settings.average)
+    loss_weights(rows := compute_advantages(groups, settings.advantage), settings.average)
     facts = [
         (old, sampled, base, row.advantage, row.weight, number)
         for number, (row, (_, olds, bases)) in enumerate(zip(rows, table.values(), strict=True))
@@ -101,7 +101,7 @@ def test_value_and_gradient(variant):
     old, sampled, base, advantages, weights, replies = torch.tensor(facts).T
     tokens = Tokens(torch.cat(leaves), old, sampled, advantages, replies.long())
     losses, clipped = policy_loss(tokens, settings)
-    found = ((losses + settings.kl * kl_estimate(tokens.current, base)) * weights).sum()
+    found = ((losses + settings.kl * kl_estimate(tokens.logprobs, base)) * weights).sum()
 
     assert 0 < clipped.sum() < len(clipped)
     assert found.item() == pytest.approx(expected.item(), abs=1e-5)

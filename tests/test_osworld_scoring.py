@@ -24,7 +24,7 @@ from dart.app import Observer, prepare
 from dart.envs import create_provider
 from dart.envs.osworld._tasks import download_urls
 from dart.records import Counts, Rate
-from dart.testing import PretendGuest
+from dart.testing import FakeGuest
 from dart.testing._http import LoopbackServer
 
 pytestmark = pytest.mark.anyio
@@ -98,7 +98,7 @@ async def test_the_rules(configure, vllm, reply, upstream, steps, infeasible, so
     ],
 )
 async def test_a_failed_set_up_or_grader_is_a_fault(configure, emulator, broken, complaint):
-    class Failing(PretendGuest):
+    class Failing(FakeGuest):
         def answer(self, request):
             if request.path == "/file":
                 raise ConnectionError
@@ -112,7 +112,7 @@ async def test_a_failed_set_up_or_grader_is_a_fault(configure, emulator, broken,
 
 
 async def test_a_vm_that_dies_during_scoring_gives_no_zero(configure, emulator):
-    class Dying(PretendGuest):
+    class Dying(FakeGuest):
         dead = False
 
         def answer(self, request):
@@ -168,7 +168,7 @@ async def test_a_download_is_fetched_once_and_before_any_vm(configure, emulator)
 async def test_settling_waits_for_a_still_screen(configure, emulator, upstream, changes_until):
     looks = []
 
-    class Loading(PretendGuest):
+    class Loading(FakeGuest):
         def answer(self, request):
             looks.append(time.monotonic())
             self._commands = int(looks[-1] - looks[0] > changes_until > 0)

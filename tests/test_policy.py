@@ -144,4 +144,4 @@ async def test_a_socket_that_vanishes_is_a_lost_connection(tmp_path, vllm, monke
 
     async with serving(game_config(tmp_path, vllm)) as policy:
         monkeypatch.setattr("httpx.AsyncHTTPTransport.handle_async_request", vanish_once)
-        assert (await sample(policy)).sample.text == "type a"
+        assert (await sample(policy)).completion.text == "type a"

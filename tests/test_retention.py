@@ -12,12 +12,12 @@ from test_store import version
 
 import dart
 from dart.learn._batches import next_batch
-from dart.learn._prefetch import Shelf
+from dart.learn._prefetch import GroupPrefetcher
 from dart.learn._requests import Update
 from dart.records import Episode, Group, Message, Sample, Step
 from dart.report import export_dart_gui, export_rows
 from dart.store import RunFolder, open_for_reading, open_for_run
-from dart.store._blob_pins import Use
+from dart.store._blob_pins import BlobPins
 
 pytestmark = pytest.mark.anyio
 KIB = 1 / 2**20
@@ -116,12 +116,12 @@ async def test_the_oldest_go_first_and_only_as_many_as_must(config):
 
 
 async def test_a_running_episode_keeps_its_screenshots(config, monkeypatch):
-    delete = Use.delete_unless_saved
+    delete = BlobPins.delete_unless_saved
 
-    def save_at_the_last_moment(use, paths):
+    def save_at_the_last_moment(pins, paths):
         if any(path.stem == shared.sha256 for path in paths):
             player.image(100)
-        delete(use, paths)
+        delete(pins, paths)
 
     async with open_for_run(config) as (store, reader):
         player = Player(store)
@@ -129,9 +129,9 @@ async def test_a_running_episode_keeps_its_screenshots(config, monkeypatch):
         shared = player.image(100)
         first, second = await player.begin("first"), await player.begin("second")
         own = player.image(101)
-        monkeypatch.setattr(Use, "delete_unless_saved", save_at_the_last_moment)
+        monkeypatch.setattr(BlobPins, "delete_unless_saved", save_at_the_last_moment)
         await player.prune()
-        monkeypatch.setattr(Use, "delete_unless_saved", delete)
+        monkeypatch.setattr(BlobPins, "delete_unless_saved", delete)
         await player.prune()
         await player.end(first, own)
         await player.end(second, shared)
@@ -145,11 +145,13 @@ async def test_a_success_in_an_update_stays_when_newer_ones_displace_it(config):
         player = Player(store)
         await player.play("lent", reward=1.0)
         await player.play("lost", "ready")
-        assert (await next_batch(store, config, 0, Shelf(store, 1))).pooled == {"lost": "lent"}
+        assert (await next_batch(store, config, 0, GroupPrefetcher(store, 1))).pooled == {
+            "lost": "lent"
+        }
         for number in range(8):
             await player.play(f"won{number}", reward=1.0)
         assert (await player.prune()).episodes == 0
-        await next_batch(store, config, 0, Shelf(store, 1))
+        await next_batch(store, config, 0, GroupPrefetcher(store, 1))
         await player.prune()
         assert "lent" not in await whole(reader)
 
@@ -162,7 +164,7 @@ async def test_a_crash_between_rows_and_files_is_made_good(config, monkeypatch):
     async with open_for_run(config) as (store, _):
         await (player := Player(store)).play("old")
         with monkeypatch.context() as patch, pytest.raises(SystemError):
-            patch.setattr(Use, "delete_unless_saved", crash)
+            patch.setattr(BlobPins, "delete_unless_saved", crash)
             await player.prune()
     async with open_for_run(config) as (store, reader):
         assert (await whole(reader), len(store.folder.image_sizes())) == ([], 1)

@@ -24,12 +24,12 @@ SHORT_OF_MEMORY = """
 import os
 if os.environ.get("RANK") == "1":
     import torch
-    from dart.learn.trainer._logprob_model import Scorer
+    from dart.learn.trainer._logprob_model import LogprobModel
 
     def fail(*_):
         raise torch.OutOfMemoryError("CUDA out of memory on rank 1")
 
-    Scorer._choose = fail
+    LogprobModel._choose = fail
 """
 
 
@@ -47,7 +47,7 @@ def start(folder, model, checkpoint=None, **settings):
 def saved_moments(model, checkpoint, **settings):
     """Adam's first moment is the gradients, not yet divided by their size."""
     learner = trainer(model, checkpoint, **settings)
-    trained = learner._student.trained()
+    trained = learner._policy_model.trained()
     return {name: learner._optimizer.state[one]["exp_avg"] for name, one in trained.items()}
 
 

@@ -14,7 +14,7 @@ from dart.agents import images_in
 from dart.learn._requests import Trajectory, Update
 from dart.learn.trainer import _packing
 from dart.policy._replica import Replica, Weights
-from dart.policy._server_client import Endpoint
+from dart.policy._server_client import ServerClient
 from dart.store import RunFolder, Store
 
 pytestmark = pytest.mark.anyio
@@ -55,7 +55,7 @@ def test_merged_steps_give_the_gradient_of_separate_ones(tiny_vision_model, tmp_
             group.append(Trajectory(str(reward), reward, learner.tokenize(turns).samples))
         gradients = record_gradients(learner)
         metrics = learner.update(Update([group], str(tmp_path / "v"))).metrics
-        assert learner._student.reader.vision.images_seen == 16
+        assert learner._policy_model.input_builder.vision.images_seen == 16
         return gradients[0], metrics, [one.samples for one in group]
 
     merged, metrics, episodes = update()
@@ -71,7 +71,9 @@ def test_merged_steps_give_the_gradient_of_separate_ones(tiny_vision_model, tmp_
 def test_a_pass_whose_result_is_known_is_skipped(tiny_model, tmp_path):
     def passes(learner, groups):
         counted = []
-        hook = learner._student.scorer.register_forward_hook(lambda *_: counted.append(1))
+        hook = learner._policy_model.logprob_model.register_forward_hook(
+            lambda *_: counted.append(1)
+        )
         learner.update(Update(groups, str(tmp_path / "v")))
         hook.remove()
         return len(counted)
@@ -139,7 +141,9 @@ async def test_an_image_is_sent_once_to_a_server_that_keeps_it(tmp_path, vllm, k
 
 @pytest.mark.parametrize(("hits", "kept"), [(1, False), (2, True)])
 def test_a_cache_that_keeps_missing_is_given_up(hits, kept):
-    (replica := Replica(Endpoint("http://model", "", 1), Weights(0, "base"))).keeps_images = True
+    (
+        replica := Replica(ServerClient("http://model", "", 1), Weights(0, "base"))
+    ).keeps_images = True
     for hit in [False, *[True] * hits] * 1000:
         replica.note_image_cache(hit=hit)
     assert replica.keeps_images == kept

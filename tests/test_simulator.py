@@ -72,15 +72,15 @@ def scenario(chances=None, **settings):
 
 
 def retry_a_scored_episode(patch):
-    record = _groups.Ledger._record
+    record = _groups.GroupTracker._record
 
-    async def again(self, job, episode, outage):
-        if not job.excused:
-            job.excused = 1
-            return self._queues["train"].append(job)
-        await record(self, job, episode, outage)
+    async def again(self, request, episode, outage):
+        if not request.excused:
+            request.excused = 1
+            return self._queues["train"].append(request)
+        await record(self, request, episode, outage)
 
-    patch.setattr(_groups.Ledger, "_record", again)
+    patch.setattr(_groups.GroupTracker, "_record", again)
     return scenario()
 
 
@@ -126,7 +126,9 @@ def one_model_slot_too_many(patch):
 
 def train_on_old_groups(patch):
     fresh = _batches._fresh_groups
-    patch.setattr(_batches, "_fresh_groups", lambda store, c, _, shelf: fresh(store, c, 0, shelf))
+    patch.setattr(
+        _batches, "_fresh_groups", lambda store, c, _, prefetcher: fresh(store, c, 0, prefetcher)
+    )
     patch.setattr(Admission, "_within_pace", lambda *_: True)
     return scenario(train__max_staleness=0)
 

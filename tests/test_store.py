@@ -13,7 +13,7 @@ from support.runs import game_config, png, stored_episodes, stored_summary, writ
 from dart import ConfigError, load_config
 from dart.actors import Fault, describe
 from dart.records import Action, Counts, Episode, Group, Message, Step, Version
-from dart.store import Backlog, RunFolder, Waiting, open_for_run
+from dart.store import Backlog, GroupStats, RunFolder, open_for_run
 from dart.store._database import open_database
 from dart.store._migrate import NEW_SQLITE, new_sqlite_statements
 from dart.store._tables import VERSION_TABLE, metadata
@@ -92,11 +92,11 @@ async def test_a_group_goes_from_open_to_trained(config):
     async with open_for_run(config) as (store, reader):
         await store.add_groups([group()])
         await store.save_episode(episode(0, 1.0, version=3))
-        [unfinished] = (await store.begun()).unfinished
+        [unfinished] = (await store.resume_state()).unfinished
         assert (unfinished.group, unfinished.scored) == (group(), {0})
         await store.save_episode(episode(1, 0.0, version=2))
         await store.mark_groups(["g"], "ready")
-        assert await store.waiting("ready") == [Waiting("g", group().task_id, 2, 0, 1, 2)]
+        assert await store.waiting("ready") == [GroupStats("g", group().task_id, 2, 0, 1, 2)]
         assert await store.backlog() == Backlog(version=0, pending=1, draining=False)
         await store.add_version(version(5), ["g"])
         await store.start_draining()

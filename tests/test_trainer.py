@@ -60,7 +60,9 @@ def test_saving_memory_does_not_change_the_update(tiny_model, update, monkeypatc
 def test_logits_are_made_only_for_replies_and_in_chunks(tiny_model, update, monkeypatch):
     monkeypatch.setattr("dart.learn.trainer._logprob_model._LOGIT_ROWS", 5)
     learner, rows = trainer(tiny_model), []
-    learner._student.scorer.head.register_forward_hook(lambda *call: rows.append(len(call[2])))
+    learner._policy_model.logprob_model.head.register_forward_hook(
+        lambda *call: rows.append(len(call[2]))
+    )
     learner.score([Sample([2] * 200, [5] * 12)])
     assert rows == [5, 5, 2]
 

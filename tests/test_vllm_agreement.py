@@ -53,7 +53,10 @@ async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
 
     async def play_readably():
         """A random model soon says an image's placeholder, past which nothing can be scored."""
-        mark, samples = learner._student.reader.vision.token, await play(policy, folder, prompts)
+        mark, samples = (
+            learner._policy_model.input_builder.vision.token,
+            await play(policy, folder, prompts),
+        )
         ends = [[*one.reply, mark].index(mark) for one in samples]
         pairs = zip(samples, ends, strict=True)
         return [replace(s, reply=s.reply[:end], logprobs=s.logprobs[:end]) for s, end in pairs]

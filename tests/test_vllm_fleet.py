@@ -101,7 +101,7 @@ async def test_weights_roll_out_under_load_and_survive_a_kill(tmp_path):
         await policy.publish(policy.base)
         await two_more_from(0)
         tasks.cancel_scope.cancel()
-    by_version = [[c.sample.logprobs[0] for c in calls if c.version == v] for v in (0, 1, 2)]
+    by_version = [[c.completion.logprobs[0] for c in calls if c.version == v] for v in (0, 1, 2)]
     print([(len(values), values[0], max(values) - min(values)) for values in by_version])
     assert all(max(values) - min(values) < 1e-3 for values in by_version)
     assert len({round(values[0], 2) for values in by_version}) == 3

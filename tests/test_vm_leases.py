@@ -13,7 +13,7 @@ from support.waiting import until, wait_for
 
 import dart
 from dart.records import Counts
-from dart.testing import EmulatorServer, PretendGuest
+from dart.testing import EmulatorServer, FakeGuest
 
 pytestmark = pytest.mark.anyio
 
@@ -127,7 +127,7 @@ async def test_a_failed_stop_is_repeated_and_a_404_counts_as_stopped(configure, 
 async def test_an_action_that_may_have_happened_is_not_sent_again(configure, emulator, failure):
     guests = []
 
-    class Failing(PretendGuest):
+    class Failing(FakeGuest):
         actions = 0
 
         def answer(self, request):
@@ -146,7 +146,7 @@ async def test_an_action_that_may_have_happened_is_not_sent_again(configure, emu
 
 
 async def test_a_cut_off_screenshot_is_taken_again(configure, emulator):
-    class Cutting(PretendGuest):
+    class Cutting(FakeGuest):
         cut = False
 
         def answer(self, request):
@@ -166,7 +166,7 @@ def crash_while_booting(tmp_path, emulator, vllm, boots):
         arrived.append(1)
         if 1 < len(arrived) <= 1 + boots:
             may_boot.wait(60)
-        return PretendGuest()
+        return FakeGuest()
 
     emulator.guest, vllm.reply = (
         guest,

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 
 _DESCRIPTORS = Path("/proc/self/fd")
 _HAS_DESCRIPTORS = _DESCRIPTORS.is_dir()
@@ -21,7 +21,7 @@ def flush_to_disk(path: Path) -> None:
     """For a folder, this makes the names in it durable."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        world().flush(descriptor)
+        runtime().flush(descriptor)
     finally:
         os.close(descriptor)
 
@@ -73,7 +73,7 @@ def _named_when_whole(path: Path) -> Iterator[BinaryIO]:
 
 def _give_name(nameless: BinaryIO, path: Path) -> None:
     nameless.flush()
-    world().flush(descriptor := nameless.fileno())
+    runtime().flush(descriptor := nameless.fileno())
     # Only when it is given a descriptor does it follow the link.
     os.link(f"{_DESCRIPTORS}/{descriptor}", path, src_dir_fd=descriptor)
 
@@ -90,7 +90,7 @@ def try_writing(folder: Path) -> None:
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
         for _ in range(2**9):
             file.write(os.urandom(2**12))  # a file system may compress anything else
-        world().flush(file.fileno())
+        runtime().flush(file.fileno())
 
 
 def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 
 MAX_REPLY_MIB = 64
 _TIMEOUTS = {"timeout": httpx.Timeout(None, connect=10).as_dict()}
@@ -89,7 +89,7 @@ class _Client(httpx.AsyncClient):
 
 def open_client(urls: Sequence[str] = ()) -> httpx.AsyncClient:
     """It uses the environment's proxy only for those of `urls` that are not on loopback."""
-    if stand_in := world().network():
+    if stand_in := runtime().network():
         return stand_in
     local = [
         host

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # slow to load, and reading a run needs no network
 Result = TypeVar("Result")
 
 
-class World:
+class Runtime:
     """The real one."""
 
     real = True
@@ -50,5 +50,5 @@ class World:
         return None
 
 
-WORLD = ContextVar("world", default=World())  # noqa: B039 - it has no state
-world = WORLD.get
+RUNTIME = ContextVar("runtime", default=Runtime())  # noqa: B039 - it has no state
+runtime = RUNTIME.get

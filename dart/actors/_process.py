@@ -14,7 +14,7 @@ import anyio.abc
 
 from dart.actors._errors import Fault
 
-_KEEPER = Path(__file__).with_name("_reaper.py")
+_REAPER = Path(__file__).with_name("_reaper.py")
 _RECENT_BYTES = 2**18
 _TAIL_CHARACTERS = 8_000
 _TAIL_LINES = 25
@@ -26,15 +26,15 @@ class ProcessExited(Fault):
 
 
 class Process:
-    def __init__(self, name: str, keeper: anyio.abc.Process, log: Path, log_start: int) -> None:
+    def __init__(self, name: str, reaper: anyio.abc.Process, log: Path, log_start: int) -> None:
         self._name = name
-        self._keeper = keeper
+        self._reaper = reaper
         self._log = log
         self._log_start = log_start
 
     async def wait(self) -> int:
         """The exit code, negative for a signal, once the process and its descendants are gone."""
-        return await self._keeper.wait()
+        return await self._reaper.wait()
 
     async def how_it_ended(self) -> str:
         if (code := await self.wait()) >= 0:
@@ -86,8 +86,8 @@ async def open_process(
     with os.fdopen(near_fd, "wb") as lifeline:
         with os.fdopen(far_fd, "rb"), log.open("ab") as output, anyio.CancelScope(shield=True):
             log_start = output.tell()
-            keeper = await anyio.open_process(
-                [sys.executable, "-I", "-S", str(_KEEPER), str(far_fd), scratch, *command],
+            reaper = await anyio.open_process(
+                [sys.executable, "-I", "-S", str(_REAPER), str(far_fd), scratch, *command],
                 cwd=cwd,
                 stdin=stdin or subprocess.DEVNULL,
                 stdout=stdout or output,
@@ -97,19 +97,19 @@ async def open_process(
                 start_new_session=True,  # Ctrl-C goes to the parent, which stops things in order
             )
         try:
-            yield Process(name, keeper, log, log_start)
+            yield Process(name, reaper, log, log_start)
         finally:
             with anyio.move_on_after(grace, shield=True), suppress(ProcessLookupError):
-                if keeper.returncode is None:
-                    keeper.terminate()
-                await keeper.wait()
+                if reaper.returncode is None:
+                    reaper.terminate()
+                await reaper.wait()
             lifeline.close()
             with anyio.move_on_after(_KILL_TIMEOUT, shield=True):
-                await keeper.aclose()
-            if keeper.returncode == -signal.SIGKILL:
-                # If the keeper itself was the victim, its group is all that can still be found.
+                await reaper.aclose()
+            if reaper.returncode == -signal.SIGKILL:
+                # If the reaper itself was the victim, its group is all that can still be found.
                 with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(keeper.pid, signal.SIGKILL)
+                    os.killpg(reaper.pid, signal.SIGKILL)
 
 
 def _signal_name(number: int) -> str:

@@ -2,7 +2,7 @@
 
 Run as `python _reaper.py LIFELINE_FD SCRATCH COMMAND...`. The parent holds the other end of the
 lifeline, which closes however the parent dies. Process groups are not enough, since Chromium and
-torchrun start their own; on Linux the keeper adopts every orphan below it instead. Last, it removes
+torchrun start their own; on Linux the reaper adopts every orphan below it instead. Last, it removes
 the folder SCRATCH, unless that is an empty string.
 """
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart._support.seeds import derive_seed
 from dart.actors import Fault
 from dart.config import Config
@@ -16,7 +16,7 @@ from dart.records import Ending, Episode, Step, Task
 
 
 @dataclass
-class Playing:
+class RolloutContext:
     config: Config
     episode: Episode
     task: Task
@@ -42,7 +42,7 @@ class Playing:
             self.on_step(step)
 
     def mark(self, phase: str) -> None:
-        self.episode.marks[phase] = world().now()
+        self.episode.marks[phase] = runtime().now()
 
     def score(self, ending: Ending, reward: float) -> None:
         self.mark("scored")
@@ -53,7 +53,7 @@ class Player(Protocol):
     boundary: str
     """The part that is blamed for an error which names none."""
 
-    async def play(self, playing: Playing) -> None:
+    async def play(self, rollout: RolloutContext) -> None:
         """Score the episode, or raise its fault."""
 
 

@@ -1,19 +1,19 @@
 """Builds the supervisor tree from a config, and runs or checks it."""
 
 from dart.app._doctor import Finding, examine, prepare
-from dart.app._evaluate import Examination, Sitting, evaluate
+from dart.app._evaluate import EvalResult, Examination, evaluate
 from dart.app._library import Run, arun, open_run, run
 from dart.app._progress import Observer, Progress
 from dart.app._run import backend_options, run_observed, run_parts
 from dart.app._try import try_episode
 
 __all__ = [
+    "EvalResult",
     "Examination",
     "Finding",
     "Observer",
     "Progress",
     "Run",
-    "Sitting",
     "arun",
     "backend_options",
     "evaluate",

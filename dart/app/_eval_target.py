@@ -19,16 +19,16 @@ _CHOICES = "Give base, latest, best, a version's number or a checkpoint's folder
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvalTarget:
     label: str
     config: Config
-    """It does not train, and its folder is this subject's own, so an evaluation resumes."""
+    """It does not train, and its folder is this target's own, so an evaluation resumes."""
     weights: Weights | None
     """None if the servers start with them."""
     may_reload: bool
 
 
-async def find_subject(config: Config, wanted: str | None, run: Summary | None) -> Subject:
+async def find_eval_target(config: Config, wanted: str | None, run: Summary | None) -> EvalTarget:
     """By default the run's newest checkpoint, or the base model if it has none."""
     folder = _locate(config, wanted or ("latest" if run and run.checkpoint else "base"), run)
     policy, weights, digest = config.policy, None, ""
@@ -55,7 +55,7 @@ async def find_subject(config: Config, wanted: str | None, run: Summary | None) 
         / f"{stem}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
     )
     trains_full = config.train is not None and config.train.weights == "full"
-    return Subject(
+    return EvalTarget(
         f"version {version}" if version else str(folder or config.policy.model),
         replace(config, train=None, policy=policy, run=replace(config.run, dir=home)),
         weights,

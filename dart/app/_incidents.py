@@ -5,7 +5,7 @@ from collections import deque
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import ChildEvent, Signal, headline
 from dart.records import Incident
 from dart.store import Store
@@ -29,7 +29,7 @@ class Incidents:
         elif event.kind == "restarting":
             message = f"Restarting the {event.path.split('/')[-1]}. {headline(event.error)}"
             self._log.warning(event.kind, child=event.path, error=event.error, message=message)
-            self._unsaved.append(Incident(world().now(), event.path, event.error))
+            self._unsaved.append(Incident(runtime().now(), event.path, event.error))
             self._added.notify()
         else:  # this ends the run, whose own record keeps the error
             self._log.error(event.kind, child=event.path, error=event.error)

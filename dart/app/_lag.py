@@ -6,7 +6,7 @@ from collections import Counter
 import anyio
 from anyio.abc import TaskStatus
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 
 _INTERVAL = 0.1
 _MAX_MS = 10_000
@@ -18,7 +18,7 @@ class LoopLag:
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         task_status.started()
-        while world().real:
+        while runtime().real:
             await anyio.sleep_until(due := anyio.current_time() + _INTERVAL)
             self._milliseconds[min(math.ceil((anyio.current_time() - due) * 1000), _MAX_MS)] += 1
         await anyio.sleep_forever()

@@ -11,7 +11,7 @@ import anyio
 import anyio.lowlevel
 from anyio.from_thread import start_blocking_portal
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Signal
 from dart.app._progress import Observer
 from dart.app._run import backend_options, run_observed
@@ -78,7 +78,7 @@ class _Inbox(Observer):
     def take(self) -> Event | None:
         if count := self._dropped:
             self._dropped, message = 0, f"{count} events were not read in time. The log has them."
-            return Event("dropped", world().now(), "warning", message, {"count": count})
+            return Event("dropped", runtime().now(), "warning", message, {"count": count})
         return self._events.popleft() if self._events else None
 
 

@@ -8,7 +8,7 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.app._progress import Observer
 from dart.records import Event
 
@@ -25,7 +25,7 @@ def open_log(path: Path, observer: Observer) -> Iterator[FilteringBoundLogger]:
         with suppress(OSError, UnicodeError):  # a full disk is for the store to report
             file.write(msgspec.json.encode(event, enc_hook=str) + b"\n")
         data = {name: value for name, value in event.items() if name not in _OWN_FIELDS}
-        observer.hear(Event(event["event"], world().now(), event["level"], message or "", data))
+        observer.hear(Event(event["event"], runtime().now(), event["level"], message or "", data))
         return ""
 
     with path.open("ab", buffering=0) as file:

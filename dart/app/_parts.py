@@ -4,7 +4,7 @@ from dart.actors import keep_secret
 from dart.agents import create_agent
 from dart.config import Config, ConfigError, require_extra
 from dart.envs import Provider, create_provider
-from dart.gateway import OwnAgent
+from dart.gateway import GatewayPlayer
 from dart.records import Task
 
 
@@ -13,7 +13,7 @@ def load_parts(config: Config) -> tuple[Provider, list[Task]]:
     needs = {"train": config.loads_model, "browser": config.env.kind == "miniwob"}
     needs["calculator"] = config.agent.kind.startswith("dart.calculator:")
     require_extra(*(extra for extra, needed in needs.items() if needed))
-    provider = OwnAgent(config) if config.uses_gateway else create_provider(config)
+    provider = GatewayPlayer(config) if config.uses_gateway else create_provider(config)
     create_agent(config)  # one that cannot be made is refused now
     tasks = provider.tasks()
     if all(task.unsupported for task in tasks):

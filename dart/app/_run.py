@@ -8,7 +8,7 @@ import anyio
 
 from dart.actors import ErrorDict, Fault, RemoteError, describe
 from dart.app._checks import local_checks
-from dart.app._eval_target import Subject
+from dart.app._eval_target import EvalTarget
 from dart.app._log import open_log
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
@@ -29,10 +29,10 @@ def backend_options(config: Config) -> dict[str, Any]:
 
 
 async def run_observed(
-    config: Config, observer: Observer, subject: Subject | None = None
+    config: Config, observer: Observer, target: EvalTarget | None = None
 ) -> Summary:
     try:
-        return await run_parts(config, *load_parts(config), observer, subject)
+        return await run_parts(config, *load_parts(config), observer, target)
     except Exception as exception:  # noqa: BLE001 - raised again as data
         if (error := describe(exception))["type"] == ConfigError.__name__:
             raise ConfigError(*error["message"].splitlines()) from None
@@ -44,10 +44,10 @@ async def run_parts(
     provider: Provider,
     tasks: Sequence[Task],
     observer: Observer,
-    subject: Subject | None = None,
+    target: EvalTarget | None = None,
 ) -> Summary:
     split = split_tasks(config, tasks)
-    if subject:
+    if target:
         split = TaskSplit((), split.eval)
 
     def report_outage(fault: Fault) -> None:
@@ -66,7 +66,7 @@ async def run_parts(
             warning = split.overlap_warning(await reader.trained_tasks())
             if warning and config.train and config.eval.episodes != 0:
                 log.warning("overlap", message=warning)
-            tree = Tree(config, provider, split, store, reader, before, log, observer, subject)
+            tree = Tree(config, provider, split, store, reader, before, log, observer, target)
             state: RunState = "interrupted"
             error = None
             try:

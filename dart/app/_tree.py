@@ -10,13 +10,13 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart.actors import Child, ChildSnapshot, RestartBudget, Supervisor
-from dart.app._eval_target import Subject
+from dart.app._eval_target import EvalTarget
 from dart.app._incidents import Incidents
 from dart.app._lag import LoopLag
 from dart.app._progress import Observer, Progress
 from dart.config import Config
 from dart.envs import Provider
-from dart.learn import Learner, publish_versions, sift_groups
+from dart.learn import Learner, filter_groups, publish_versions
 from dart.metrics import Feed, sinks_of
 from dart.policy import Policy, Weights
 from dart.records import Counts
@@ -44,12 +44,12 @@ class Tree:
         counts: Counts,
         log: FilteringBoundLogger,
         observer: Observer,
-        subject: Subject | None,
+        target: EvalTarget | None,
     ) -> None:
-        """With a `subject`, it only evaluates that."""
+        """With a `target`, it only evaluates that."""
         self._config, self._provider, self._observer = config, provider, observer
-        self._policy = policy = Policy(config, may_reload=bool(subject and subject.may_reload))
-        self._restores = bool(subject and subject.weights and config.policy.urls)
+        self._policy = policy = Policy(config, may_reload=bool(target and target.may_reload))
+        self._restores = bool(target and target.weights and config.policy.urls)
         self._scheduler = Scheduler(config, tasks, provider, policy, store, counts, log)
         self.incidents, self.lag = Incidents(store, log), LoopLag()
         services = [replace(child, start_timeout=_START_TIMEOUT) for child in provider.services()]
@@ -62,16 +62,18 @@ class Tree:
             ]
             learning = [
                 _service("learner", Learner(config, tasks.train, store, log).run),
-                _vital("sifter", partial(sift_groups, config.data, store)),  # once the pool is full
+                _vital(
+                    "sifter", partial(filter_groups, config.data, store)
+                ),  # once the pool is full
             ]
             learners = [_vital("learning", Supervisor(learning, budget=_LEARNER_BUDGET))]
-        elif subject and subject.weights:
-            publishers = [_vital("publisher", partial(self._serve_only, subject.weights))]
+        elif target and target.weights:
+            publishers = [_vital("publisher", partial(self._serve_only, target.weights))]
         retention = _service("retention", partial(keep_within_limit, config, store, log))
         cleaners = [_vital("cleaning", Supervisor([retention], budget=_SERVICE_BUDGET))]
         feeds = [
             _service(sink, Feed(sink, config, store, reader, self._episodes, log).run)
-            for sink in ([] if subject else sinks_of(config))
+            for sink in ([] if target else sinks_of(config))
         ]
         children = [
             _vital("incidents", self.incidents.serve),

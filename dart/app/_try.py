@@ -7,7 +7,7 @@ import anyio.lowlevel
 from anyio.abc import TaskStatus
 from msgspec.structs import replace
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart._support.seeds import derive_seed
 from dart.actors import Child, Supervisor
 from dart.app._doctor import using_folder
@@ -32,19 +32,19 @@ async def try_episode(
     provider, tasks = load_parts(config)
     task, policy, output = _choose(config, tasks, wanted), Policy(config), list[str]()
     episode = Episode(
-        id=world().new_id(),
+        id=runtime().new_id(),
         task_id=task.id,
         split="train",
         group_id="try",
         member=0,
         seed=derive_seed("try", config.run.seed) & ~1,
-        started_at=world().now(),
+        started_at=runtime().now(),
     )
 
     async def play(*, task_status: TaskStatus[None]) -> None:
         task_status.started()
         observer.tell(f"Playing {task.id}.")
-        episode.started_at = world().now()
+        episode.started_at = runtime().now()
         runner = Runner(config, provider, policy)
         output.extend(await runner.play(episode, task, None, config.rollout.max_steps, on_step))
 

@@ -27,12 +27,12 @@ _WORDINGS = {
 
 def questions() -> list[dict[str, Any]]:
     """The same in every run, and no two have the same sum."""
-    dice, rows = random.Random(0), dict[str, dict[str, Any]]()
+    rng, rows = random.Random(0), dict[str, dict[str, Any]]()
     while len(rows) < _COUNT:
-        sign, a, b = dice.choice([*_WORDINGS]), dice.randrange(120, 990), dice.randrange(13, 98)
+        sign, a, b = rng.choice([*_WORDINGS]), rng.randrange(120, 990), rng.randrange(13, 98)
         result = {"+": a + b, "-": a - b, "*": a * b, "/": a}[sign]
         a *= b if sign == "/" else 1
-        text = dice.choice(_WORDINGS[sign]).format(a=a, b=b, things=dice.choice(_THINGS))
+        text = rng.choice(_WORDINGS[sign]).format(a=a, b=b, things=rng.choice(_THINGS))
         row = {"id": f"q{len(rows) + 1}", "question": text, "result": str(result), "exact": True}
         rows.setdefault(f"{a}{sign}{b}", row)
     return list(rows.values())

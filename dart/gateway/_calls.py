@@ -6,13 +6,13 @@ from functools import partial
 
 import anyio
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart._support.serving import MAX_BODY_MIB, Response
 from dart.actors import RemoteError, Signal, describe, headline
-from dart.agents import Playing
+from dart.agents import RolloutContext
 from dart.gateway._faults import AgentFault, BadRequest, CallAbandoned
 from dart.gateway._replies import completion, refusal
-from dart.gateway._requests import Gallery, read_request
+from dart.gateway._requests import ImageCache, read_request
 from dart.policy import ContextFull, encode_image
 from dart.records import Ending
 from dart.store import RunFolder
@@ -24,14 +24,14 @@ _OVER = refusal(503, "episode_over", "The episode is over.")
 
 class Calls:
     def __init__(
-        self, playing: Playing, folder: RunFolder, on_unenforced: Callable[[str], None]
+        self, rollout: RolloutContext, folder: RunFolder, on_unenforced: Callable[[str], None]
     ) -> None:
         self.failed = anyio.Event()
         """Once it is set, the episode is a fault whatever the agent goes on to do."""
         self.spent: Ending | None = None
         """The budget that its latest call was refused for."""
-        self._playing = playing
-        self._gallery = Gallery(folder)
+        self._playing = rollout
+        self._image_cache = ImageCache(folder)
         self._on_unenforced = on_unenforced
         self._failure: AgentFault | RemoteError | None = None
         self._overflow: ContextFull | None = None
@@ -116,16 +116,16 @@ class Calls:
         return outcome or _OVER
 
     async def _call(self, body: bytes) -> Response | ContextFull:
-        playing, arrived = self._playing, world().now()
-        seed, self._begun = playing.seed_for(self._begun), self._begun + 1
+        rollout, arrived = self._playing, runtime().now()
+        seed, self._begun = rollout.seed_for(self._begun), self._begun + 1
         try:
-            read = partial(read_request, body, self._gallery)
-            asked = await world().on_disk(read) if b"image_url" in body else read()
-            for name in asked.unenforced:
+            read = partial(read_request, body, self._image_cache)
+            request = await runtime().on_disk(read) if b"image_url" in body else read()
+            for name in request.unenforced:
                 self._on_unenforced(name)
-            images = {name: encode_image(png) for name, png in asked.pngs.items()}
-            call = await playing.session.sample_beside(
-                asked.prompt, images, seed, playing.temperature, asked.wishes
+            images = {name: encode_image(png) for name, png in request.pngs.items()}
+            call = await rollout.session.sample_beside(
+                request.prompt, images, seed, rollout.temperature, request.options
             )
         except ContextFull as overflow:
             self._overflow = overflow
@@ -133,6 +133,6 @@ class Calls:
         except Exception as exception:  # noqa: BLE001 - it becomes the episode's fault
             return self.fail(exception)
         self.spent = None if self.spent == "context_full" else self.spent
-        step = call.to_step(asked.prompt, observed_at=arrived, tools=list(asked.wishes.tools))
-        playing.add(step)
-        return completion(step, asked)
+        step = call.to_step(request.prompt, observed_at=arrived, tools=list(request.options.tools))
+        rollout.add(step)
+        return completion(step, request)

@@ -10,7 +10,7 @@ import anyio.lowlevel
 from anyio.abc import TaskStatus
 
 from dart.actors import Child, boundary, deadline
-from dart.agents import Playing, finite, require_number
+from dart.agents import RolloutContext, finite, require_number
 from dart.config import Config, load_code
 from dart.envs import Check, Provider
 from dart.gateway._calls import Calls
@@ -27,7 +27,7 @@ from dart.tasks import table_tasks
 _TICKS = 50
 
 
-class OwnAgent(Provider):
+class GatewayPlayer(Provider):
     boundary = "agent"
 
     def __init__(self, config: Config) -> None:
@@ -59,38 +59,38 @@ class OwnAgent(Provider):
     def slow_checks(self) -> list[Check]:
         return [Check("agent", self._describe)]
 
-    async def play(self, playing: Playing) -> None:
-        calls = Calls(playing, RunFolder(self.config.run.dir), self._warn_unenforced)
-        playing.mark("opened")
-        result, fault = await self._run(playing, calls)
+    async def play(self, rollout: RolloutContext) -> None:
+        calls = Calls(rollout, RunFolder(self.config.run.dir), self._warn_unenforced)
+        rollout.mark("opened")
+        result, fault = await self._run(rollout, calls)
         try:
             calls.raise_failure(fault)
-            playing.mark("scoring")
-            reward = await self._settle(playing, calls, result, fault)
+            rollout.mark("scoring")
+            reward = await self._settle(rollout, calls, result, fault)
         except AgentFault as failure:
-            failure.args = ("\n".join([str(failure), *playing.output]),)
+            failure.args = ("\n".join([str(failure), *rollout.output]),)
             raise
-        playing.score(calls.spent or "finished", reward)
+        rollout.score(calls.spent or "finished", reward)
 
     async def _settle(
-        self, playing: Playing, calls: Calls, result: Any, fault: AgentFault | None
+        self, rollout: RolloutContext, calls: Calls, result: Any, fault: AgentFault | None
     ) -> float:
         try:
             if fault:
                 raise fault
-            if not playing.episode.steps:
+            if not rollout.episode.steps:
                 raise NoModelCall(
                     "the agent made no model call. Its client must take the address and the key "
                     "that it is given, as OPENAI_BASE_URL and OPENAI_API_KEY or as `endpoint`."
                 )
-            return await self._score(playing.task, result)
+            return await self._score(rollout.task, result)
         except AgentFault:
             if not calls.spent:
                 raise
             await self.check()  # it may have hung on tools that were gone
             return self.config.agent.spent_reward
 
-    async def _run(self, playing: Playing, calls: Calls) -> tuple[Any, AgentFault | None]:
+    async def _run(self, rollout: RolloutContext, calls: Calls) -> tuple[Any, AgentFault | None]:
         """What the agent gave, or how it failed."""
         result = None
         fault: AgentFault | None = None
@@ -101,7 +101,7 @@ class OwnAgent(Provider):
 
         async def end_on_hang() -> None:
             nonlocal fault
-            await self._until_hung(playing, calls)
+            await self._until_hung(rollout, calls)
             fault = AgentHung(
                 f"the agent went {self.config.agent.timeout:g} s without a model call or an end. "
                 "If its tools need longer, raise agent.timeout."
@@ -112,20 +112,20 @@ class OwnAgent(Provider):
             tasks.start_soon(end_on_failure)
             tasks.start_soon(end_on_hang)
             try:
-                result = await self._form.run(playing.task.data, endpoint, playing.output)
+                result = await self._form.run(rollout.task.data, endpoint, rollout.output)
             except AgentFault as caught:
                 fault = fault or caught
             tasks.cancel_scope.cancel()
         await anyio.lowlevel.checkpoint()  # a bare `except` may have swallowed the run's stop
         return result, fault
 
-    async def _until_hung(self, playing: Playing, calls: Calls) -> None:
+    async def _until_hung(self, rollout: RolloutContext, calls: Calls) -> None:
         """It counts ticks, so that time at a breakpoint is no more than one of them."""
         idle, steps = 0, 0
         while idle < _TICKS:
             await anyio.sleep(self.config.agent.timeout / _TICKS)
-            active = calls.is_waiting() or steps < len(playing.episode.steps)
-            idle, steps = 0 if active else idle + 1, len(playing.episode.steps)
+            active = calls.is_waiting() or steps < len(rollout.episode.steps)
+            idle, steps = 0 if active else idle + 1, len(rollout.episode.steps)
 
     async def _score(self, task: Task, result: Any) -> float:
         if result is None:

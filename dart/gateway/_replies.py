@@ -2,24 +2,24 @@
 
 import msgspec
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart._support.serving import Response
-from dart.gateway._requests import Asked
+from dart.gateway._requests import ChatRequest
 from dart.policy import WireCall
 from dart.records import Step
 
 _FINISH_REASONS = ("stop", "length", "tool_calls")
 
 
-def completion(step: Step, asked: Asked) -> Response:
-    head = {"id": f"chatcmpl-{world().new_id()}", "created": int(step.ended_at)}
-    head["model"] = asked.model
+def completion(step: Step, request: ChatRequest) -> Response:
+    head = {"id": f"chatcmpl-{runtime().new_id()}", "created": int(step.ended_at)}
+    head["model"] = request.model
     calls = [msgspec.to_builtins(WireCall.of(call)) for call in step.tool_calls]
     message = {"role": "assistant", "content": (step.reply or None) if calls else step.reply}
     reason = step.finish_reason if step.finish_reason in _FINISH_REASONS else "length"
     read, written = len(step.prompt_token_ids), len(step.token_ids)
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-    if not asked.stream:
+    if not request.stream:
         whole = message | {"tool_calls": calls} if calls else message
         choice = {"index": 0, "message": whole, "finish_reason": reason, "logprobs": None}
         body = head | {"object": "chat.completion", "choices": [choice], "usage": usage}
@@ -29,7 +29,7 @@ def completion(step: Step, asked: Asked) -> Response:
         {"choices": [{"index": 0, "delta": delta, "finish_reason": None if delta else reason}]}
         for delta in deltas
     ]
-    if asked.with_usage:
+    if request.with_usage:
         chunks.append({"choices": [], "usage": usage})
     head["object"] = "chat.completion.chunk"
     events = [*(msgspec.json.encode(head | chunk) for chunk in chunks), b"[DONE]"]

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from dart._support.images import MAX_MEGAPIXELS, png_flaw
 from dart.gateway._faults import BadRequest
-from dart.policy import WireCall, Wishes, arguments_of, instructed
+from dart.policy import SamplingOptions, WireCall, arguments_of, instructed
 from dart.records import Image, Message
 from dart.store import RunFolder
 
@@ -31,7 +31,7 @@ class _Picture(Struct, tag="image_url"):
     image_url: _Url | str
 
 
-class _Said(Struct):
+class ChatMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Text | _Picture] | None = None
     tool_calls: list[WireCall] | None = None
@@ -50,7 +50,7 @@ class _Format(Struct):
 class _Body(Struct):
     """The sampling settings are the run's, so they are not read."""
 
-    messages: Annotated[list[_Said], Meta(min_length=1)]
+    messages: Annotated[list[ChatMessage], Meta(min_length=1)]
     model: str = ""
     stream: bool | None = None
     stream_options: _Streaming | None = None
@@ -65,11 +65,11 @@ class _Body(Struct):
 
 
 @dataclass(frozen=True)
-class Asked:
+class ChatRequest:
     prompt: list[Message]
     pngs: dict[str, bytes]
     """The prompt's images, by hash."""
-    wishes: Wishes
+    options: SamplingOptions
     model: str
     stream: bool
     with_usage: bool
@@ -77,7 +77,7 @@ class Asked:
     """The constraints on the reply that were only put into words."""
 
 
-class Gallery:
+class ImageCache:
     """An episode's images. An agent sends them again with every call, and each is decoded once."""
 
     def __init__(self, folder: RunFolder) -> None:
@@ -92,7 +92,7 @@ class Gallery:
         return image, png
 
 
-def read_request(data: bytes, gallery: Gallery) -> Asked:
+def read_request(data: bytes, image_cache: ImageCache) -> ChatRequest:
     """It blocks if there are images."""
     try:
         body = msgspec.json.decode(data, type=_Body)
@@ -103,14 +103,16 @@ def read_request(data: bytes, gallery: Gallery) -> Asked:
     if body.functions or not all(map(_is_function, tools := body.tools or [])):
         raise BadRequest('the agent must list its tools in `tools`, each of type "function".')
     pngs: dict[str, bytes] = {}
-    prompt = [_to_message(said, gallery, pngs) for said in body.messages]
+    prompt = [_to_message(said, image_cache, pngs) for said in body.messages]
     if constraints := _constraints(body):
         prompt = instructed(prompt, "\n".join(constraints.values()))
     stop = [body.stop] if isinstance(body.stop, str) else body.stop or []
     most = body.max_completion_tokens or body.max_tokens
-    wishes = Wishes(tools, body.tool_choice != "none", [*filter(None, stop)], most)
+    options = SamplingOptions(tools, body.tool_choice != "none", [*filter(None, stop)], most)
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
-    return Asked(prompt, pngs, wishes, body.model, bool(body.stream), with_usage, [*constraints])
+    return ChatRequest(
+        prompt, pngs, options, body.model, bool(body.stream), with_usage, [*constraints]
+    )
 
 
 def _is_function(tool: dict[str, Any]) -> bool:
@@ -131,14 +133,14 @@ def _constraints(body: _Body) -> dict[str, str]:
     return found
 
 
-def _to_message(said: _Said, gallery: Gallery, pngs: dict[str, bytes]) -> Message:
+def _to_message(said: ChatMessage, image_cache: ImageCache, pngs: dict[str, bytes]) -> Message:
     parts: list[str | Image] = []
     for part in [_Text(said.content)] if isinstance(said.content, str) else said.content or ():
         if isinstance(part, _Text):
             parts += [part.text] if part.text else []
             continue
         url = part.image_url
-        image, png = gallery.take(url if isinstance(url, str) else url.url)
+        image, png = image_cache.take(url if isinstance(url, str) else url.url)
         pngs[image.sha256] = png
         parts.append(image)
     calls = tuple(call.to_record() for call in said.tool_calls or ())

@@ -1,6 +1,6 @@
 """From stored groups to new weights on the model servers."""
 
-from dart.learn._batches import sift_groups
+from dart.learn._batches import filter_groups
 from dart.learn._learner import Learner
 from dart.learn._publisher import publish_versions
 from dart.learn._recordings import unsampled_step
@@ -13,8 +13,8 @@ __all__ = [
     "Trajectory",
     "Update",
     "Updated",
+    "filter_groups",
     "publish_versions",
-    "sift_groups",
     "try_training",
     "unsampled_step",
 ]

@@ -10,7 +10,7 @@ import msgspec
 
 from dart.actors import describe, serve_parent
 from dart.learn._requests import FAILURE_FILE, Load, Request, Score, Update
-from dart.learn.trainer._process_group import Team
+from dart.learn.trainer._process_group import ProcessGroup
 from dart.learn.trainer._trainer import Trainer
 from dart.store import RunFolder
 
@@ -20,38 +20,40 @@ class _Learner:
     _logs: Path
 
     def __init__(self) -> None:
-        self._team = Team(has_parent=len(sys.argv) > 1)
+        self._process_group = ProcessGroup(has_parent=len(sys.argv) > 1)
 
     def run(self) -> None:
-        if self._team.leads:
+        if self._process_group.leads:
             return anyio.run(serve_parent, Request, self._relay)
         while True:
-            self._handle(msgspec.msgpack.decode(self._team.hear_leader(), type=Request))
+            self._handle(
+                msgspec.msgpack.decode(self._process_group.broadcast_from_leader(), type=Request)
+            )
 
     async def _relay(self, request: Request) -> object:
         """Blocks the loop, since the parent asks one thing at a time."""
-        if self._team.size > 1:
-            self._team.hear_leader(msgspec.msgpack.encode(request))
+        if self._process_group.world_size > 1:
+            self._process_group.broadcast_from_leader(msgspec.msgpack.encode(request))
         return self._handle(request)
 
     def _handle(self, request: Request) -> object:
         try:
             if isinstance(request, Load):
                 self._logs = RunFolder(Path(request.folder)).logs
-                self._trainer = Trainer(request, self._team)
+                self._trainer = Trainer(request, self._process_group)
                 return True
             if isinstance(request, Update):
                 return self._trainer.update(request)
             if isinstance(request, Score):
                 return self._trainer.score(request.samples)
-            return self._trainer.tokenize(request.steps) if self._team.leads else None
+            return self._trainer.tokenize(request.steps) if self._process_group.leads else None
         except Exception as error:
-            if self._team.size > 1:
+            if self._process_group.world_size > 1:
                 self._leave_word(error)
             raise
 
     def _leave_word(self, error: Exception) -> None:
-        own = self._logs / f".{self._team.rank}-{FAILURE_FILE}"
+        own = self._logs / f".{self._process_group.rank}-{FAILURE_FILE}"
         with suppress(OSError):
             own.write_bytes(msgspec.json.encode(describe(error)))
             try:

@@ -8,13 +8,13 @@ from anyio.abc import TaskStatus
 from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Fault, Worker, describe
 from dart.config import Config
 from dart.learn._batches import Batch, next_batch
 from dart.learn._collapse import CollapseWatch
 from dart.learn._pool import fill_pool
-from dart.learn._prefetch import Shelf
+from dart.learn._prefetch import GroupPrefetcher
 from dart.learn._process import open_learner, ran_out_of_memory
 from dart.learn._requests import Request, Update, Updated
 from dart.records import Task, Version
@@ -80,17 +80,17 @@ class Learner:
         async with open_learner(self._config, self._settings, store.folder, checkpoint) as worker:
             await fill_pool(self._config, self._tasks, store, worker, self._log)
             ready()
-            shelf = Shelf(store, self._settings.groups_per_update)
+            prefetcher = GroupPrefetcher(store, self._settings.groups_per_update)
             while limit is None or version < limit:
-                batch = await next_batch(store, self._config, version, shelf)
-                async with anyio.create_task_group() as stocking:
-                    stocking.start_soon(shelf.stock_beside, batch.waiting)
+                batch = await next_batch(store, self._config, version, prefetcher)
+                async with anyio.create_task_group() as prefetching:
+                    prefetching.start_soon(prefetcher.prefetch_during_update, batch.waiting)
                     version += await self._update(worker, batch, version)
-                    stocking.cancel_scope.cancel()
+                    prefetching.cancel_scope.cancel()
 
     async def _update(self, worker: Worker[Request], batch: Batch, version: int) -> bool:
         """Tell whether it made a version."""
-        store, ids, started_at = self._store, [group.id for group in batch.waiting], world().now()
+        store, ids, started_at = self._store, [group.id for group in batch.waiting], runtime().now()
         samples = [one for group in batch.groups for member in group for one in member.samples]
         lengths = (len(sample.prompt) + len(sample.reply) for sample in samples)
         self._lengths = [length for length in lengths if length <= self._settings.max_length]
@@ -109,7 +109,7 @@ class Learner:
             number=version + 1,
             name=f"dart-v{version + 1}-{result.digest}",
             started_at=started_at,
-            ended_at=world().now(),
+            ended_at=runtime().now(),
             episodes=sum(map(len, batch.groups)) - len(result.unused),
             staleness=version - min(group.oldest_version for group in batch.waiting),
             metrics=result.metrics | {"reward": statistics.fmean(one.reward for one in recent)},

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Worker
 from dart.agents import create_agent, images_in
 from dart.agents.uitars import with_box_markers
@@ -31,11 +31,11 @@ async def fill_pool(
     worker: Worker[Request],
     log: FilteringBoundLogger,
 ) -> None:
-    store.folder.use.hold("pool")  # screenshots are copied before a row names them
+    store.folder.pins.hold("pool")  # screenshots are copied before a row names them
     try:
         await _fill(config, tasks, store, worker, log)
     finally:
-        store.folder.use.release("pool")
+        store.folder.pins.release("pool")
 
 
 async def _fill(
@@ -99,7 +99,7 @@ class _Filler:
                 episode = await reader.episode(episode_id)
                 turns = [(step.prompt, step.reply) for step in episode.steps]
                 try:
-                    await world().on_disk(partial(self._copy_images, reader.folder, turns))
+                    await runtime().on_disk(partial(self._copy_images, reader.folder, turns))
                 except FileNotFoundError as error:
                     # That run may be live, and have pruned it just now.
                     if not (episode := await reader.episode(episode_id)).pruned:
@@ -113,9 +113,9 @@ class _Filler:
 
     async def take_folders(self, source: Path) -> None:
         agent, blobs = create_agent(self._config), self._store.folder
-        for folder in await world().on_disk(partial(find_folders, source)):
+        for folder in await runtime().on_disk(partial(find_folders, source)):
             try:
-                outline = await world().on_disk(partial(read_outline, folder))
+                outline = await runtime().on_disk(partial(read_outline, folder))
                 names = [outline.task_id, f"{outline.domain}/{outline.task_id}"]
                 task_id = next((name for name in names if name in self._task_ids), "")
                 if outline.is_evaluation:
@@ -123,7 +123,7 @@ class _Filler:
                 elif outline.reward < SUCCESS:
                     self._counts["are failures"] += 1
                 elif key := self._key_if_new(folder.name, task_id):
-                    turns = await world().on_disk(partial(replay, folder, outline, agent, blobs))
+                    turns = await runtime().on_disk(partial(replay, folder, outline, agent, blobs))
                     await self._add(key, task_id, str(folder), outline.reward, turns)
             except ConfigError as error:
                 self._problems.append(str(error))

@@ -8,31 +8,31 @@ from dart.actors import Fault
 from dart.agents import images_in
 from dart.learn._requests import Trajectory
 from dart.records import Episode, Sample
-from dart.store import Store, Waiting
+from dart.store import GroupStats, Store
 
 
-class Shelf:
+class GroupPrefetcher:
     """Reads the next update's groups as they become ready, and not all at its start."""
 
     def __init__(self, store: Store, room: int) -> None:
         self._store, self._room = store, room
         self._groups: dict[str, list[Trajectory]] = {}
 
-    async def stock(self, ready: Sequence[Waiting]) -> None:
+    async def prefetch(self, ready: Sequence[GroupStats]) -> None:
         wanted = [group.id for group in ready[: self._room]]
         self._groups = {id: self._groups[id] for id in wanted if id in self._groups}
         for id in wanted:
             if id not in self._groups:
                 self._groups[id] = await self._read(id)
 
-    async def stock_beside(self, batch: Sequence[Waiting]) -> None:
+    async def prefetch_during_update(self, batch: Sequence[GroupStats]) -> None:
         """Until it is cancelled. A fault must not cost the update, and `take` reads again."""
         in_use = {group.id for group in batch}
         while True:
             changed = self._store.changes.subscribe()
             with suppress(Fault):
                 ready = await self._store.waiting("ready")
-                await self.stock([group for group in ready if group.id not in in_use])
+                await self.prefetch([group for group in ready if group.id not in in_use])
             await changed.wait()
 
     async def take(self, id: str) -> list[Trajectory]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
 from dart.config import Config, TrainConfig
 from dart.learn._requests import FAILURE_FILE, Load, Request
@@ -35,7 +35,7 @@ async def open_learner(
     with tempfile.TemporaryDirectory(prefix="dart-") as meeting_place:
         launcher, env = _launch(settings, meeting_place)
         try:
-            async with world().learner() or open_worker(
+            async with runtime().learner() or open_worker(
                 "learner",
                 "dart.learn",
                 log=log,

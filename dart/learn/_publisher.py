@@ -6,7 +6,7 @@ import anyio
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Fault
 from dart.config import Config, ConfigError
 from dart.policy import Policy, Weights
@@ -38,7 +38,7 @@ async def publish_versions(
                 below=weights.version + 1 - config.train.keep_checkpoints,
                 keep=await store.versions_to_keep(),
             )
-            await world().on_disk(prune)
+            await runtime().on_disk(prune)
         await changed.wait()
 
 

@@ -7,7 +7,7 @@ import anyio
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import describe, headline, keep_secret, open_worker
 from dart.config import Config, ConfigError, public_settings, require_extra
 from dart.metrics._points import Unsent
@@ -75,7 +75,7 @@ class Feed:
         require_extra(self._sink)
         keep_secret(os.environ.get("WANDB_API_KEY", ""))
         folder, record = self._store.folder, self._folder / f"{self._sink}.json"
-        await world().on_disk(lambda: self._folder.mkdir(exist_ok=True))
+        await runtime().on_disk(lambda: self._folder.mkdir(exist_ok=True))
         unsent, manifest = Unsent(self._store, self._reader, record), folder.read_manifest()
         assert manifest is not None
         settings = public_settings(self._config)
@@ -88,7 +88,7 @@ class Feed:
                 last = await self._ends_within(_INTERVAL)
                 if points := await unsent.take(*self._episodes(), last=last):
                     await worker.call(Write(points), bool, timeout=_CALL_TIMEOUT)
-                    await world().on_disk(unsent.confirm)
+                    await runtime().on_disk(unsent.confirm)
             await worker.call(Close(), bool, timeout=_CALL_TIMEOUT)
 
     async def _ends_within(self, seconds: float) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from dart._support.files import replace_when_whole
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.metrics._requests import Point
 from dart.records import Counts
 from dart.store import Reader, Store
@@ -29,7 +29,7 @@ class Unsent:
 
     async def take(self, counts: Counts, recent: Sequence[bool], *, last: bool) -> list[Point]:
         """A later start gets them again, unless `confirm` is called."""
-        sent, now, points = self._sent, world().now(), []
+        sent, now, points = self._sent, runtime().now(), []
         for version in await self._reader.versions(after=sent.version):
             values = version.metrics | {
                 "staleness": version.staleness,

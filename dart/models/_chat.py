@@ -19,7 +19,7 @@ class Turn:
 
 
 class Chat:
-    def __init__(self, network: Any, name: str, vision: Vision | None) -> None:
+    def __init__(self, model: Any, name: str, vision: Vision | None) -> None:
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
         self._vision = vision
         if vision:  # its processor's template is the one that takes images
@@ -30,7 +30,7 @@ class Chat:
                 f"{name} has no chat template. Set policy.model to an instruct model.",
                 retryable=False,
             )
-        ends = network.generation_config.eos_token_id
+        ends = model.generation_config.eos_token_id
         self.ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
     def prompt(

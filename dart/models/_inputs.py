@@ -14,7 +14,7 @@ _ROWS = 2**20
 
 
 @dataclass(frozen=True)
-class Reading:
+class ModelInputs:
     keys: list[int]
     """Token ids, but for an image's tokens, which are negative and name the image and the row.
 
@@ -25,19 +25,19 @@ class Reading:
     pictures: Mapping[int, Picture]
 
 
-class Reader:
-    def __init__(self, network: Any, name: str, image_settings: Mapping[str, Any]) -> None:
-        family = FAMILIES.get(network.config.model_type)
-        self.vision = family(network, name, image_settings) if family else None
-        text_config = network.config.get_text_config()
+class InputBuilder:
+    def __init__(self, model: Any, name: str, image_settings: Mapping[str, Any]) -> None:
+        family = FAMILIES.get(model.config.model_type)
+        self.vision = family(model, name, image_settings) if family else None
+        text_config = model.config.get_text_config()
         self.context: int = getattr(text_config, "max_position_embeddings", 4096)
 
-    def read(self, tokens: Sequence[int], pictures: Sequence[Picture] = ()) -> Reading:
+    def read(self, tokens: Sequence[int], pictures: Sequence[Picture] = ()) -> ModelInputs:
         keys, positions = list(tokens), torch.arange(len(tokens))
         if (vision := self.vision) is None:
             if pictures:
                 raise ImageMismatch("the model takes no images")
-            return Reading(keys, positions, {})
+            return ModelInputs(keys, positions, {})
         places = [index for index, token in enumerate(tokens) if token == vision.token]
         layouts = [vision.layout(picture.size) for picture in pictures]
         counts = [layout.tokens.count(vision.token) for layout in layouts]
@@ -51,7 +51,7 @@ class Reader:
                 keys[place] = first_key - row
             if layout.grid:
                 _spread_over_grid(positions, own[0], *layout.grid)
-        return Reading(keys, positions, {_number(picture): picture for picture in pictures})
+        return ModelInputs(keys, positions, {_number(picture): picture for picture in pictures})
 
     def image_rows(self, keys: Sequence[int], pictures: Mapping[int, Picture]) -> Tensor | None:
         """The features of the image tokens among `keys`, in order."""

@@ -11,7 +11,7 @@ from dart.models._onednn import use_onednn
 from dart.models._vision import FAMILIES
 
 
-def load_network(name: str, device: torch.device, dtype: str = "auto") -> Any:
+def load_model(name: str, device: torch.device, dtype: str = "auto") -> Any:
     """It is left on the CPU, since it may have to be sharded before it fits `device`."""
     transformers.logging.disable_progress_bar()
     if "OMP_NUM_THREADS" not in os.environ:
@@ -23,7 +23,7 @@ def load_network(name: str, device: torch.device, dtype: str = "auto") -> Any:
     try:
         sees = transformers.AutoConfig.from_pretrained(name).model_type in FAMILIES
         kind = "AutoModelForImageTextToText" if sees else "AutoModelForCausalLM"
-        network = getattr(transformers, kind).from_pretrained(
+        model = getattr(transformers, kind).from_pretrained(
             name, dtype=getattr(torch, dtype), use_safetensors=True
         )
     except (OSError, ValueError) as error:
@@ -34,10 +34,10 @@ def load_network(name: str, device: torch.device, dtype: str = "auto") -> Any:
             retryable=False,
         ) from None
     if device.type == "cpu" and dtype == "float32":
-        use_onednn(network)
+        use_onednn(model)
     print(f"loaded {name} for {device} as {dtype}")
     # Dropout would give another distribution than the one sampled.
-    return network.eval().requires_grad_(False)
+    return model.eval().requires_grad_(False)
 
 
 def pick_device(wanted: str) -> torch.device:

@@ -10,9 +10,9 @@ from torch import Tensor
 _LINEAR: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 
 
-def use_onednn(network: torch.nn.Module) -> None:
+def use_onednn(model: torch.nn.Module) -> None:
     if _LINEAR is not None and platform.machine() == "x86_64":
-        for layer in network.modules():
+        for layer in model.modules():
             if type(layer) is torch.nn.Linear:
                 layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
 

@@ -43,11 +43,11 @@ class Layout:
 
 
 class Vision(ABC):
-    def __init__(self, network: Any, name: str, settings: Mapping[str, Any]) -> None:
-        self.token: int = network.config.image_token_id
+    def __init__(self, model: Any, name: str, settings: Mapping[str, Any]) -> None:
+        self.token: int = model.config.image_token_id
         self.layout = lru_cache(maxsize=64)(self._layout_of_size)
         self.images_seen = 0
-        self._network = network
+        self._model = model
         self._processor = self._load_processor(name, settings)
         self._features = OrderedDict[str, Tensor]()
         self._coming: dict[str, Future[dict[str, Tensor]]] = {}
@@ -69,9 +69,9 @@ class Vision(ABC):
         if picture.sha256 not in cache:
             coming = self._coming.pop(picture.sha256, None)
             pixels = coming.result() if coming else self._read(picture)
-            on_device = {name: one.to(self._network.device) for name, one in pixels.items()}
+            on_device = {name: one.to(self._model.device) for name, one in pixels.items()}
             with torch.no_grad():
-                output = self._network.model.get_image_features(**on_device)
+                output = self._model.model.get_image_features(**on_device)
             cache[picture.sha256] = torch.cat(list(output.pooler_output)).flatten(0, -2).cpu()
             self.images_seen += 1
         cache.move_to_end(picture.sha256)

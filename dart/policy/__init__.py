@@ -3,17 +3,17 @@
 from dart.policy._policy import Policy
 from dart.policy._protocol import ContextFull, WireCall, encode_image
 from dart.policy._replica import Weights
-from dart.policy._session import Session, Wishes
+from dart.policy._session import SamplingOptions, Session
 from dart.policy._tools import arguments_of, instructed
 from dart.policy._vllm import find_vllm, lora_flags
 
 __all__ = [
     "ContextFull",
     "Policy",
+    "SamplingOptions",
     "Session",
     "Weights",
     "WireCall",
-    "Wishes",
     "arguments_of",
     "encode_image",
     "find_vllm",

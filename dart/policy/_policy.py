@@ -5,12 +5,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from functools import partial
 from pathlib import Path
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
 from dart.policy._checkpoint import require_whole
 from dart.policy._probe import probe
-from dart.policy._protocol import Sample, encode_chat
+from dart.policy._protocol import Completion, encode_chat
 from dart.policy._replica import ReloadFailed, Replica, Weights
 from dart.policy._servers import Servers, not_running
 from dart.policy._session import Session
@@ -54,16 +54,16 @@ class Policy:
         Gives the start and the end of each server's load.
         """
         if weights.checkpoint:
-            await world().on_disk(partial(require_whole, weights.checkpoint, self.base.name))
+            await runtime().on_disk(partial(require_whole, weights.checkpoint, self.base.name))
         async with self._turn_of(weights), self.servers.client() as client:
             replicas, failures, self._rolling_out = self.servers.replicas, [], weights
             loads = {}
             try:
                 for replica in replicas:
                     try:
-                        began = world().now()
+                        began = runtime().now()
                         await replica.load(client, lambda _: weights)
-                        loads[replica.name] = began, world().now()
+                        loads[replica.name] = began, runtime().now()
                     except ReloadFailed:
                         raise  # it would break the next server too
                     except Fault as fault:
@@ -87,7 +87,7 @@ class Policy:
         prompt: Sequence[Message],
         images: Mapping[str, bytes],
         seed: int,
-    ) -> Sample:
+    ) -> Completion:
         """One call to one server, with no second try."""
         settings = {"seed": seed, "temperature": 1, "max_tokens": self._config.policy.max_tokens}
 

@@ -8,7 +8,7 @@ import httpx
 
 from dart._support.images import PATCH, plain_png, resized
 from dart.config import Config
-from dart.policy._protocol import ContextFull, Sample, encode_chat, encode_image, is_cache_miss
+from dart.policy._protocol import Completion, ContextFull, encode_chat, encode_image, is_cache_miss
 from dart.policy._replica import Choose, Replica
 from dart.policy._server_client import Refused, unfit
 from dart.records import Image, Message
@@ -19,41 +19,41 @@ _DESKTOP, _PAGE = (1920, 1080), (160, 210)
 
 async def probe(
     config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
-) -> Sample:
+) -> Completion:
     """Unlike /health, this shows that it generates."""
     replica.healthy = False
-    sample = await _ask(client, replica, choose, Message("user", ("Hi",)), {})
-    require_trainable(config, sample, replica)
+    completion = await _ask(client, replica, choose, Message("user", ("Hi",)), {})
+    require_trainable(config, completion, replica)
     replica.healthy = True
-    return sample
+    return completion
 
 
 async def examine(
     config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
-) -> Sample:
+) -> Completion:
     """Raise unless the server can do all that this run will ask of it."""
-    sample = await probe(config, client, replica, choose)
+    completion = await probe(config, client, replica, choose)
     if config.train and config.train.weights == "lora":
         await replica.require_adapter_route(client)
     elif config.train:
         await replica.require_reload_route(client)
     if config.uses_gateway:
-        replica.takes_tools = await _takes_tools(client, replica, choose, sample)
+        replica.takes_tools = await _takes_tools(client, replica, choose, completion)
     if config.uses_screenshots:
         await _probe_image(config, client, replica, choose)
         replica.keeps_images = config.agent.max_images > 1 and await _keeps_images(
             client, replica, choose
         )
-    return sample
+    return completion
 
 
-def require_trainable(config: Config, sample: Sample, replica: Replica) -> None:
-    if config.train and not sample.prompt_token_ids:
+def require_trainable(config: Config, completion: Completion, replica: Replica) -> None:
+    if config.train and not completion.prompt_token_ids:
         raise unfit(
             f"{replica} does not return the prompt's token ids, which training needs. "
             "Upgrade vLLM to 0.35, or remove [train] to only collect."
         )
-    if config.train and max(sample.logprobs) > 1e-3:
+    if config.train and max(completion.logprobs) > 1e-3:
         raise unfit(f"{replica} returns logits for logprobs. Start it without --logprobs-mode.")
 
 
@@ -64,7 +64,7 @@ async def _probe_image(
     count = min(config.agent.max_images, config.rollout.max_steps)
     message = Message("user", ("Hi", *[Image("probe", *size)] * count))
     try:
-        sample = await _ask(
+        completion = await _ask(
             client, replica, choose, message, {"probe": encode_image(plain_png(*size))}
         )
     except (Refused, ContextFull) as refusal:
@@ -75,7 +75,7 @@ async def _probe_image(
         ) from None
     width, height = resized(*size, config.policy.max_pixels)
     counted, expected = (
-        sample.prompt_token_ids.count(_QWEN_IMAGE_TOKEN) // count,
+        completion.prompt_token_ids.count(_QWEN_IMAGE_TOKEN) // count,
         width * height // PATCH**2,
     )
     if config.agent.kind == "uitars" and counted > 3 and counted != expected:
@@ -87,18 +87,18 @@ async def _probe_image(
 
 
 async def _takes_tools(
-    client: httpx.AsyncClient, replica: Replica, choose: Choose, without: Sample
+    client: httpx.AsyncClient, replica: Replica, choose: Choose, without: Completion
 ) -> bool:
     """vLLM refuses them if it has no parser. A chat template that knows none drops them unsaid."""
     tool = {"name": "probe", "description": "", "parameters": {"type": "object", "properties": {}}}
     try:
         tools = [{"type": "function", "function": tool}]
-        sample = await _ask(client, replica, choose, Message("user", ("Hi",)), {}, tools=tools)
+        completion = await _ask(client, replica, choose, Message("user", ("Hi",)), {}, tools=tools)
     except Refused as refusal:
         if refusal.retryable:
             raise
         return False
-    return len(sample.prompt_token_ids) > len(without.prompt_token_ids)
+    return len(completion.prompt_token_ids) > len(without.prompt_token_ids)
 
 
 async def _keeps_images(client: httpx.AsyncClient, replica: Replica, choose: Choose) -> bool:
@@ -108,8 +108,8 @@ async def _keeps_images(client: httpx.AsyncClient, replica: Replica, choose: Cho
 
     async def ask(name: str, *, only_named: bool) -> list[int]:
         message, held = Message("user", (Image(name, *_PAGE),)), {name} if only_named else set()
-        sample = await _ask(client, replica, choose, message, {name: encode_image(png)}, held)
-        return sample.prompt_token_ids
+        completion = await _ask(client, replica, choose, message, {name: encode_image(png)}, held)
+        return completion.prompt_token_ids
 
     with suppress(Refused):
         try:
@@ -128,7 +128,7 @@ async def _ask(
     images: Mapping[str, bytes],
     held: set[str] | None = None,
     **more: object,
-) -> Sample:
+) -> Completion:
     def body_for(model: str) -> list[bytes]:
         return encode_chat([message], images, held, model=model, max_tokens=1, **more)
 

@@ -28,7 +28,7 @@ class ContextFull(Fault):
     """The prompt does not fit the model."""
 
 
-class Sample(Struct, frozen=True):
+class Completion(Struct, frozen=True):
     text: str
     token_ids: list[int]
     logprobs: list[float]
@@ -150,7 +150,7 @@ def _beside_content(message: Message) -> dict[str, object]:
     return fields
 
 
-def decode_chat(body: bytes) -> Sample:
+def decode_chat(body: bytes) -> Completion:
     """Raises `ValueError` for anything but a whole reply from the policy."""
     try:
         completion = msgspec.json.decode(body, type=_Completion)
@@ -175,7 +175,7 @@ def decode_chat(body: bytes) -> Sample:
     texts = [bytes(token.spelling or ()).decode(errors="replace") for token in tokens]
     if not any(texts) or texts[0].startswith("token_id:"):  # older servers spell out the id
         texts = []
-    return Sample(text, ids, logprobs, prompt_ids, choice.finish_reason, labels, calls, texts)
+    return Completion(text, ids, logprobs, prompt_ids, choice.finish_reason, labels, calls, texts)
 
 
 def is_cache_miss(error: Exception) -> bool:

@@ -10,8 +10,8 @@ import anyio
 import httpx
 
 from dart.actors import Fault, Signal
-from dart.policy._protocol import Sample, decode_chat
-from dart.policy._server_client import Endpoint, Refused, unfit
+from dart.policy._protocol import Completion, decode_chat
+from dart.policy._server_client import Refused, ServerClient, unfit
 
 _CHAT = "/v1/chat/completions"
 _LOAD = "/v1/load_lora_adapter"
@@ -43,10 +43,12 @@ class ReloadFailed(Fault):
 
 
 class Replica:
-    def __init__(self, endpoint: Endpoint, base: Weights, *, may_reload: bool = False) -> None:
+    def __init__(
+        self, server_client: ServerClient, base: Weights, *, may_reload: bool = False
+    ) -> None:
         """With `may_reload`, full weights that an earlier start left on it are replaced."""
-        self.endpoint = endpoint
-        self.name = endpoint.url
+        self.server_client = server_client
+        self.name = server_client.url
         """For reports. One of dart's own servers keeps it when a restart changes its port."""
         self._may_reload = may_reload
         self.sessions = 0
@@ -72,17 +74,17 @@ class Replica:
         self.keeps_images &= self._misses < _MISSES_TO_GIVE_UP
 
     def __str__(self) -> str:
-        return str(self.endpoint)
+        return str(self.server_client)
 
     async def chat(
         self, client: httpx.AsyncClient, choose: Choose, body_for: Callable[[str], list[bytes]]
-    ) -> tuple[Sample, Weights]:
+    ) -> tuple[Completion, Weights]:
         """Also gives the weights that answered. They are chosen anew after every wait."""
         try:
-            sample, weights = await self._chat(client, choose, body_for)
-            if not (self._may_reload and _has_left_over_weights(sample, weights)):
-                self._verify_label(sample, weights)
-                return sample, weights
+            completion, weights = await self._chat(client, choose, body_for)
+            if not (self._may_reload and _has_left_over_weights(completion, weights)):
+                self._verify_label(completion, weights)
+                return completion, weights
         except Refused as refusal:
             if not (self._may_reload and _PAUSED in str(refusal)):
                 raise
@@ -92,7 +94,7 @@ class Replica:
 
     async def _chat(
         self, client: httpx.AsyncClient, choose: Choose, body_for: Callable[[str], list[bytes]]
-    ) -> tuple[Sample, Weights]:
+    ) -> tuple[Completion, Weights]:
         while self.swapping or self._lacks(weights := choose(self._holds)):
             if self.swapping:
                 await self._changed.subscribe().wait()
@@ -121,18 +123,20 @@ class Replica:
                 for name in sorted(self._adapters - {kept.name}):
                     if not self._in_flight[name]:
                         self._adapters.discard(name)
-                        await self.endpoint.post(client, "/v1/unload_lora_adapter", lora_name=name)
+                        await self.server_client.post(
+                            client, "/v1/unload_lora_adapter", lora_name=name
+                        )
 
     async def require_adapter_route(self, client: httpx.AsyncClient) -> None:
         try:
-            await self.endpoint.post(client, _LOAD)
+            await self.server_client.post(client, _LOAD)
         except Refused as refusal:
             if refusal.status in (404, 405):
                 raise unfit(f"{self} cannot load adapters. {_LORA_FLAGS}") from None
 
     async def require_reload_route(self, client: httpx.AsyncClient) -> None:
         try:
-            await self.endpoint.post(client, "/collective_rpc")
+            await self.server_client.post(client, "/collective_rpc")
         except Refused as refusal:
             if refusal.status in (404, 405):
                 raise unfit(f"{self} cannot reload its weights. {_RELOAD_FLAGS}") from None
@@ -145,7 +149,7 @@ class Replica:
         self, client: httpx.AsyncClient, wanted: Weights, body: list[bytes]
     ) -> bytes:
         try:
-            return await self.endpoint.send(client, _CHAT, body)
+            return await self.server_client.send(client, _CHAT, body)
         except Refused as refusal:
             if refusal.status != 404:
                 raise
@@ -153,14 +157,14 @@ class Replica:
                 raise unfit(f"{refusal} Check policy.model and policy.urls.") from None
         self._adapters.discard(wanted.name)  # a restarted server has forgotten it
         await self._load_adapter(client, wanted)
-        return await self.endpoint.send(client, _CHAT, body)
+        return await self.server_client.send(client, _CHAT, body)
 
     async def _load_adapter(self, client: httpx.AsyncClient, weights: Weights) -> None:
         if weights.adapter is None or weights.name in self._adapters:
             return
         try:
             path = str(weights.adapter)
-            await self.endpoint.post(client, _LOAD, lora_name=weights.name, lora_path=path)
+            await self.server_client.post(client, _LOAD, lora_name=weights.name, lora_path=path)
         except Refused as refusal:
             if refusal.status == 404:
                 raise unfit(f"{refusal} It must be able to read {path}. {_LORA_FLAGS}") from None
@@ -171,7 +175,7 @@ class Replica:
 
     async def _swap(self, client: httpx.AsyncClient, full: Weights) -> None:
         """Let the requests under way end first, so that none is cut or spans two versions."""
-        post, before, self.swapping = self.endpoint.post, self._holds, True
+        post, before, self.swapping = self.server_client.post, self._holds, True
         try:
             while self._in_flight:
                 await self._changed.subscribe().wait()
@@ -194,9 +198,9 @@ class Replica:
             self.swapping = False
             self._changed.notify()
 
-    def _verify_label(self, sample: Sample, weights: Weights) -> None:
+    def _verify_label(self, completion: Completion, weights: Weights) -> None:
         """A server that restarts goes back to its base model, and says so only here."""
-        for label in sample.weight_labels:
+        for label in completion.weight_labels:
             if weights.checkpoint and label != weights.name:
                 self._holds = None
                 raise Fault(f"{self} has lost the weights {weights.name}", boundary="policy")
@@ -204,5 +208,7 @@ class Replica:
                 raise unfit(f"{self} holds the weights {label} of another run. Restart it.")
 
 
-def _has_left_over_weights(sample: Sample, wanted: Weights) -> bool:
-    return not wanted.checkpoint and any(one.startswith("dart-") for one in sample.weight_labels)
+def _has_left_over_weights(completion: Completion, wanted: Weights) -> bool:
+    return not wanted.checkpoint and any(
+        one.startswith("dart-") for one in completion.weight_labels
+    )

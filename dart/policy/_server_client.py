@@ -23,7 +23,7 @@ def unfit(message: str) -> Fault:
     return Fault(message, boundary="policy", retryable=False)
 
 
-class Endpoint:
+class ServerClient:
     def __init__(self, url: str, api_key: str, timeout: float) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
         self.timeout = timeout

@@ -14,7 +14,7 @@ from dart.actors import Child, ChildEvent, Fault, RestartBudget, Signal, Supervi
 from dart.config import Config
 from dart.policy._probe import examine, probe
 from dart.policy._replica import Choose, Replica, Weights
-from dart.policy._server_client import Endpoint
+from dart.policy._server_client import ServerClient
 from dart.policy._vllm import gpu_sets, open_vllm, set_name
 from dart.policy.embedded import open_embedded_server
 
@@ -61,18 +61,18 @@ class Servers:
 
     async def examine(self, url: str, api_key: str) -> tuple[Replica, bool]:
         """A working replica, and whether it returns what training needs."""
-        endpoint = Endpoint(url, api_key, self._config.policy.timeout)
-        replica = Replica(endpoint, self._base, may_reload=self._may_reload)
+        server_client = ServerClient(url, api_key, self._config.policy.timeout)
+        replica = Replica(server_client, self._base, may_reload=self._may_reload)
         async with self.client() as client:
-            sample = await examine(self._config, client, replica, self._newest)
-        return replica, bool(sample.prompt_token_ids)
+            completion = await examine(self._config, client, replica, self._newest)
+        return replica, bool(completion.prompt_token_ids)
 
     async def describe(self, url: str) -> str:
         replica, can_train = await self.examine(url, self._config.policy.api_key)
         version = "a server"
         async with self.client() as client:
             with suppress(Fault, ValueError, KeyError):
-                reply = await replica.endpoint.send(client, "/version", [])
+                reply = await replica.server_client.send(client, "/version", [])
                 version = f"vLLM {msgspec.json.decode(reply, type=dict[str, str])['version']}"
         ability = "returns what training needs" if can_train else "can only collect"
         if self._config.uses_gateway and not replica.takes_tools:

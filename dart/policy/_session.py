@@ -9,12 +9,12 @@ import anyio
 import httpx
 from msgspec.structs import replace
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart._support.tokens import PackedIds
 from dart.actors import Fault, LeasePool
 from dart.config import Config
 from dart.policy._probe import require_trainable
-from dart.policy._protocol import ContextFull, Sample, encode_chat, is_cache_miss
+from dart.policy._protocol import Completion, ContextFull, encode_chat, is_cache_miss
 from dart.policy._replica import Choose, Replica
 from dart.policy._servers import Servers, not_running
 from dart.policy._tools import Tool, read_calls, screen_calls, spell_out
@@ -24,7 +24,7 @@ _RETRY_DELAYS = (0.1, 0.5, 2)
 
 
 @dataclass(frozen=True)
-class Wishes:
+class SamplingOptions:
     """What a user's own agent may ask for besides its prompt."""
 
     tools: Sequence[Tool] = ()
@@ -35,7 +35,7 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Call:
-    sample: Sample
+    completion: Completion
     version: int
     server: str
     started_at: float
@@ -43,14 +43,14 @@ class Call:
 
     def to_step(self, prompt: list[Message], **more: Any) -> Step:
         return Step(
-            reply=self.sample.text,
+            reply=self.completion.text,
             policy_version=self.version,
-            token_ids=self.sample.token_ids,
-            logprobs=self.sample.logprobs,
-            prompt_token_ids=PackedIds(self.sample.prompt_token_ids),
-            finish_reason=self.sample.finish_reason,
-            tool_calls=self.sample.tool_calls,
-            token_texts=self.sample.token_texts,
+            token_ids=self.completion.token_ids,
+            logprobs=self.completion.logprobs,
+            prompt_token_ids=PackedIds(self.completion.prompt_token_ids),
+            finish_reason=self.completion.finish_reason,
+            tool_calls=self.completion.tool_calls,
+            token_texts=self.completion.token_texts,
             started_at=self.started_at,
             ended_at=self.ended_at,
             server=self.server,
@@ -83,7 +83,7 @@ class Session:
         images: Mapping[str, bytes],
         seed: int,
         temperature: float,
-        wishes: Wishes | None = None,
+        options: SamplingOptions | None = None,
     ) -> Call:
         """`images` holds what `encode_image` gave for each image of the prompt, by hash."""
         servers, style = self._servers, self._config.policy.tool_parser
@@ -91,10 +91,10 @@ class Session:
         def body_for(model: str) -> list[bytes]:
             assert self._replica is not None
             held = self._held if self._replica.keeps_images else None
-            settings = self._settings(wishes or Wishes(), self._replica)
+            settings = self._settings(options or SamplingOptions(), self._replica)
             shown = prompt
-            if wishes and not self._replica.takes_tools:
-                shown = spell_out(prompt, wishes.tools, style)
+            if options and not self._replica.takes_tools:
+                shown = spell_out(prompt, options.tools, style)
             return encode_chat(
                 shown, images, held, model=model, seed=seed, temperature=temperature, **settings
             )
@@ -106,7 +106,7 @@ class Session:
                 async with self._slots.lease():
                     if not servers.replicas:  # the last one died during the wait for a slot
                         continue
-                    call = await self._call(body_for, seed, wishes)
+                    call = await self._call(body_for, seed, options)
                     self._held = set(images)
                     return call
             except Fault as fault:
@@ -130,7 +130,7 @@ class Session:
         images: Mapping[str, bytes],
         seed: int,
         temperature: float,
-        wishes: Wishes,
+        options: SamplingOptions,
     ) -> Call:
         """Like `sample`, and safe while other calls are under way. Each fails over by itself."""
         branch = Session(
@@ -138,7 +138,7 @@ class Session:
         )
         branch.move_to(self._replica)
         try:
-            call = await branch.sample(prompt, images, seed, temperature, wishes)
+            call = await branch.sample(prompt, images, seed, temperature, options)
             self.move_to(branch._replica)
             return call
         finally:
@@ -151,37 +151,37 @@ class Session:
             replica.sessions += 1
         self._replica, self._held = replica, set()
 
-    def _settings(self, wishes: Wishes, replica: Replica) -> dict[str, object]:
+    def _settings(self, options: SamplingOptions, replica: Replica) -> dict[str, object]:
         most = self._config.policy.max_tokens
-        settings: dict[str, object] = {"max_tokens": min(wishes.max_tokens or most, most)}
-        if wishes.stop:
-            settings["stop"] = wishes.stop
-        if wishes.tools and replica.takes_tools:
+        settings: dict[str, object] = {"max_tokens": min(options.max_tokens or most, most)}
+        if options.stop:
+            settings["stop"] = options.stop
+        if options.tools and replica.takes_tools:
             settings |= {
-                "tools": wishes.tools,
-                "tool_choice": "auto" if wishes.may_call else "none",
+                "tools": options.tools,
+                "tool_choice": "auto" if options.may_call else "none",
             }
         return settings
 
     async def _call(
-        self, body_for: Callable[[str], list[bytes]], seed: int, wishes: Wishes | None
+        self, body_for: Callable[[str], list[bytes]], seed: int, options: SamplingOptions | None
     ) -> Call:
-        replica, started_at = self._choose(), world().now()
-        sample, weights = await replica.chat(self._client, self._choose_weights, body_for)
-        require_trainable(self._config, sample, replica)
+        replica, started_at = self._choose(), runtime().now()
+        completion, weights = await replica.chat(self._client, self._choose_weights, body_for)
+        require_trainable(self._config, completion, replica)
         replica.healthy = True
         if self._held:
             replica.note_image_cache(hit=True)
-        if wishes and wishes.tools and wishes.may_call and not replica.takes_tools:
-            text, calls = read_calls(sample.text, self._config.policy.tool_parser, seed)
-            reason = "tool_calls" if calls else sample.finish_reason
-            sample = replace(sample, text=text, tool_calls=calls, finish_reason=reason)
-        elif sample.tool_calls:
-            text, calls = screen_calls(sample.text, sample.tool_calls)
-            demoted = not calls and sample.finish_reason == "tool_calls"
-            reason = "stop" if demoted else sample.finish_reason
-            sample = replace(sample, text=text, tool_calls=calls, finish_reason=reason)
-        return Call(sample, weights.version, replica.name, started_at, world().now())
+        if options and options.tools and options.may_call and not replica.takes_tools:
+            text, calls = read_calls(completion.text, self._config.policy.tool_parser, seed)
+            reason = "tool_calls" if calls else completion.finish_reason
+            completion = replace(completion, text=text, tool_calls=calls, finish_reason=reason)
+        elif completion.tool_calls:
+            text, calls = screen_calls(completion.text, completion.tool_calls)
+            demoted = not calls and completion.finish_reason == "tool_calls"
+            reason = "stop" if demoted else completion.finish_reason
+            completion = replace(completion, text=text, tool_calls=calls, finish_reason=reason)
+        return Call(completion, weights.version, replica.name, started_at, runtime().now())
 
     def _choose(self) -> Replica:
         replicas = self._servers.replicas

@@ -15,7 +15,7 @@ import anyio
 from dart._support.http import open_client
 from dart.actors import Fault, Process, ProcessExited, open_process
 from dart.config import Config, ConfigError, install_command
-from dart.policy._server_client import Endpoint
+from dart.policy._server_client import ServerClient
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _ERROR_LINE = re.compile(r"\b(?:\w+\.)*\w*(?:Error|Exception): .+|\berror: .+")
@@ -79,17 +79,17 @@ async def open_vllm(config: Config, gpus: Sequence[int]) -> AsyncIterator[tuple[
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(_report_death, process)
-        await _wait_until_listening(Endpoint(url, key, 10), config.policy.start_timeout, log)
+        await _wait_until_listening(ServerClient(url, key, 10), config.policy.start_timeout, log)
         yield url, key
         tasks.cancel_scope.cancel()
 
 
-async def _wait_until_listening(endpoint: Endpoint, seconds: float, log: Path) -> None:
+async def _wait_until_listening(server_client: ServerClient, seconds: float, log: Path) -> None:
     with anyio.move_on_after(seconds):
         async with open_client() as client:
             while True:
                 with suppress(Fault):
-                    await endpoint.send(client, "/health", [])
+                    await server_client.send(client, "/health", [])
                     return
                 await anyio.sleep(0.5)
     raise Fault(

@@ -13,7 +13,7 @@ from dart.report._text import format_change, format_rows
 from dart.store import Trial, compare
 
 if TYPE_CHECKING:  # `status` has no need to load the run itself
-    from dart.app import Examination, Sitting
+    from dart.app import EvalResult, Examination
 
 
 class Share(Struct, frozen=True):
@@ -52,11 +52,11 @@ class Scores(Struct, frozen=True):
 
 def to_scores(examination: "Examination") -> Scores:
     domains = {task.id: task.domain for task in examination.tasks}
-    sittings = examination.sittings
-    results = [_score(sitting, domains) for sitting in sittings]
-    if len(sittings) < 2:
+    eval_results = examination.eval_results
+    results = [_score(eval_result, domains) for eval_result in eval_results]
+    if len(eval_results) < 2:
         return Scores(results, None, None, examination.warning)
-    before, after = sittings[0].trials, sittings[1].trials
+    before, after = eval_results[0].trials, eval_results[1].trials
     changes = compare(before, after, strict=False), compare(before, after, strict=True)
     return Scores(results, *changes, examination.warning)
 
@@ -77,16 +77,16 @@ def format_scores(scores: Scores) -> str:
     return "\n\n".join(map(format_rows, blocks))
 
 
-def _score(sitting: "Sitting", domain_of: Mapping[str, str]) -> Score:
-    trials, by_domain = sitting.trials, defaultdict(list)
+def _score(eval_result: "EvalResult", domain_of: Mapping[str, str]) -> Score:
+    trials, by_domain = eval_result.trials, defaultdict(list)
     for trial in trials:
         by_domain[domain_of[trial.task_id] or "other"].append(trial)
     tallies = [trial.tally(strict=True) for trial in trials]
     most = min((tally.n for tally in tallies), default=0)
     sizes = sorted({2**power for power in range(most.bit_length())} | {most} - {0})
     return Score(
-        name=sitting.label,
-        folder=str(sitting.folder),
+        name=eval_result.label,
+        folder=str(eval_result.folder),
         scored=_share(trials),
         with_faults=_share(trials, strict=True),
         faulted_attempts=sum(trial.faults for trial in trials),
@@ -95,7 +95,7 @@ def _score(sitting: "Sitting", domain_of: Mapping[str, str]) -> Score:
             for name, own in sorted(by_domain.items())
         },
         pass_at={k: statistics.fmean(pass_at(k, tally) for tally in tallies) for k in sizes},
-        set_aside=sitting.set_aside,
+        set_aside=eval_result.set_aside,
     )
 
 

@@ -13,7 +13,7 @@ from dart.store import Played, Store
 _GROUPS_REMEMBERED = 4
 
 
-async def fit_to_task(group: Group, config: Config, store: Store) -> Group:
+async def adapt_group(group: Group, config: Config, store: Store) -> Group:
     if not (config.data.dynamic_rollouts or config.data.dynamic_steps):
         return group
     recent = await store.history.recent(_GROUPS_REMEMBERED * group.size, group.task_id)

@@ -6,23 +6,23 @@ from collections.abc import Iterator, Sequence
 from dart.config import Config
 from dart.policy import Policy
 from dart.records import Group
-from dart.rollout._adapt import fit_to_task
-from dart.rollout._groups import Job, Ledger
-from dart.rollout._plan import evaluation_groups, exam_of, training_groups
+from dart.rollout._adapt import adapt_group
+from dart.rollout._groups import GroupTracker, RolloutRequest
+from dart.rollout._plan import eval_fingerprint, evaluation_groups, training_groups
 from dart.store import Backlog, GroupProgress, Store
 from dart.tasks import TaskSplit
 
 
 class Admission:
     def __init__(
-        self, config: Config, tasks: TaskSplit, store: Store, policy: Policy, ledger: Ledger
+        self, config: Config, tasks: TaskSplit, store: Store, policy: Policy, tracker: GroupTracker
     ) -> None:
         """With no task to train on, it only evaluates the policy's current weights."""
         self._config = config
         self._tasks = tasks
         self._store = store
         self._policy = policy
-        self._ledger = ledger
+        self._tracker = tracker
         self._planned: Iterator[Group] = iter(())
         self._upcoming: Group | None = None
         self._retries: deque[GroupProgress] = deque()
@@ -32,15 +32,15 @@ class Admission:
 
     async def resume(self) -> None:
         """Take up what an earlier start left unfinished."""
-        stored, listed = await self._store.begun(), {task.id for task in self._tasks.train}
-        exam = exam_of(self._config, self._tasks.eval)
+        stored, listed = await self._store.resume_state(), {task.id for task in self._tasks.train}
+        exam = eval_fingerprint(self._config, self._tasks.eval)
         self.groups_begun = len(begun := stored.training)
         self._evaluated = {version for sat, version in stored.evaluated if sat == exam}
         for progress in stored.unfinished:
             group = progress.group
             playable = group.exam == exam if group.exam else group.task_id in listed
             if progress.state == "open":
-                await self._ledger.add(progress, playable=playable)
+                await self._tracker.add(progress, playable=playable)
             elif progress.state == "set_aside" and playable and group.split == "eval":
                 if self._still_has(group.eval_version or 0):
                     await self._reopen(progress)
@@ -49,20 +49,20 @@ class Admission:
         plan = training_groups(self._config, self._tasks.train)
         self._planned = (group for group in plan if group.id not in begun)
 
-    async def next_job(self) -> Job | None:
+    async def next_request(self) -> RolloutRequest | None:
         """None when there is nothing to do until something changes, or `finished` is set."""
         every, published = self._config.eval.every, self._policy.current.version
         if (first := 0 if self._tasks.train else published) not in self._evaluated:
             await self._evaluate(first)
         if published // every > max(self._evaluated) // every:
             await self._evaluate(published)
-        while not self._ledger.awaits_verdict():
-            if job := await self._ledger.next_job():
-                return job
-            if self._ledger.awaits_verdict():
+        while not self._tracker.awaits_verdict():
+            if request := await self._tracker.next_request():
+                return request
+            if self._tracker.awaits_verdict():
                 break
             # Read before the store is, so that a group closing in between is not overlooked.
-            idle = self._ledger.is_empty()
+            idle = self._tracker.is_empty()
             backlog = await self._store.backlog() if self._config.train else None
             if not self._has_more(backlog):
                 if not (idle and await self._wind_up(backlog)):
@@ -80,9 +80,9 @@ class Admission:
     def _has_more(self, backlog: Backlog | None) -> bool:
         if self._trained_enough(backlog) or not self._tasks.train:
             return False
-        if all(task.id in self._ledger.set_aside for task in self._tasks.train):
-            raise self._ledger.stop("every task keeps faulting")
-        while self._upcoming is None or self._upcoming.task_id in self._ledger.set_aside:
+        if all(task.id in self._tracker.set_aside for task in self._tasks.train):
+            raise self._tracker.stop("every task keeps faulting")
+        while self._upcoming is None or self._upcoming.task_id in self._tracker.set_aside:
             if (group := next(self._planned, None)) is None:
                 self._upcoming = None
                 return bool(self._retries)
@@ -106,13 +106,13 @@ class Admission:
         if group := self._upcoming:
             self._upcoming = None
             self.groups_begun += 1
-            await self._add([await fit_to_task(group, self._config, self._store)])
+            await self._add([await adapt_group(group, self._config, self._store)])
         else:
             await self._reopen(self._retries.popleft())
 
     async def _reopen(self, progress: GroupProgress) -> None:
         await self._store.mark_groups([progress.group.id], "open")
-        await self._ledger.add(progress)
+        await self._tracker.add(progress)
 
     async def _wind_up(self, backlog: Backlog | None) -> bool:
         """Let the learner finish, then evaluate. Tell whether that gave more to play."""
@@ -137,4 +137,4 @@ class Admission:
     async def _add(self, groups: Sequence[Group]) -> None:
         await self._store.add_groups(groups)
         for group in groups:
-            await self._ledger.add(GroupProgress(group, "open"))
+            await self._tracker.add(GroupProgress(group, "open"))

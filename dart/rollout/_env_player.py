@@ -6,9 +6,9 @@ from functools import partial
 
 import anyio
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Fault, boundary, deadline
-from dart.agents import Agent, Playing, images_in, require_number
+from dart.agents import Agent, RolloutContext, images_in, require_number
 from dart.config import Config
 from dart.envs import Environment, EnvProvider
 from dart.policy import ContextFull, encode_image
@@ -18,7 +18,7 @@ from dart.store import RunFolder
 _AGENT_ENDINGS: dict[str, Ending] = {"finished": "finished", "call_user": "gave_up"}
 
 
-class Stepper:
+class EnvPlayer:
     boundary = "environment"
 
     def __init__(self, config: Config, provider: EnvProvider, agent: Agent) -> None:
@@ -27,33 +27,33 @@ class Stepper:
         self._agent = agent
         self._folder = RunFolder(config.run.dir)
 
-    async def play(self, playing: Playing) -> None:
+    async def play(self, rollout: RolloutContext) -> None:
         provider, timeout = self._provider, self._config.env.timeout
         async with AsyncExitStack() as stack:
             # The environment may open cancel scopes, so this one has to enclose them.
             starting = stack.enter_context(anyio.move_on_after(provider.start_timeout))
-            opening = provider.open(playing.task, playing.episode.seed)
+            opening = provider.open(rollout.task, rollout.episode.seed)
             environment = await stack.enter_async_context(opening)
             starting.deadline = math.inf
-            playing.episode.marks |= getattr(environment, "marks", {})
-            playing.mark("opened")
-            ending = await self._take_steps(playing, environment)
-            playing.mark("scoring")
+            rollout.episode.marks |= getattr(environment, "marks", {})
+            rollout.mark("opened")
+            ending = await self._take_steps(rollout, environment)
+            rollout.mark("scoring")
             with deadline(timeout, "scoring"):
-                playing.score(ending, require_number(await environment.score(ending)))
+                rollout.score(ending, require_number(await environment.score(ending)))
             starting.deadline = anyio.current_time() + timeout
         if starting.cancelled_caught:
             raise Fault(f"starting took more than {provider.start_timeout:g} s")
 
-    async def _take_steps(self, playing: Playing, environment: Environment) -> Ending:
+    async def _take_steps(self, rollout: RolloutContext, environment: Environment) -> Ending:
         images = dict[str, bytes]()
         upstream = self._config.osworld.upstream_rules  # its last step gives up without a reply
         # Under its rules, a reply that makes DART-GUI's parser raise ends the episode.
         is_garbled = getattr(self._agent, "is_garbled", None) if upstream else None
-        for _ in range(max(playing.max_steps - upstream, 1)):
-            if (step := await self._take_step(playing, environment, images)) is None:
+        for _ in range(max(rollout.max_steps - upstream, 1)):
+            if (step := await self._take_step(rollout, environment, images)) is None:
                 return "context_full"
-            playing.add(step)
+            rollout.add(step)
             if is_garbled and is_garbled(step.reply):
                 return "garbled"
             if ending := await self._act(environment, step.actions):
@@ -61,13 +61,13 @@ class Stepper:
         return "max_steps"
 
     async def _take_step(
-        self, playing: Playing, environment: Environment, images: dict[str, bytes]
+        self, rollout: RolloutContext, environment: Environment, images: dict[str, bytes]
     ) -> Step | None:
         """None if the context is full. `images` keeps the encoded ones that the prompt shows."""
-        episode = playing.episode
+        episode = rollout.episode
         with deadline(self._config.env.timeout, "observing"):
             observation = await environment.observe()
-        observed_at, png, screenshot = world().now(), observation.screenshot, None
+        observed_at, png, screenshot = runtime().now(), observation.screenshot, None
         episode.instruction = observation.instruction.encode(errors="replace").decode()
         if png is not None:
             screenshot = self._folder.name_image(png)
@@ -76,12 +76,12 @@ class Stepper:
             prompt = self._agent.prompt(observation, screenshot, episode.steps)
         for dropped in images.keys() - {shown.sha256 for shown in images_in(prompt)}:
             del images[dropped]
-        seed, failure = playing.seed_for(len(episode.steps)), None
+        seed, failure = rollout.seed_for(len(episode.steps)), None
         async with anyio.create_task_group() as storing:
             if png is not None:  # during the model call, so that the environment waits for no disk
                 storing.start_soon(self._save, png, screenshot)
             try:
-                call = await playing.session.sample(prompt, images, seed, playing.temperature)
+                call = await rollout.session.sample(prompt, images, seed, rollout.temperature)
             except Fault as fault:
                 failure = fault  # raised outside the group, where no disk error is wrapped with it
         if isinstance(failure, ContextFull) and episode.steps:
@@ -89,12 +89,12 @@ class Stepper:
         if failure:  # if the first prompt is too long, the policy has done nothing to be scored
             raise failure
         with boundary("agent"):
-            actions = self._agent.parse(call.sample.text, observation)
+            actions = self._agent.parse(call.completion.text, observation)
         return call.to_step(prompt, observed_at=observed_at, screenshot=screenshot, actions=actions)
 
     async def _save(self, png: bytes, image: Image | None) -> None:
         with boundary("store"):
-            await world().on_disk(partial(self._folder.save_image, png, image))
+            await runtime().on_disk(partial(self._folder.save_image, png, image))
 
     async def _act(self, environment: Environment, actions: list[Action]) -> Ending | None:
         for action in actions:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import anyio
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import describe
-from dart.agents import Player, Playing, create_agent
+from dart.agents import Player, RolloutContext, create_agent
 from dart.config import Config
 from dart.envs import EnvProvider, Provider
-from dart.gateway import OwnAgent
+from dart.gateway import GatewayPlayer
 from dart.policy import Policy, Weights
 from dart.records import Episode, Step, Task
-from dart.rollout._env_player import Stepper
+from dart.rollout._env_player import EnvPlayer
 
 
 class Runner:
@@ -21,9 +21,9 @@ class Runner:
         self._config, self._policy = config, policy
         self._player: Player
         if isinstance(provider, EnvProvider):
-            self._player = Stepper(config, provider, create_agent(config))
+            self._player = EnvPlayer(config, provider, create_agent(config))
         else:
-            assert isinstance(provider, OwnAgent)
+            assert isinstance(provider, GatewayPlayer)
             self._player = provider
 
     async def play(
@@ -41,8 +41,10 @@ class Runner:
         output: list[str] = []
         try:
             async with self._policy.session(pinned) as session:
-                playing = Playing(self._config, episode, task, session, max_steps, on_step, output)
-                await self._player.play(playing)
+                rollout = RolloutContext(
+                    self._config, episode, task, session, max_steps, on_step, output
+                )
+                await self._player.play(rollout)
         except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as exception:
             # asyncio code can raise a cancellation of its own, which is just another error.
             stopping = anyio.current_effective_deadline() == -math.inf
@@ -52,7 +54,7 @@ class Runner:
             if episode.outcome == "running":
                 episode.outcome, episode.fault = "fault", describe(exception, self._player.boundary)
         finally:
-            episode.ended_at = world().now()
+            episode.ended_at = runtime().now()
             if episode.outcome == "running":
                 episode.outcome = "cancelled"
         return output

@@ -16,7 +16,7 @@ _TASKS_TO_STOP = 5
 
 
 @dataclass(eq=False)
-class Job:
+class RolloutRequest:
     """One member of a group, through all its attempts."""
 
     group: Group
@@ -34,12 +34,12 @@ class _Tally:
     faulted: bool = False
 
 
-class Ledger:
+class GroupTracker:
     def __init__(self, store: Store, max_attempts: int, log: FilteringBoundLogger) -> None:
         self._store = store
         self._max_attempts = max_attempts
         self._log = log
-        self._queues = {"eval": deque[Job](), "train": deque[Job]()}
+        self._queues = {"eval": deque[RolloutRequest](), "train": deque[RolloutRequest]()}
         self._open: dict[str, _Tally] = {}
         self._given_up: Counter[str] = Counter()
         """By task, since its last scored episode."""
@@ -65,47 +65,47 @@ class Ledger:
         group, scored = progress.group, progress.scored
         members = [member for member in range(group.size) if playable and member not in scored]
         self._open[group.id] = _Tally(len(members), len(scored), progress.state == "set_aside")
-        self._queues[group.split].extend(Job(group, member) for member in members)
+        self._queues[group.split].extend(RolloutRequest(group, member) for member in members)
         if not members:
             await self._close(group)
 
-    async def next_job(self) -> Job | None:
+    async def next_request(self) -> RolloutRequest | None:
         """Evaluations go first, because they keep old weights in use."""
         for queue in self._queues.values():
             while queue:
-                job = queue.popleft()
-                if job.group.task_id not in self.set_aside:
+                request = queue.popleft()
+                if request.group.task_id not in self.set_aside:
                     self._playing += 1
-                    return job
-                await self._settle(job)
+                    return request
+                await self._settle(request)
         return None
 
-    async def record(self, job: Job, episode: Episode, *, outage: bool) -> None:
+    async def record(self, request: RolloutRequest, episode: Episode, *, outage: bool) -> None:
         try:
-            await self._record(job, episode, outage)
+            await self._record(request, episode, outage)
         finally:
             self._playing -= 1
 
-    async def _record(self, job: Job, episode: Episode, outage: bool) -> None:
-        task = job.group.task_id
+    async def _record(self, request: RolloutRequest, episode: Episode, outage: bool) -> None:
+        task = request.group.task_id
         if episode.fault is None:
-            self._open[job.group.id].scored += 1
+            self._open[request.group.id].scored += 1
             self._given_up.pop(task, None)
             self._failing.clear()
-            return await self._settle(job)
+            return await self._settle(request)
         self.last_fault = episode.fault
-        self._open[job.group.id].faulted = True
-        job.excused += outage
-        job.faults += not outage
-        if job.faults < self._max_attempts and job.excused < _MAX_EXCUSED:
-            return self._queues[job.group.split].appendleft(job)
+        self._open[request.group.id].faulted = True
+        request.excused += outage
+        request.faults += not outage
+        if request.faults < self._max_attempts and request.excused < _MAX_EXCUSED:
+            return self._queues[request.group.split].appendleft(request)
         self._given_up[task] += 1
         if self._given_up[task] >= _MEMBERS_TO_SET_ASIDE and task not in self.set_aside:
             self.set_aside.add(task)
             message = f"Set aside {task}, which keeps faulting. {headline(episode.fault)}"
             self._log.warning("set_aside", task=task, message=message)
             await self._store.set_task_aside(task, headline(episode.fault))
-        await self._settle(job)
+        await self._settle(request)
 
     def stop(self, reason: str) -> Fault:
         """An error that ends the run, with the last fault as its cause."""
@@ -113,14 +113,14 @@ class Ledger:
         fault.__cause__ = RemoteError(self.last_fault) if self.last_fault else None
         return fault
 
-    async def _settle(self, job: Job) -> None:
-        tally = self._open[job.group.id]
+    async def _settle(self, request: RolloutRequest) -> None:
+        tally = self._open[request.group.id]
         tally.unsettled -= 1
         if tally.unsettled:
             return
-        await self._close(job.group)
+        await self._close(request.group)
         if tally.faulted and not (tally.scored or tally.failed_before):
-            self._failing.add(job.group.task_id)
+            self._failing.add(request.group.task_id)
 
     async def _close(self, group: Group) -> None:
         scored = self._open[group.id].scored

@@ -28,7 +28,7 @@ def training_groups(config: Config, tasks: Sequence[Task]) -> Iterator[Group]:
             )
 
 
-def exam_of(config: Config, tasks: Sequence[Task]) -> str:
+def eval_fingerprint(config: Config, tasks: Sequence[Task]) -> str:
     """Names everything but the weights that an evaluation's result depends on."""
     conditions = [
         sorted(((task.id, task.data) for task in tasks), key=lambda pair: pair[0]),
@@ -67,7 +67,7 @@ def evaluation_groups(config: Config, tasks: Sequence[Task], version: int) -> li
         index if mixed[index % len(mixed)].varies else index % len(mixed)
         for index in range(evaluation_size(config, tasks))
     )
-    exam = exam_of(config, tasks)
+    exam = eval_fingerprint(config, tasks)
     return [
         Group(
             id=f"eval-{version}-{index}-{exam}",

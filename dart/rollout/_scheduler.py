@@ -11,7 +11,7 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.files import try_writing
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Fault, Signal, headline
 from dart.config import Config
 from dart.envs import Provider
@@ -19,7 +19,7 @@ from dart.policy import Policy, Weights
 from dart.records import SUCCESS, Counts, Episode
 from dart.rollout._admission import Admission
 from dart.rollout._episode import Runner
-from dart.rollout._groups import Job, Ledger
+from dart.rollout._groups import GroupTracker, RolloutRequest
 from dart.rollout._health import Health
 from dart.store import Store
 from dart.tasks import TaskSplit
@@ -52,8 +52,8 @@ class Scheduler:
         self._store = store
         self._log = log
         self._runner = Runner(config, provider, policy)
-        self._ledger = Ledger(store, config.rollout.max_attempts, log)
-        self._admission = Admission(config, tasks, store, policy, self._ledger)
+        self._tracker = GroupTracker(store, config.rollout.max_attempts, log)
+        self._admission = Admission(config, tasks, store, policy, self._tracker)
         checks = {"environment": provider.check, "policy": policy.check, "store": self._check_disk}
         self._disk_in_doubt = False
         self._health = Health(checks, config.run.outage_timeout, log)
@@ -70,8 +70,8 @@ class Scheduler:
                 await self._health.wait_until_up()
                 signals = (self._settled, self._store.changes, self._policy.published)
                 changes = [signal.subscribe() for signal in signals]
-                if job := await self._admission.next_job():
-                    await attempts.start(self._attempt, job)
+                if request := await self._admission.next_request():
+                    await attempts.start(self._attempt, request)
                 elif self._admission.finished:
                     break
                 else:
@@ -80,24 +80,24 @@ class Scheduler:
         if not self._admission.finished:
             raise Fault("an episode was cancelled by something other than dart")
         if not self.counts.scored:
-            raise self._ledger.stop("no episode could be scored")
+            raise self._tracker.stop("no episode could be scored")
 
     def episodes_left(self) -> int:
         """Not counting evaluations that have yet to begin."""
         groups = max(self._planned_groups - self._admission.groups_begun, 0)
-        return self._ledger.unsettled() + groups * self._config.rollout.group_size
+        return self._tracker.unsettled() + groups * self._config.rollout.group_size
 
-    async def _attempt(self, job: Job, *, task_status: TaskStatus[None]) -> None:
-        group, began, limit = job.group, anyio.current_time(), self._config.rollout.max_steps
+    async def _attempt(self, request: RolloutRequest, *, task_status: TaskStatus[None]) -> None:
+        group, began, limit = request.group, anyio.current_time(), self._config.rollout.max_steps
         max_steps = min(group.max_steps or limit, limit)
         episode = Episode(
-            id=world().new_id(),
+            id=runtime().new_id(),
             task_id=group.task_id,
             split=group.split,
             group_id=group.id,
-            member=job.member,
+            member=request.member,
             seed=group.seed,
-            started_at=world().now(),
+            started_at=runtime().now(),
         )
         try:
             async with self._provider.slots.lease():
@@ -108,7 +108,7 @@ class Scheduler:
                 await self._runner.play(episode, self._tasks[group.task_id], pinned, max_steps)
                 if episode.fault:  # it keeps its slot, so that failing is no faster than that
                     self._count(episode)
-                    return await self._recover(job, episode, began)
+                    return await self._recover(request, episode, began)
             await self._store.save_episode(episode)
             self._count(episode)  # only now, so that no crash loses what was reported as scored
         except BaseException:
@@ -116,23 +116,23 @@ class Scheduler:
                 with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True), suppress(Fault):
                     await self._store.save_episode(episode)
             raise
-        await self._ledger.record(job, episode, outage=False)
+        await self._tracker.record(request, episode, outage=False)
         self._settled.notify()
 
-    async def _recover(self, job: Job, episode: Episode, began: float) -> None:
+    async def _recover(self, request: RolloutRequest, episode: Episode, began: float) -> None:
         self._disk_in_doubt |= episode.fault is not None and episode.fault["type"] == "OSError"
         with self._health.in_doubt():
             await self._store.save_episode(episode)
             outage = await self._health.outage_since(began)
-        if not outage and job.faults + 1 < self._config.rollout.max_attempts:
-            delay = _FIRST_RETRY_DELAY * 2 ** min(job.faults, 10)
+        if not outage and request.faults + 1 < self._config.rollout.max_attempts:
+            delay = _FIRST_RETRY_DELAY * 2 ** min(request.faults, 10)
             await anyio.sleep(min(delay, _MAX_RETRY_DELAY))
-        await self._ledger.record(job, episode, outage=outage)
+        await self._tracker.record(request, episode, outage=outage)
         self._settled.notify()
 
     async def _check_disk(self) -> None:
         if self._disk_in_doubt:
-            await world().on_disk(partial(try_writing, self._store.folder.path))
+            await runtime().on_disk(partial(try_writing, self._store.folder.path))
             self._disk_in_doubt = False
 
     async def _weights(self, version: int | None) -> Weights | None:

@@ -15,14 +15,14 @@ from dart.envs.osworld import VmPool
 from dart.records import SUCCESS, Action, Ending, Observation, Task
 from dart.sim._audit import Sitting
 from dart.sim._emulator import Emulator
-from dart.sim._state import Stage
+from dart.sim._state import SimulationState
 
 
 class Desktops(EnvProvider):
-    def __init__(self, stage: Stage, emulators: Mapping[str, Emulator]) -> None:
-        super().__init__(stage.config)
+    def __init__(self, state: SimulationState, emulators: Mapping[str, Emulator]) -> None:
+        super().__init__(state.config)
         self.start_timeout = math.inf
-        self._stage, self._emulators = stage, emulators
+        self._state, self._emulators = state, emulators
         self._open = 0
 
     @cached_property
@@ -37,18 +37,18 @@ class Desktops(EnvProvider):
 
     @asynccontextmanager
     async def open(self, task: Task, seed: int) -> AsyncIterator[Environment]:
-        stage, marks = self._stage, dict[str, float]()
+        state, marks = self._state, dict[str, float]()
         async with self._pool.lease(marks) as (host, vm):
             self._open += 1
             try:
                 within = self._open <= self.config.env.max_concurrent
-                stage.audit.require(within, "concurrency", f"{self._open} episodes at once")
-                await stage.spend(stage.workload.setup, "VMs")
-                if task.id == stage.scenario.trouble.broken_task:
-                    stage.mishaps["broken_task"] += 1
+                state.audit.require(within, "concurrency", f"{self._open} episodes at once")
+                await state.spend(state.workload.setup, "VMs")
+                if task.id == state.scenario.trouble.broken_task:
+                    state.mishaps["broken_task"] += 1
                     raise Fault(f"the set-up of {task.id} failed")
                 emulator = self._emulators[host]
-                yield _Desktop(stage, seed, marks, lambda: vm.emulator_id in emulator.vms())
+                yield _Desktop(state, seed, marks, lambda: vm.emulator_id in emulator.vms())
             finally:
                 self._open -= 1
 
@@ -57,58 +57,58 @@ class _Desktop:
     """The luck in the first reply decides the reward, and how long the episode is."""
 
     def __init__(
-        self, stage: Stage, seed: int, marks: dict[str, float], is_up: Callable[[], bool]
+        self, state: SimulationState, seed: int, marks: dict[str, float], is_up: Callable[[], bool]
     ) -> None:
         self.marks = marks
-        self._stage, self._is_up = stage, is_up
+        self._state, self._is_up = state, is_up
         self._number, self._sitting, self._spoiled = -1, Sitting(), False
-        self._winnable = Random(seed).random() < stage.workload.signal
+        self._winnable = Random(seed).random() < state.workload.signal
         self._reward, self._length = 0.0, 0
 
     async def observe(self) -> Observation:
-        stage, screenshot = self._stage, None
+        state, screenshot = self._state, None
         self._require_up()
         if self._number < 0:
-            self._number = len(stage.audit.sittings)
-            stage.audit.sittings.append(self._sitting)
-        if stage.config.uses_screenshots:
+            self._number = len(state.audit.sittings)
+            state.audit.sittings.append(self._sitting)
+        if state.config.uses_screenshots:
             screenshot = plain_png(1, 1, self._number % 256)
-            if stage.happens("screenshot_cut"):
+            if state.happens("screenshot_cut"):
                 screenshot, self._spoiled = screenshot[:-5], True
         return Observation(str(self._number), screenshot=screenshot)
 
     async def act(self, action: Action) -> bool:
-        stage, workload = self._stage, self._stage.workload
+        state, workload = self._state, self._state.workload
         number, luck = map(int, str(action.text).split())
-        stage.audit.replies[number].sitting = self._sitting
-        self._sitting.replies.append(stage.audit.replies[number])
+        state.audit.replies[number].sitting = self._sitting
+        self._sitting.replies.append(state.audit.replies[number])
         if not self._length:
             fate = Random(luck)
             self._reward = fate.uniform(0, 2 * SUCCESS) if self._winnable else 0
             failing = workload.failing_steps if self._reward < SUCCESS else ()
             self._length = fate.choice(failing or workload.steps)
-        if stage.happens("vm_dies"):
+        if state.happens("vm_dies"):
             self._is_up = lambda: False
-        if stage.happens("vm_hangs"):
+        if state.happens("vm_hangs"):
             await trio.sleep_forever()
-        await stage.spend(workload.act, "VMs")
+        await state.spend(workload.act, "VMs")
         self._require_up()
         return len(self._sitting.replies) >= self._length
 
     async def score(self, ending: Ending) -> float:
-        stage = self._stage
-        await stage.spend(stage.workload.score, "VMs")
+        state = self._state
+        await state.spend(state.workload.score, "VMs")
         self._require_up()
-        if stage.happens("grader_raises"):
+        if state.happens("grader_raises"):
             raise KeyError("result")
-        if stage.happens("grader_hangs"):
+        if state.happens("grader_hangs"):
             await trio.sleep_forever()
-        if stage.happens("grader_nan"):
+        if state.happens("grader_nan"):
             return math.nan
         self._sitting.reward = None if self._spoiled else self._reward
-        stage.scored.append(trio.current_time())
-        stage.progressed.notify()
-        stage.note(f"sitting {self._number} earned {self._reward:.3f}")
+        state.scored.append(trio.current_time())
+        state.progressed.notify()
+        state.note(f"sitting {self._number} earned {self._reward:.3f}")
         return self._reward
 
     def _require_up(self) -> None:

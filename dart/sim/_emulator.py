@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 import trio
 
-from dart.sim._state import EPOCH, Stage
+from dart.sim._state import EPOCH, SimulationState
 
 
 @dataclass
@@ -19,18 +19,18 @@ class _Vm:
 
 
 class Emulator:
-    def __init__(self, stage: Stage, host: str) -> None:
-        self._stage, self._host = stage, host
+    def __init__(self, state: SimulationState, host: str) -> None:
+        self._state, self._host = state, host
         self._vms: dict[str, _Vm] = {}
         self._started = 0.0
         self._booting = 0
-        self._told = stage.scenario.quota
+        self._told = state.scenario.quota
         self._starts_over_told = 0
 
     def vms(self) -> dict[str, _Vm]:
         """Those that count against the quota. A restart ends them all."""
         now = trio.current_time()
-        if self._stage.is_out("emulator_restarts", self._host, self._started):
+        if self._state.is_out("emulator_restarts", self._host, self._started):
             self._started, self._vms = now, {}
         self._vms = {id: vm for id, vm in self._vms.items() if vm.gone_at > now}
         return self._vms
@@ -40,13 +40,13 @@ class Emulator:
             vm.held = False
 
     async def __call__(self, route: str, body: Any) -> tuple[int, object]:
-        stage, vms, now = self._stage, self.vms(), trio.current_time()
+        state, vms, now = self._state, self.vms(), trio.current_time()
         if route == "stop_emulator" and (vm := vms.get(body["emulator_id"])):
             vm.held = False
-        if any(stage.is_out(kind, self._host) for kind in ("emulator_restarts", "emulator_down")):
+        if any(state.is_out(kind, self._host) for kind in ("emulator_restarts", "emulator_down")):
             raise httpx.ConnectError("connection refused")
-        token, full = stage.config.env.token, stage.scenario.quota
-        limit = full // 2 if stage.is_out("quota_lowered", self._host) else full
+        token, full = state.config.env.token, state.scenario.quota
+        limit = full // 2 if state.is_out("quota_lowered", self._host) else full
         if route == "tokens":
             if limit != self._told:
                 self._told, self._starts_over_told = limit, 0
@@ -60,31 +60,31 @@ class Emulator:
         return await (self._start(limit) if route == "start_emulator" else self._stop(body))
 
     async def _start(self, limit: int) -> tuple[int, object]:
-        stage, began = self._stage, trio.current_time()
+        state, began = self._state, trio.current_time()
         held = sum(vm.held for vm in self._vms.values())
-        stage.audit.require(held < stage.scenario.quota, "quota", f"a start with {held} VMs held")
+        state.audit.require(held < state.scenario.quota, "quota", f"a start with {held} VMs held")
         # Starts that were granted under the old quota may still be waiting for their turn.
         self._starts_over_told += held >= self._told
-        heeded = self._starts_over_told <= stage.scenario.quota
-        stage.audit.require(heeded, "quota", f"starts go on at a quota of {self._told}")
-        within = self._booting < stage.config.env.max_starting
-        stage.audit.require(within, "concurrency", f"a start during {self._booting} boots")
+        heeded = self._starts_over_told <= state.scenario.quota
+        state.audit.require(heeded, "quota", f"starts go on at a quota of {self._told}")
+        within = self._booting < state.config.env.max_starting
+        state.audit.require(within, "concurrency", f"a start during {self._booting} boots")
         if len(self._vms) >= limit:
             return 429, {"message": "the quota is full"}
-        if stage.happens("boot_fails"):
+        if state.happens("boot_fails"):
             return 500, {"message": "the container did not start"}
         id, seconds = (
-            f"{stage.chance.getrandbits(32):08x}",
-            stage.book(stage.workload.boot, "boots", "VMs"),
+            f"{state.chance.getrandbits(32):08x}",
+            state.book(state.workload.boot, "boots", "VMs"),
         )
         vm = self._vms[id] = _Vm(began + seconds)
-        stage.note(f"{self._host} boots {id}")
+        state.note(f"{self._host} boots {id}")
         self._booting += 1
         try:
             await trio.sleep(seconds)
-            if stage.happens("start_unanswered"):
+            if state.happens("start_unanswered"):
                 await trio.sleep_forever()
-            if id not in self.vms() or stage.happens("start_answer_lost"):
+            if id not in self.vms() or state.happens("start_answer_lost"):
                 raise httpx.ReadError("connection reset")
         except BaseException:
             vm.held = False
@@ -94,13 +94,13 @@ class Emulator:
         return 200, {"data": {"emulator_id": id}}
 
     async def _stop(self, body: dict[str, str]) -> tuple[int, object]:
-        stage, id = self._stage, body["emulator_id"]
+        state, id = self._state, body["emulator_id"]
         if id not in self._vms:
             return 404, {"message": "unknown emulator"}
-        if stage.happens("stop_dropped"):
+        if state.happens("stop_dropped"):
             raise httpx.ReadError("connection reset")
-        seconds = stage.book(stage.workload.stop, "VMs")
+        seconds = state.book(state.workload.stop, "VMs")
         self._vms[id].gone_at = min(self._vms[id].gone_at, trio.current_time() + seconds)
-        stage.note(f"{self._host} stops {id}")
+        state.note(f"{self._host} stops {id}")
         await trio.sleep(seconds)
         return 200, {}

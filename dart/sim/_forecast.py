@@ -11,7 +11,7 @@ from dart.actors import Fault
 from dart.config import Config
 from dart.sim._scenario import Duration, Observed, Scenario, Workload
 from dart.sim._simulation import play
-from dart.sim._state import Stage
+from dart.sim._state import SimulationState
 
 _NEVER = 1e9
 _EPISODES = 300
@@ -65,8 +65,8 @@ def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1
         episodes = round(3 * (updates + filling) * batch)  # in case most are dropped as stale
     warm_up = 2 * layout.vms
 
-    def enough(stage: Stage) -> bool:
-        return 0 < updates <= len(stage.updates) or len(stage.scored) > warm_up + episodes
+    def enough(state: SimulationState) -> bool:
+        return 0 < updates <= len(state.updates) or len(state.scored) > warm_up + episodes
 
     scenario = Scenario(
         config=_simulated(config, layout),
@@ -75,26 +75,26 @@ def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1
         seed=config.run.seed,
         time_limit=_NEVER,
     )
-    verdict, stage = play(scenario, enough=enough)
+    verdict, state = play(scenario, enough=enough)
     for violation in verdict.violations:
         raise Fault(f"the simulation broke '{violation.invariant}': {violation.detail}")
-    start, end = stage.scored[min(warm_up, len(stage.scored) // 2)], stage.scored[-1]
-    if len(stage.updates) > filling:
-        start, end = stage.updates[filling - 1][0], stage.updates[-1][0]
+    start, end = state.scored[min(warm_up, len(state.scored) // 2)], state.scored[-1]
+    if len(state.updates) > filling:
+        start, end = state.updates[filling - 1][0], state.updates[-1][0]
     hours, seats = (end - start) / 3600, _seats(config, workload, layout)
-    stage.busy["model slots"] = stage.busy["model servers"]
+    state.busy["model slots"] = state.busy["model servers"]
     use = {
-        part: sum(max(min(b, end) - max(a, start), 0) for a, b in stage.busy[part])
+        part: sum(max(min(b, end) - max(a, start), 0) for a, b in state.busy[part])
         / ((end - start) * seats[part])
         for part in limits(config, workload, layout)
     }
-    trained = sum(count for time, count in stage.updates if start < time <= end)
+    trained = sum(count for time, count in state.updates if start < time <= end)
     busiest = max(use, key=lambda part: round(use[part], 6))
     return Forecast(
         vms=layout.vms,
         servers=layout.servers,
         learner_gpus=layout.learner_gpus,
-        episodes_per_hour=sum(start < time <= end for time in stage.scored) / hours,
+        episodes_per_hour=sum(start < time <= end for time in state.scored) / hours,
         trained_per_hour=trained / hours if config.train else None,
         use=use,
         bottleneck="staleness" if config.train and use[busiest] < _FULL else busiest,

@@ -11,23 +11,23 @@ import trio
 from dart.actors import ProcessExited, deadline
 from dart.learn import Load, Update, Updated
 from dart.sim._audit import Lineage
-from dart.sim._state import Stage
+from dart.sim._state import SimulationState
 
 _FILE = "weights.safetensors"
 
 
-def read_weights(stage: Stage, folder: str) -> Lineage | None:
+def read_weights(state: SimulationState, folder: str) -> Lineage | None:
     try:
         [digest] = json.loads(Path(folder, _FILE).read_bytes()[8:])
     except FileNotFoundError:
-        stage.audit.require(False, "nothing is lost", f"{Path(folder).name} is needed, and gone")
+        state.audit.require(False, "nothing is lost", f"{Path(folder).name} is needed, and gone")
         return None
-    return stage.audit.lineages[digest]
+    return state.audit.lineages[digest]
 
 
 class _Learner:
-    def __init__(self, stage: Stage, risk: Callable[[], None]) -> None:
-        self._stage, self._risk = stage, risk
+    def __init__(self, state: SimulationState, risk: Callable[[], None]) -> None:
+        self._state, self._risk = state, risk
         self._weights = Lineage()
 
     async def call(self, request: Load | Update, reply: type, *, timeout: float) -> object:
@@ -35,39 +35,39 @@ class _Learner:
         self._risk()
         if isinstance(request, Load):
             if request.checkpoint:
-                self._weights = read_weights(self._stage, request.checkpoint) or Lineage()
+                self._weights = read_weights(self._state, request.checkpoint) or Lineage()
             return True
         with deadline(timeout, "an update"):
             return await self._update(request)
 
     async def _update(self, request: Update) -> Updated:
-        stage, before = self._stage, self._weights
-        taken = stage.audit.check_update(request.groups, before)
-        if stage.happens("learner_hangs"):
+        state, before = self._state, self._weights
+        taken = state.audit.check_update(request.groups, before)
+        if state.happens("learner_hangs"):
             await trio.sleep_forever()
-        await stage.spend(stage.workload.update, "learner")
+        await state.spend(state.workload.update, "learner")
         self._may_die()
-        if stage.happens("non_finite_gradient"):
+        if state.happens("non_finite_gradient"):
             return Updated(None, {"skipped_steps": 1}, dict.fromkeys(taken, "non_finite"))
-        digest = f"{stage.chance.getrandbits(48):012x}"
+        digest = f"{state.chance.getrandbits(48):012x}"
         self._weights = Lineage(before.version + 1, before.consumed | taken)
-        stage.audit.lineages[digest] = self._weights
+        state.audit.lineages[digest] = self._weights
         _write(Path(request.checkpoint), digest)
-        stage.note(f"the learner wrote version {self._weights.version} from {len(taken)} episodes")
-        stage.updates.append((trio.current_time(), len(taken)))
-        stage.progressed.notify()
+        state.note(f"the learner wrote version {self._weights.version} from {len(taken)} episodes")
+        state.updates.append((trio.current_time(), len(taken)))
+        state.progressed.notify()
         self._may_die()
         return Updated(digest, {})
 
     def _may_die(self) -> None:
         self._risk()
-        if self._stage.happens("learner_dies"):
+        if self._state.happens("learner_dies"):
             raise ProcessExited("the learner process exited with code 1")
 
 
 @asynccontextmanager
-async def open_learner(stage: Stage, risk: Callable[[], None]) -> AsyncIterator[_Learner]:
-    yield _Learner(stage, risk)
+async def open_learner(state: SimulationState, risk: Callable[[], None]) -> AsyncIterator[_Learner]:
+    yield _Learner(state, risk)
 
 
 def _write(folder: Path, digest: str) -> None:

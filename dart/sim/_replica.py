@@ -9,7 +9,7 @@ import trio
 
 from dart.sim._audit import Lineage, Reply
 from dart.sim._learner import read_weights
-from dart.sim._state import Stage
+from dart.sim._state import SimulationState
 
 Answer = tuple[int, object]
 
@@ -22,9 +22,9 @@ class Calls:
 
 
 class Replica:
-    def __init__(self, stage: Stage, host: str, calls: Calls) -> None:
-        self._stage, self._host, self._calls = stage, host, calls
-        self._seats = trio.CapacityLimiter(stage.workload.server_calls)
+    def __init__(self, state: SimulationState, host: str, calls: Calls) -> None:
+        self._state, self._host, self._calls = state, host, calls
+        self._seats = trio.CapacityLimiter(state.workload.server_calls)
         self._start()
 
     def _start(self) -> None:
@@ -35,24 +35,24 @@ class Replica:
         self._label, self._paused = "default", False
 
     async def __call__(self, route: str, body: Any) -> Answer:
-        stage, began = self._stage, trio.current_time()
-        if stage.is_out("model_restarts", self._host):
+        state, began = self._state, trio.current_time()
+        if state.is_out("model_restarts", self._host):
             raise httpx.ConnectError("connection refused")
-        if stage.is_out("model_restarts", self._host, self._started):
+        if state.is_out("model_restarts", self._host, self._started):
             self._start()
-        if stage.is_out("model_503", self._host):
+        if state.is_out("model_503", self._host):
             return _error(503, "overloaded")
-        if stage.is_out("model_hangs", self._host) or stage.happens("request_unanswered"):
+        if state.is_out("model_hangs", self._host) or state.happens("request_unanswered"):
             await trio.sleep_forever()
-        if stage.happens("html_error"):
+        if state.happens("html_error"):
             return 502, b"<html><h1>Bad Gateway</h1></html>"
         answer = await (self._chat(body) if "chat" in route else self._steer(route, body))
-        if stage.is_out("model_restarts", self._host, began) or stage.happens("answer_lost"):
+        if state.is_out("model_restarts", self._host, began) or state.happens("answer_lost"):
             raise httpx.ReadError("connection reset")
         return answer
 
     async def _chat(self, body: dict[str, Any]) -> Answer:
-        stage, is_base = self._stage, body["model"] == self._stage.config.policy.model
+        state, is_base = self._state, body["model"] == self._state.config.policy.model
         if self._paused:
             return _error(503, "Generation is paused")
         weights, label = self._full if is_base else self._adapters.get(body["model"]), self._label
@@ -60,10 +60,10 @@ class Replica:
             return _error(500, "the engine is dead") if is_base else _error(404, "no such model")
         if "seed" in body:  # a probe has none
             await self._generate()
-        aborted, short = stage.happens("abort"), stage.happens("token_ids_short")
-        number, follows = len(stage.audit.replies), stage.workload.follows_seeds
-        stage.audit.replies.append(Reply(weights.version, whole=not (aborted or short)))
-        luck = (Random(body.get("seed", 0)) if follows else stage.chance).getrandbits(32)
+        aborted, short = state.happens("abort"), state.happens("token_ids_short")
+        number, follows = len(state.audit.replies), state.workload.follows_seeds
+        state.audit.replies.append(Reply(weights.version, whole=not (aborted or short)))
+        luck = (Random(body.get("seed", 0)) if follows else state.chance).getrandbits(32)
         choice = {
             "message": {"content": f"type {number} {luck}"},
             "finish_reason": "abort" if aborted else "stop",
@@ -74,18 +74,18 @@ class Replica:
         return 200, {"choices": [choice], "prompt_token_ids": [1]}
 
     async def _generate(self) -> None:
-        stage, calls = self._stage, self._calls
+        state, calls = self._state, self._calls
         calls.under_way += 1
         try:
-            within = calls.under_way <= stage.config.policy.max_concurrent
-            stage.audit.require(within, "concurrency", f"{calls.under_way} model calls at once")
+            within = calls.under_way <= state.config.policy.max_concurrent
+            state.audit.require(within, "concurrency", f"{calls.under_way} model calls at once")
             async with self._seats:
-                await stage.spend(stage.workload.generate, "model servers", "VMs")
+                await state.spend(state.workload.generate, "model servers", "VMs")
         finally:
             calls.under_way -= 1
 
     async def _steer(self, route: str, body: Any) -> Answer:
-        stage, route = self._stage, route.partition("?")[0]
+        state, route = self._state, route.partition("?")[0]
         if route in ("v1/load_lora_adapter", "collective_rpc") and not body:
             return _error(400, "a field is missing")
         if route == "v1/load_lora_adapter":
@@ -106,14 +106,14 @@ class Replica:
         elif route in ("pause", "resume"):
             self._paused = route == "pause"
         if not route.startswith("reset"):
-            stage.note(f"{self._host}: {route}")
+            state.note(f"{self._host}: {route}")
         return 200, {}
 
     async def _read(self, path: str) -> Lineage | None:
-        stage = self._stage
-        weights = Lineage() if path == stage.config.policy.model else read_weights(stage, path)
-        await stage.spend(stage.workload.publish, "publishing")
-        return None if stage.happens("reload_fails") else weights
+        state = self._state
+        weights = Lineage() if path == state.config.policy.model else read_weights(state, path)
+        await state.spend(state.workload.publish, "publishing")
+        return None if state.happens("reload_fails") else weights
 
 
 def _error(status: int, message: str) -> Answer:

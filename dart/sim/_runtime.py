@@ -12,10 +12,10 @@ import httpx
 import msgspec
 import trio
 
-from dart._support.runtime import Result, World
+from dart._support.runtime import Result, Runtime
 from dart.actors import Worker
 from dart.sim._learner import open_learner
-from dart.sim._state import EPOCH, Stage
+from dart.sim._state import EPOCH, SimulationState
 
 Server = Callable[[str, Any], Awaitable[tuple[int, object]]]
 """From a route and a body to a status and a body."""
@@ -29,13 +29,15 @@ class _Response:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-class Life(World):
+class SimulatedRuntime(Runtime):
     real = False
 
-    def __init__(self, stage: Stage, servers: Mapping[str, Server], *, may_stop: bool) -> None:
+    def __init__(
+        self, state: SimulationState, servers: Mapping[str, Server], *, may_stop: bool
+    ) -> None:
         self.scope = trio.CancelScope()
         self.killed = False
-        self._stage, self._servers, self._may_stop = stage, servers, may_stop
+        self._state, self._servers, self._may_stop = state, servers, may_stop
         self._requests: set[trio.CancelScope] = set()
 
     def kill(self) -> None:
@@ -47,9 +49,9 @@ class Life(World):
     def risk(self) -> None:
         """Called on both sides of each effect, which are the moments where a stop matters."""
         if self._may_stop and not self.killed:
-            if self._stage.happens("kill"):
+            if self._state.happens("kill"):
                 self.kill()
-            elif not self.scope.cancel_called and self._stage.happens("ctrl_c"):
+            elif not self.scope.cancel_called and self._state.happens("ctrl_c"):
                 self.scope.cancel()
         if self.killed:
             raise OSError(errno.ESRCH, "the process is dead")
@@ -58,30 +60,30 @@ class Life(World):
         return EPOCH + trio.current_time()
 
     def new_id(self) -> str:
-        return f"{self._stage.chance.getrandbits(128):032x}"
+        return f"{self._state.chance.getrandbits(128):032x}"
 
     async def on_disk(self, work: Callable[[], Result]) -> Result:
         return await self._blocking(work)
 
     async def in_database(self, work: Callable[[], Result], turn: anyio.CapacityLimiter) -> Result:
-        if self._stage.is_out("store_down", ""):
+        if self._state.is_out("store_down", ""):
             await trio.lowlevel.checkpoint()
             raise _passing_database_error()
         result = await self._blocking(work)
-        if self._stage.happens("commit_unanswered"):
+        if self._state.happens("commit_unanswered"):
             raise _passing_database_error()
         return result
 
     def flush(self, descriptor: int) -> None:
         self.risk()
-        if self._stage.is_out("disk_full", ""):
+        if self._state.is_out("disk_full", ""):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     def network(self) -> httpx.AsyncClient:
         return cast(httpx.AsyncClient, _Client(self))
 
     def learner(self) -> AbstractAsyncContextManager[Worker[Any]]:
-        return cast(AbstractAsyncContextManager[Worker[Any]], open_learner(self._stage, self.risk))
+        return cast(AbstractAsyncContextManager[Worker[Any]], open_learner(self._state, self.risk))
 
     async def request(self, url: str, body: Any) -> _Response:
         _, _, host, route = url.split("/", 3)
@@ -112,16 +114,16 @@ class Life(World):
         return result
 
     async def _dawdle(self) -> None:
-        if not self.killed and self._stage.happens("slow_io"):
+        if not self.killed and self._state.happens("slow_io"):
             with trio.CancelScope(shield=True):
-                await trio.sleep(self._stage.chance.expovariate(1))
+                await trio.sleep(self._state.chance.expovariate(1))
 
 
 class _Client:
     """As much of httpx's client as dart uses."""
 
-    def __init__(self, life: Life) -> None:
-        self._life = life
+    def __init__(self, sim_runtime: SimulatedRuntime) -> None:
+        self._sim_runtime = sim_runtime
 
     async def __aenter__(self) -> Self:
         return self
@@ -134,7 +136,7 @@ class _Client:
     ) -> _Response:
         if content is not None:
             json = msgspec.json.decode(b"".join([piece async for piece in content]))
-        return await self._life.request(url, json)
+        return await self._sim_runtime.request(url, json)
 
 
 def _passing_database_error() -> sqlite3.Error:

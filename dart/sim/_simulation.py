@@ -16,7 +16,7 @@ import msgspec
 import trio
 import trio.testing
 
-from dart._support.runtime import WORLD
+from dart._support.runtime import RUNTIME
 from dart.actors import ErrorDict, describe, headline
 from dart.app import Observer, Progress, run_parts
 from dart.config import RunConfig
@@ -24,9 +24,9 @@ from dart.sim._audit import WATCH_OUTCOMES, Violation
 from dart.sim._desktops import Desktops
 from dart.sim._emulator import Emulator
 from dart.sim._replica import Calls, Replica
-from dart.sim._runtime import Life
+from dart.sim._runtime import SimulatedRuntime
 from dart.sim._scenario import Scenario
-from dart.sim._state import Stage
+from dart.sim._state import SimulationState
 from dart.store import RunFolder
 from dart.store._database import open_database
 from dart.store._migrate import migrate
@@ -58,8 +58,8 @@ def simulate(scenario: Scenario, narrate: Callable[[str], None] | None = None) -
 def play(
     scenario: Scenario,
     narrate: Callable[[str], None] | None = None,
-    enough: Callable[[Stage], bool] | None = None,
-) -> tuple[Verdict, Stage]:
+    enough: Callable[[SimulationState], bool] | None = None,
+) -> tuple[Verdict, SimulationState]:
     """With `enough`, the run is killed once that holds."""
     folder = RunFolder(_home(os.getpid()) / "run")
     shutil.rmtree(folder.path, ignore_errors=True)
@@ -67,70 +67,75 @@ def play(
     folder.database.write_bytes(_empty_database())
     run: RunConfig = msgspec.structs.replace(scenario.config.run, dir=folder.path)
     scenario = replace(scenario, config=msgspec.structs.replace(scenario.config, run=run))
-    stage = Stage(scenario, narrate)
+    state = SimulationState(scenario, narrate)
     with _seeded_scheduling(scenario.seed):
         clock = trio.testing.MockClock(autojump_threshold=0)
-        return trio.run(_Simulation(stage, folder, enough).run, clock=clock), stage
+        return trio.run(_Simulation(state, folder, enough).run, clock=clock), state
 
 
 class _Simulation(Observer):
     def __init__(
-        self, stage: Stage, folder: RunFolder, enough: Callable[[Stage], bool] | None
+        self,
+        state: SimulationState,
+        folder: RunFolder,
+        enough: Callable[[SimulationState], bool] | None,
     ) -> None:
-        self._stage, self._folder, self._enough = stage, folder, enough
+        self._state, self._folder, self._enough = state, folder, enough
         self._progress: Callable[[], Progress] | None = None
         self._over = self._warned_of_vms = False
 
     def tell(self, message: str, *, warning: bool = False) -> None:
         self._warned_of_vms |= "a resume stops them" in message
-        self._stage.note(f"dart: {message.replace(str(self._folder.path), 'run')}")
+        self._state.note(f"dart: {message.replace(str(self._folder.path), 'run')}")
 
     def watch(self, progress: Callable[[], Progress]) -> None:
         self._progress = progress
 
     async def run(self) -> Verdict:
-        stage, config, calls = self._stage, self._stage.config, Calls()
-        self._emulators = {host: Emulator(stage, host) for host in _hosts(config.env.urls)}
-        replicas = {host: Replica(stage, host, calls) for host in _hosts(config.policy.urls)}
+        state, config, calls = self._state, self._state.config, Calls()
+        self._emulators = {host: Emulator(state, host) for host in _hosts(config.env.urls)}
+        replicas = {host: Replica(state, host, calls) for host in _hosts(config.policy.urls)}
         lives = 0
         while not self._over:
-            stops = stage.mishaps["kill"] + stage.mishaps["ctrl_c"]
-            may_stop = stops < stage.scenario.trouble.max_stops
-            life = Life(stage, {**self._emulators, **replicas}, may_stop=may_stop)
-            await self._live(life)
+            stops = state.mishaps["kill"] + state.mishaps["ctrl_c"]
+            may_stop = stops < state.scenario.trouble.max_stops
+            sim_runtime = SimulatedRuntime(
+                state, {**self._emulators, **replicas}, may_stop=may_stop
+            )
+            await self._live(sim_runtime)
             lives += 1
-            patience = 1 if life.scope.cancel_called else _USERS_DELAY
-            await trio.sleep(0 if self._over else stage.chance.uniform(0, patience))
+            patience = 1 if sim_runtime.scope.cancel_called else _USERS_DELAY
+            await trio.sleep(0 if self._over else state.chance.uniform(0, patience))
         with closing(sqlite3.connect(self._folder.database)) as db:
             rows = db.execute("SELECT group_id, member, reward, outcome FROM dart_episodes")
             attempts = rows.fetchall()
         return Verdict(
-            stage.audit.violations,
-            stage.digest,
+            state.audit.violations,
+            state.digest,
             lives,
             trio.current_time(),
-            +stage.mishaps,
+            +state.mishaps,
             sum(row[3] == "fault" for row in attempts),
             {row[:2]: row[2] for row in attempts if row[3] == "scored"},
         )
 
-    async def _live(self, life: Life) -> None:
-        stage, audit = self._stage, self._stage.audit
-        calm, finished, self._progress = stage.is_calm(), False, None
-        provider, self._warned_of_vms = Desktops(stage, self._emulators), False
+    async def _live(self, sim_runtime: SimulatedRuntime) -> None:
+        state, audit = self._state, self._state.audit
+        calm, finished, self._progress = state.is_calm(), False, None
+        provider, self._warned_of_vms = Desktops(state, self._emulators), False
         first_sitting = len(audit.sittings)
-        WORLD.set(life)
+        RUNTIME.set(sim_runtime)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._keep_time, life)
+            nursery.start_soon(self._keep_time, sim_runtime)
             try:
-                with life.scope:
-                    await run_parts(stage.config, provider, provider.tasks(), self)
+                with sim_runtime.scope:
+                    await run_parts(state.config, provider, provider.tasks(), self)
                     finished = True
             except Exception as exception:  # noqa: BLE001 - it is judged
-                if not life.killed:
+                if not sim_runtime.killed:
                     self._judge_stop(describe(exception), calm)
             nursery.cancel_scope.cancel()
-        finished &= not life.killed
+        finished &= not sim_runtime.killed
         progress = self._progress() if self._progress else None
         held = provider.slots.statistics().in_use + (progress.model_slots.in_use if progress else 0)
         audit.require(not held, "no leak", f"{held} leases were not given back")
@@ -141,7 +146,7 @@ class _Simulation(Observer):
         left = sum(len(emulator.vms()) for emulator in self._emulators.values())
         for emulator in self._emulators.values():
             emulator.client_died()
-        stage.note("the run finished" if finished else "the process is gone")
+        state.note("the run finished" if finished else "the process is gone")
         # A run that cannot reach its VMs says so, and leaves them to a resume.
         excused = self._warned_of_vms and not calm
         audit.require(not (finished and left) or excused, "no leak", f"{left} VMs are left")
@@ -154,21 +159,21 @@ class _Simulation(Observer):
 
     def _judge_stop(self, error: ErrorDict, calm: bool) -> None:
         self.tell(f"stopped. {headline(error)}")
-        self._stage.audit.require(not calm, "the run ends", f"with no trouble: {headline(error)}")
+        self._state.audit.require(not calm, "the run ends", f"with no trouble: {headline(error)}")
         for one in _leaves(error):
             foreseen = one["module"].startswith(_FORESEEN) or one["type"] == "OSError"
-            self._stage.audit.require(
+            self._state.audit.require(
                 foreseen, "the run ends", f"{headline(one)}\n{one['traceback']}"
             )
 
-    async def _keep_time(self, life: Life) -> None:
-        stage, limit = self._stage, self._stage.scenario.time_limit
+    async def _keep_time(self, sim_runtime: SimulatedRuntime) -> None:
+        state, limit = self._state, self._state.scenario.time_limit
         with trio.move_on_at(limit) as scope:
-            while not (self._enough and self._enough(stage)):
-                await stage.progressed.subscribe().wait()
-        stage.audit.require(not scope.cancelled_caught, "the run ends", f"not in {limit:g} s")
+            while not (self._enough and self._enough(state)):
+                await state.progressed.subscribe().wait()
+        state.audit.require(not scope.cancelled_caught, "the run ends", f"not in {limit:g} s")
         self._over = True
-        life.kill()
+        sim_runtime.kill()
 
 
 def _leaves(error: ErrorDict) -> list[ErrorDict]:

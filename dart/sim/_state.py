@@ -14,7 +14,7 @@ from dart.sim._scenario import Duration, Outage, Scenario
 EPOCH = 1_800_000_000
 
 
-class Stage:
+class SimulationState:
     def __init__(self, scenario: Scenario, narrate: Callable[[str], None] | None) -> None:
         self.scenario, self.config, self.workload = scenario, scenario.config, scenario.workload
         self.chance = Random(scenario.seed)

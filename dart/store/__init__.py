@@ -7,12 +7,13 @@ from dart.store._open import check_database, open_for_reading, open_for_run
 from dart.store._reader import Reader
 from dart.store._results import Trial, compare
 from dart.store._retention import keep_within_limit
-from dart.store._store import Backlog, GroupProgress, Store, Waiting
+from dart.store._store import Backlog, GroupProgress, GroupStats, Store
 
 __all__ = [
     "Attempt",
     "Backlog",
     "GroupProgress",
+    "GroupStats",
     "Imported",
     "Played",
     "Reader",
@@ -20,7 +21,6 @@ __all__ = [
     "Store",
     "Times",
     "Trial",
-    "Waiting",
     "check_database",
     "compare",
     "keep_within_limit",

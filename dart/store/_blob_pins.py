@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
-class Use:
+class BlobPins:
     """Moments are counted, not timed, so that setting the clock cannot cost a screenshot."""
 
     def __init__(self, *, tracked: bool) -> None:
@@ -52,19 +52,19 @@ class Use:
                     path.unlink(missing_ok=True)
 
 
-_UNTRACKED = Use(tracked=False)
-_BY_FOLDER: dict[Path, Use] = {}
+_UNTRACKED = BlobPins(tracked=False)
+_BY_FOLDER: dict[Path, BlobPins] = {}
 
 
-def use_of(folder: Path) -> Use:
+def pins_of(folder: Path) -> BlobPins:
     """By path, since several parts of a run each have a `RunFolder` of their own."""
     return _BY_FOLDER.get(folder, _UNTRACKED)
 
 
 @contextmanager
-def track_use(folder: Path) -> Iterator[None]:
+def track_pins(folder: Path) -> Iterator[None]:
     """For the holder of the folder's lock."""
-    _BY_FOLDER[folder] = Use(tracked=True)
+    _BY_FOLDER[folder] = BlobPins(tracked=True)
     try:
         yield
     finally:

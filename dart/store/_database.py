@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import anyio
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, exc
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import AsyncioBridge, Fault, open_asyncio_bridge
 
 Result = TypeVar("Result")
@@ -64,7 +64,7 @@ def _sqlite_engine(path: Path) -> Engine:
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
-            if not world().real:
+            if not runtime().real:
                 connection.execute("PRAGMA synchronous = OFF")
             connection.execute("PRAGMA journal_mode = WAL")  # readers never hold up the run
         except sqlite3.Error:
@@ -94,7 +94,7 @@ class _Sqlite(Database):
                 connection.connection.cursor().execute("BEGIN")
                 return work(connection)
 
-        return await world().in_database(transaction, self._one_at_a_time)
+        return await runtime().in_database(transaction, self._one_at_a_time)
 
     def _explain(self, error: BaseException) -> Fault:
         name = getattr(error, "sqlite_errorname", "")

@@ -17,7 +17,7 @@ from dart._support.images import png_flaw, png_size
 from dart.actors import ErrorDict, Fault
 from dart.config import ConfigError
 from dart.records import Image
-from dart.store._blob_pins import Use, use_of
+from dart.store._blob_pins import BlobPins, pins_of
 
 FORMAT = 1
 _BLOB = re.compile(r"[0-9a-f]{64}\.png")
@@ -104,8 +104,8 @@ class RunFolder:
             return False
 
     @property
-    def use(self) -> Use:
-        return use_of(self.path)
+    def pins(self) -> BlobPins:
+        return pins_of(self.path)
 
     def image_sizes(self) -> dict[str, int]:
         sizes: dict[str, int] = {}
@@ -127,10 +127,10 @@ class RunFolder:
     def save_image(self, png: bytes, image: Image | None = None) -> Image:
         """Blocks until the file is durable. Equal screenshots are stored once."""
         image = image or self.name_image(png)
-        self.use.note_saving(image.sha256)
+        self.pins.note_saving(image.sha256)
         if not (path := self.image_path(image.sha256)).exists():
             create_whole(path, png)
-            self.use.note_written(len(png))
+            self.pins.note_written(len(png))
         return image
 
     def checkpoint(self, version: int) -> Path:

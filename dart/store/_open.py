@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 from sqlalchemy import text
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Fault, describe
 from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
-from dart.store._blob_pins import track_use
+from dart.store._blob_pins import track_pins
 from dart.store._database import open_database
 from dart.store._folder import Manifest, RunFolder
 from dart.store._migrate import is_current, migrate
@@ -26,11 +26,11 @@ async def open_for_run(
 ) -> AsyncIterator[tuple[Store, Reader]]:
     """Lock the folder, and start or resume the run in it."""
     folder = RunFolder(config.run.dir)
-    with folder.lock(), track_use(folder.path) if config.store.keep_gib else nullcontext():
+    with folder.lock(), track_pins(folder.path) if config.store.keep_gib else nullcontext():
         stored = folder.read_manifest()
         written = config.origin.store_url if config.store.url else ""
         manifest = Manifest(
-            id=stored.id if stored else world().new_id(),
+            id=stored.id if stored else runtime().new_id(),
             model=config.policy.model,
             store_url=without_password(written or config.store.url),
             config_files=_ways_to(config.origin.file, folder),

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, false
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.records import Image, Message
 from dart.store import _statements as sql
 from dart.store._bodies import to_msgpack
@@ -60,8 +60,8 @@ class Pruner:
 
     async def prune(self, down_to: float, *, training: bool, pooling: bool) -> Pruned:
         """Without `training` no learner waits for complete groups. `pooling` keeps successes."""
-        self._folder.use.forget_settled()
-        sizes = await world().on_disk(self._folder.image_sizes)
+        self._folder.pins.forget_settled()
+        sizes = await runtime().on_disk(self._folder.image_sizes)
         ended, needed = await self._database.transact(
             partial(self._survey, training=training, pooling=pooling)
         )
@@ -150,5 +150,5 @@ class Pruner:
     async def _delete(self, images: Sequence[str], sizes: dict[str, int]) -> int:
         """Gives their size. Those of running episodes stay, and count once those have ended."""
         paths = [self._folder.image_path(image) for image in images]
-        await world().on_disk(partial(self._folder.use.delete_unless_saved, paths))
+        await runtime().on_disk(partial(self._folder.pins.delete_unless_saved, paths))
         return sum(sizes.get(image, 0) for image in images)

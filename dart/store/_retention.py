@@ -21,13 +21,13 @@ async def keep_within_limit(
     config: Config, store: Store, log: "FilteringBoundLogger", *, task_status: TaskStatus[None]
 ) -> None:
     assert config.store.keep_gib
-    limit, use = config.store.keep_gib * _GIB, store.folder.use
+    limit, pins = config.store.keep_gib * _GIB, store.folder.pins
     due, warned = 0.0, False
     task_status.started()
     while True:
         changed = store.changes.subscribe()
-        if use.written >= due:
-            due = use.written + limit * _BETWEEN_PASSES
+        if pins.written >= due:
+            due = pins.written + limit * _BETWEEN_PASSES
             done = await store.pruner.prune(
                 limit * _AFTER_A_PASS, training=bool(config.train), pooling=config.data.pool
             )

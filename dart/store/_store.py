@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import ErrorDict, Signal
 from dart.records import Episode, Group, GroupState, Incident, RunState, Task, Version
 from dart.store import _statements as sql
@@ -52,7 +52,7 @@ class GroupProgress:
 
 
 @dataclass(frozen=True)
-class Begun:
+class ResumeState:
     """What a resumed run must know of the groups of earlier starts."""
 
     unfinished: list[GroupProgress]
@@ -63,7 +63,7 @@ class Begun:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class GroupStats:
     """A training group, by its scored episodes."""
 
     id: str
@@ -106,7 +106,7 @@ class Store:
 
     async def add_incident(self, incident: Incident) -> None:
         row = {**msgspec.structs.asdict(incident), "error": to_json(incident.error)}
-        row["id"] = world().new_id()
+        row["id"] = runtime().new_id()
         await self._database.transact(lambda db: self._rows.insert_new(db, incidents, [row]))
 
     async def set_tasks(self, listed: Sequence[Task]) -> None:
@@ -143,13 +143,13 @@ class Store:
 
     async def save_episode(self, episode: Episode) -> None:
         """Call it at the start and at the end. An outcome, once saved, never changes."""
-        use = self.folder.use
+        pins = self.folder.pins
         if episode.outcome == "running":
-            use.hold(episode.id)
+            pins.hold(episode.id)
         size = await self._database.transact(lambda db: self._rows.save_episode(db, episode))
         if episode.outcome != "running":
-            use.release(episode.id)
-            use.note_written(size)
+            pins.release(episode.id)
+            pins.note_written(size)
 
     async def mark_groups(
         self, ids: Collection[str], state: GroupState, unused: Mapping[str, str] = {}
@@ -203,21 +203,21 @@ class Store:
     async def is_evaluating(self) -> bool:
         return bool(await self._best.under_way())
 
-    async def begun(self) -> Begun:
+    async def resume_state(self) -> ResumeState:
         training = self._rows.select(groups, groups.c.id).where(groups.c.split == "train")
         exams = self._rows.select(groups, groups.c.exam, groups.c.eval_version).distinct()
         return await self._database.transact(
-            lambda db: Begun(
+            lambda db: ResumeState(
                 self._load_unfinished(db),
                 set(db.scalars(training).all()),
                 {(exam, v) for exam, v in db.execute(exams.where(groups.c.eval_version >= 0))},
             )
         )
 
-    async def waiting(self, state: GroupState) -> list[Waiting]:
+    async def waiting(self, state: GroupState) -> list[GroupStats]:
         """The training groups in a state, with the oldest first."""
         return await self._database.transact(
-            lambda db: [Waiting(*row) for row in self._rows.run(db, sql.WAITING, state=state)]
+            lambda db: [GroupStats(*row) for row in self._rows.run(db, sql.WAITING, state=state)]
         )
 
     async def scored_episodes(self, group_id: str) -> list[Episode]:

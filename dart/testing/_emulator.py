@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, Self
 
-from dart.testing._guest import PretendGuest
+from dart.testing._guest import FakeGuest
 from dart.testing._http import Answer, LoopbackServer, Request
 
 
@@ -25,7 +25,7 @@ class EmulatorServer:
         stop_seconds: float = 0,
     ) -> None:
         self.limits, self.boot_seconds, self.stop_seconds = limits, boot_seconds, stop_seconds
-        self.guest: Callable[[], PretendGuest] = PretendGuest
+        self.guest: Callable[[], FakeGuest] = FakeGuest
         self.current: Counter[str] = Counter()
         self.vms: dict[str, dict[str, Any]] = {}
         self.starts = self.refusals = self.most_at_once = 0

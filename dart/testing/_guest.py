@@ -9,7 +9,7 @@ _WIDTH, _HEIGHT = 1920, 1080
 _screen = cache(plain_png)
 
 
-class PretendGuest:
+class FakeGuest:
     def __init__(self) -> None:
         self._commands = 0
 

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 
 from PIL import ImageGrab
 
-from dart.testing import PretendGuest
+from dart.testing import FakeGuest
 from support.waiting import wait_for
 
 WINDOW = """
@@ -37,7 +37,7 @@ root.mainloop()
 """
 
 
-class RealGuest(PretendGuest):
+class RealGuest(FakeGuest):
     def __init__(self, home, env):
         super().__init__()
         self.home, self._env = home, env

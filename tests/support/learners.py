@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from dart.config import TrainConfig
 from dart.learn._requests import Load, Trajectory
-from dart.learn.trainer._process_group import Team
+from dart.learn.trainer._process_group import ProcessGroup
 from dart.learn.trainer._trainer import Trainer
 from dart.records import Sample
 
@@ -18,7 +18,7 @@ def train_config(**settings):
 
 def trainer(model, checkpoint=None, folder="", entropy_share=1, images=None, **settings):
     load = Load(str(model), train_config(**settings), str(folder), images or {}, entropy_share)
-    return Trainer(replace(load, checkpoint=checkpoint and str(checkpoint)), Team())
+    return Trainer(replace(load, checkpoint=checkpoint and str(checkpoint)), ProcessGroup())
 
 
 def plain_logprobs(model, prompt, reply, **inputs):
@@ -28,15 +28,15 @@ def plain_logprobs(model, prompt, reply, **inputs):
 
 def random_groups(seed=0):
     """Episodes and replies of unequal lengths, sampled by other weights, and one from the pool."""
-    dice = random.Random(seed)
+    rng = random.Random(seed)
 
     def sample(pooled):
-        prompt = [2, 3, 4, *dice.choices([5, 6], k=dice.randint(0, 4))]
-        reply = dice.choices([5, 6, 7], k=dice.randint(1, 4))
-        return Sample(prompt, reply, [] if pooled else [dice.uniform(-5, -1) for _ in reply])
+        prompt = [2, 3, 4, *rng.choices([5, 6], k=rng.randint(0, 4))]
+        reply = rng.choices([5, 6, 7], k=rng.randint(1, 4))
+        return Sample(prompt, reply, [] if pooled else [rng.uniform(-5, -1) for _ in reply])
 
     def episode(name, reward):
-        return Trajectory(name, reward, [sample(name == "1.2") for _ in range(dice.randint(1, 4))])
+        return Trajectory(name, reward, [sample(name == "1.2") for _ in range(rng.randint(1, 4))])
 
     rewards = [[1, 0, 0.5, 0], [0, 0, 1]]
     return [[episode(f"{g}.{n}", r) for n, r in enumerate(of)] for g, of in enumerate(rewards)]
@@ -48,7 +48,7 @@ def samples_of(groups):
 
 def record_gradients(learner):
     """One dict for each optimizer step from now on."""
-    recorded, trained = [], learner._student.trained()
+    recorded, trained = [], learner._policy_model.trained()
     learner._optimizer.register_step_pre_hook(
         lambda *_: recorded.append({name: one.grad.clone() for name, one in trained.items()})
     )

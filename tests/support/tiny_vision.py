@@ -130,6 +130,6 @@ async def play(policy, folder, prompts):
             files = {
                 i.sha256: encode_image(folder.image_path(i.sha256).read_bytes()) for i in shown
             }
-            reply = (await session.sample(prompt, files, seed, 1)).sample
+            reply = (await session.sample(prompt, files, seed, 1)).completion
             samples.append(Sample(reply.prompt_token_ids, reply.token_ids, reply.logprobs, shown))
     return samples

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import TaskStatus
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Fault, LeasePool, RemoteError, Worker, open_worker, watchdog
 from dart.config import Config, require_extra
 from dart.envs._base import Environment, EnvProvider
@@ -51,7 +51,7 @@ class MiniWob(EnvProvider):
         worker, tab, settings = self._running_worker(), next(self._tabs), self.config.env
         try:
             async with self._starting.lease():
-                marks = {"booting": world().now()}
+                marks = {"booting": runtime().now()}
                 request = Open(tab, task.data["url"], seed, settings.settle_after_reset)
                 await worker.call(request, bool, timeout=settings.timeout)
             yield _Tab(worker, tab, self.config, marks)

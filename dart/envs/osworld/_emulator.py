@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from dart._support.http import UnfitReply, error_message, open_client
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Fault, deadline
 
 Body = TypeVar("Body")
@@ -77,7 +77,7 @@ class Emulator:
         try:
             now = parsedate_to_datetime(reply.headers["date"]).timestamp()
         except (KeyError, ValueError):
-            now = world().now()
+            now = runtime().now()
         return Listing([Vm(vm.emulator_id, start_time=vm.start_time) for vm in vms], now)
 
     async def start(self, timeout: float) -> Vm:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from dart._support.files import replace_when_whole
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.config import ConfigError
 
 
@@ -52,5 +52,5 @@ class Journal:
             # One write serves all who waited for it.
             if (data := msgspec.json.encode(self.claims)) != self._written:
                 self._written = b""
-                await world().on_disk(partial(write, data))
+                await runtime().on_disk(partial(write, data))
                 self._written = data

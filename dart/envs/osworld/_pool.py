@@ -7,7 +7,7 @@ import anyio
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.runtime import world
+from dart._support.runtime import runtime
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
 from dart.envs.osworld._emulator import Emulator, Refused, Vm
@@ -70,7 +70,7 @@ class VmPool:
             async with self._reserve() as host:
                 try:
                     async with host.starting.lease():
-                        booting = world().now()
+                        booting = runtime().now()
                         vm = await host.start()
                 except Refused as refusal:
                     if any(other.has_vms() for other in self.hosts):
@@ -85,7 +85,7 @@ class VmPool:
                         raise
                 else:
                     if marks is not None:
-                        marks.update(booting=booting, booted=world().now())
+                        marks.update(booting=booting, booted=runtime().now())
                     try:
                         yield host.emulator.host, vm
                     finally:

@@ -15,33 +15,36 @@ from torch.distributed.tensor import DTensor
 
 from dart._support.files import flush_to_disk, weights_digest
 from dart.actors import Fault
-from dart.learn.trainer._policy_model import Student
-from dart.learn.trainer._process_group import Team
+from dart.learn.trainer._policy_model import PolicyModel
+from dart.learn.trainer._process_group import ProcessGroup
 
 _ONE_PROCESS = "torch.distributed is (disabled|unavailable)"
 
 
 def save_checkpoint(
-    folder: Path, student: Student, optimizer: torch.optim.Optimizer, team: Team
+    folder: Path,
+    policy_model: PolicyModel,
+    optimizer: torch.optim.Optimizer,
+    process_group: ProcessGroup,
 ) -> str:
     """The folder appears whole or not at all. Gives a short hash of the weights."""
-    partial, writes = folder.with_name(".partial"), team.rank == 0
+    partial, writes = folder.with_name(".partial"), process_group.rank == 0
     if writes:
         # If the folder exists, a crash kept it from being recorded, and so from being published.
         for leftover in (partial, folder):
             shutil.rmtree(leftover, ignore_errors=True)
         partial.mkdir(parents=True)
-    team.hear_first(b"")
+    process_group.broadcast(b"")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _ONE_PROCESS)
         try:
-            save(_state(student, optimizer), checkpoint_id=partial / "state")
+            save(_state(policy_model, optimizer), checkpoint_id=partial / "state")
         except CheckpointException as error:  # it is no Exception
             raise Fault(f"{partial} cannot be written ({_cause(error)})") from None
-    weights = _gather(student, keep=writes)
+    weights = _gather(policy_model, keep=writes)
     if not writes:
-        return team.hear_first(b"").decode()
-    _write_weights(partial, student, weights)
+        return process_group.broadcast(b"").decode()
+    _write_weights(partial, policy_model, weights)
     digest = weights_digest(partial)
     for path in partial.glob("*.safetensors"):
         shutil.copymode(next(partial.glob("*config.json")), path)  # written for its owner alone
@@ -50,15 +53,17 @@ def save_checkpoint(
     partial.rename(folder)
     flush_to_disk(folder.parent)
     flush_to_disk(folder.parent.parent)
-    return team.hear_first(digest.encode()).decode()
+    return process_group.broadcast(digest.encode()).decode()
 
 
-def load_checkpoint(folder: Path, student: Student, optimizer: torch.optim.Optimizer) -> None:
+def load_checkpoint(
+    folder: Path, policy_model: PolicyModel, optimizer: torch.optim.Optimizer
+) -> None:
     """Any number of processes can take up what any number wrote."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _ONE_PROCESS)
         try:
-            load(_state(student, optimizer), checkpoint_id=folder / "state")
+            load(_state(policy_model, optimizer), checkpoint_id=folder / "state")
         except CheckpointException as error:
             raise Fault(
                 f"{folder} cannot be read ({_cause(error)}). Restore it, or change run.dir.",
@@ -66,17 +71,21 @@ def load_checkpoint(folder: Path, student: Student, optimizer: torch.optim.Optim
             ) from None
 
 
-def _state(student: Student, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+def _state(policy_model: PolicyModel, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
     return {
         f"{name}/{kind}": value.detach()
-        for name, parameter in student.trained().items()
+        for name, parameter in policy_model.trained().items()
         for kind, value in {"weight": parameter, **optimizer.state[parameter]}.items()
     }
 
 
-def _gather(student: Student, *, keep: bool) -> dict[str, Tensor]:
-    wanted = student.trained() if student.adapter else dict(student.network.named_parameters())
-    dtype, weights = torch.float32 if student.adapter else student.dtype, {}
+def _gather(policy_model: PolicyModel, *, keep: bool) -> dict[str, Tensor]:
+    wanted = (
+        policy_model.trained()
+        if policy_model.adapter
+        else dict(policy_model.model.named_parameters())
+    )
+    dtype, weights = torch.float32 if policy_model.adapter else policy_model.dtype, {}
     for name, parameter in wanted.items():
         value = parameter.detach()
         whole = value.full_tensor() if isinstance(value, DTensor) else value
@@ -85,18 +94,18 @@ def _gather(student: Student, *, keep: bool) -> dict[str, Tensor]:
     return weights
 
 
-def _write_weights(folder: Path, student: Student, weights: dict[str, Tensor]) -> None:
-    if adapter := student.adapter:
+def _write_weights(folder: Path, policy_model: PolicyModel, weights: dict[str, Tensor]) -> None:
+    if adapter := policy_model.adapter:
         adapter.peft_config["default"].save_pretrained(str(folder))
         weights = get_peft_model_state_dict(adapter, weights, save_embedding_layers=False)
         save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
         return
-    student.network.save_pretrained(folder, state_dict=weights)
-    student.network.config.dtype = student.dtype  # it names the dtype of the learner's copy
-    student.network.config.save_pretrained(folder)
-    if student.reader.vision:
-        student.reader.vision.save_processor(str(folder))
-    student.chat.tokenizer.save_pretrained(folder)
+    policy_model.model.save_pretrained(folder, state_dict=weights)
+    policy_model.model.config.dtype = policy_model.dtype  # it names the dtype of the learner's copy
+    policy_model.model.config.save_pretrained(folder)
+    if policy_model.input_builder.vision:
+        policy_model.input_builder.vision.save_processor(str(folder))
+    policy_model.chat.tokenizer.save_pretrained(folder)
 
 
 def _cause(error: CheckpointException) -> str:

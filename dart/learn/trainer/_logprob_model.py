@@ -10,21 +10,21 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 
 from dart.actors import Fault
-from dart.learn.trainer._packing import Pack
-from dart.models import Reader
+from dart.learn.trainer._packing import MicroBatch
+from dart.models import InputBuilder
 
 _LOGIT_ROWS = 256
 
 
-class Scorer(torch.nn.Module):
+class LogprobModel(torch.nn.Module):
     """The language model alone. The vision tower stays whole, as processes use it unequally."""
 
-    def __init__(self, network: Any, device: torch.device) -> None:
+    def __init__(self, model: Any, device: torch.device) -> None:
         super().__init__()
-        self.decoder: Any = network.get_decoder()
-        self.head: Any = network.get_output_embeddings()
-        self._device, self._dtype = device, network.dtype
-        self._require_plain_head(network)
+        self.decoder: Any = model.get_decoder()
+        self.head: Any = model.get_output_embeddings()
+        self._device, self._dtype = device, model.dtype
+        self._require_plain_head(model)
 
     def keep_few_activations(self) -> None:
         # transformers' own switch works only in training mode, which turns dropout on.
@@ -44,11 +44,11 @@ class Scorer(torch.nn.Module):
         if not mesh:
             self.to(self._device)
 
-    def score(self, pack: Pack, reader: Reader) -> tuple[Tensor, Tensor]:
+    def score(self, pack: MicroBatch, input_builder: InputBuilder) -> tuple[Tensor, Tensor]:
         """For each reply token, its logprob and the entropy of the choice."""
         ids = partial(torch.tensor, dtype=torch.long, device=self._device)
         replies = [token for row in pack.rows for token in row.sample.reply]
-        image_rows = reader.image_rows(pack.keys, pack.pictures)
+        image_rows = input_builder.image_rows(pack.keys, pack.pictures)
         casts = self._dtype == torch.bfloat16 and not isinstance(self, FSDPModule)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=casts):
             logprobs, entropies = self(
@@ -73,7 +73,7 @@ class Scorer(torch.nn.Module):
         replies: Tensor,
     ) -> tuple[Tensor, Tensor]:
         hidden = self.decoder(
-            inputs_embeds=Reader.embed(self.decoder.get_input_embeddings(), keys, image_rows),
+            inputs_embeds=InputBuilder.embed(self.decoder.get_input_embeddings(), keys, image_rows),
             position_ids=positions,
             attention_mask=mask,
             use_cache=False,
@@ -90,14 +90,14 @@ class Scorer(torch.nn.Module):
         entropies = torch.special.entr(logprobs.detach().exp()).sum(-1)
         return logprobs[torch.arange(len(tokens), device=tokens.device), tokens], entropies
 
-    def _require_plain_head(self, network: Any) -> None:
+    def _require_plain_head(self, model: Any) -> None:
         tokens = torch.tensor([[0, 1]])
         with torch.no_grad():
-            whole = network(input_ids=tokens, use_cache=False).logits
+            whole = model(input_ids=tokens, use_cache=False).logits
             ours = self.head(self.decoder(input_ids=tokens, use_cache=False).last_hidden_state)
         if not (hasattr(self.decoder, "layers") and torch.allclose(whole, ours, atol=1e-3)):
             raise Fault(
-                f"the learner cannot compute the logprobs of a {network.config.model_type} model. "
+                f"the learner cannot compute the logprobs of a {model.config.model_type} model. "
                 "Use one that is built like Llama, Qwen2.5-VL or SmolVLM.",
                 retryable=False,
             )

@@ -14,12 +14,12 @@ _MAX_KL = 10.0
 
 @dataclass(frozen=True)
 class Tokens:
-    """The reply tokens of a micro-batch. Only `current` has a gradient."""
+    """The reply tokens of a micro-batch. Only `logprobs` has a gradient."""
 
-    current: Tensor
-    old: Tensor
+    logprobs: Tensor
+    old_logprobs: Tensor
     """Logprobs under the learner's weights at the start of the update."""
-    sampled: Tensor
+    sampled_logprobs: Tensor
     advantages: Tensor
     replies: Tensor
     """Which reply each belongs to, from 0."""
@@ -27,10 +27,10 @@ class Tokens:
 
 def policy_loss(tokens: Tokens, settings: TrainConfig) -> tuple[Tensor, Tensor]:
     """Each token's loss, and whether it was clipped."""
-    anchor = tokens.sampled if settings.importance == "ratio" else tokens.old
-    log_ratio = tokens.current - anchor
+    anchor = tokens.sampled_logprobs if settings.importance == "ratio" else tokens.old_logprobs
+    log_ratio = tokens.logprobs - anchor
     if settings.loss == "gspo":
-        own_gradient = tokens.current - tokens.current.detach()
+        own_gradient = tokens.logprobs - tokens.logprobs.detach()
         mean = _mean_of_reply(log_ratio.detach(), tokens.replies)
         ratio = (own_gradient + mean).clamp(max=_MAX_REPLY_LOG_RATIO).exp()
     else:
@@ -42,7 +42,9 @@ def policy_loss(tokens: Tokens, settings: TrainConfig) -> tuple[Tensor, Tensor]:
     )
     losses = -tokens.advantages * bounded
     if settings.importance == "truncated":
-        losses = losses * (tokens.old - tokens.sampled).exp().clamp(max=settings.importance_cap)
+        losses = losses * (tokens.old_logprobs - tokens.sampled_logprobs).exp().clamp(
+            max=settings.importance_cap
+        )
     return losses, (bounded != ratio) & (tokens.advantages != 0)
 
 

@@ -6,7 +6,7 @@ import sys
 import torch
 from torch import Tensor
 
-from dart.learn.trainer._process_group import Team
+from dart.learn.trainer._process_group import ProcessGroup
 
 _MEANS = ("clip_fraction", "entropy", "kl", "logprob_gap", "fresh_logprob_gap")
 
@@ -20,14 +20,14 @@ class Means:
     def add(self, name: str, values: Tensor) -> None:
         self._sums[_MEANS.index(name)] += torch.tensor([float(values.detach().sum()), len(values)])
 
-    def result(self, team: Team) -> dict[str, float]:
-        sums = zip(_MEANS, team.sum(self._sums).tolist(), strict=True)
+    def result(self, process_group: ProcessGroup) -> dict[str, float]:
+        sums = zip(_MEANS, process_group.sum(self._sums).tolist(), strict=True)
         return {name: total / count for name, (total, count) in sums if count}
 
 
-def peak_gib(device: torch.device, team: Team) -> float:
+def peak_gib(device: torch.device, process_group: ProcessGroup) -> float:
     """Of the process that needed most: GPU memory, or else resident memory."""
     if device.type == "cuda":
-        return team.largest(torch.cuda.max_memory_reserved(device) / 2**30)
+        return process_group.largest(torch.cuda.max_memory_reserved(device) / 2**30)
     unit = 1 if sys.platform == "darwin" else 1024
-    return team.largest(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30)
+    return process_group.largest(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30)

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from dart.learn.trainer._samples import Row
-from dart.models import Picture, Reading, shared_length
+from dart.learn.trainer._samples import TrainingSample
+from dart.models import ModelInputs, Picture, shared_length
 
 
 @dataclass
-class Pack:
+class MicroBatch:
     """One micro-batch."""
 
     keys: list[int] = field(default_factory=list)
@@ -23,7 +23,7 @@ class Pack:
     depths: list[int] = field(default_factory=list)
     position_runs: list[Tensor] = field(default_factory=list)
     pictures: dict[int, Picture] = field(default_factory=dict)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TrainingSample] = field(default_factory=list)
     predictors: list[int] = field(default_factory=list)
     """For each reply token of each row, the index of the token before it."""
     merged: int = 0
@@ -50,19 +50,21 @@ class Pack:
         return mask.masked_fill_((queries < keys) | (queries >= ends), torch.finfo(dtype).min)
 
 
-def pack_rows(rows: Iterable[tuple[Row, Reading]], max_tokens: int) -> Iterator[Pack]:
+def pack_rows(
+    rows: Iterable[tuple[TrainingSample, ModelInputs]], max_tokens: int
+) -> Iterator[MicroBatch]:
     """Steps that extend one another stay together, since they cost what the longest does alone.
 
     Only a step that is longer by itself makes a pack exceed `max_tokens`.
     """
-    pack, previous, path = Pack(), list[int](), list[int]()
+    pack, previous, path = MicroBatch(), list[int](), list[int]()
     for chain in _chains(rows):
         longest = chain[-1][1]
         keys = longest.keys
         shared = shared_length(previous, keys)
         if pack.rows and len(pack.keys) + len(keys) - shared > max_tokens:
             yield pack
-            pack, shared = Pack(), 0
+            pack, shared = MicroBatch(), 0
         path[shared:] = range(len(pack.keys), len(pack.keys) + len(keys) - shared)
         pack.keys += keys[shared:]
         pack.depths += range(shared, len(keys))
@@ -77,9 +79,11 @@ def pack_rows(rows: Iterable[tuple[Row, Reading]], max_tokens: int) -> Iterator[
         yield pack
 
 
-def _chains(rows: Iterable[tuple[Row, Reading]]) -> Iterator[list[tuple[Row, Reading]]]:
+def _chains(
+    rows: Iterable[tuple[TrainingSample, ModelInputs]],
+) -> Iterator[list[tuple[TrainingSample, ModelInputs]]]:
     """In each, every reading starts with the whole of the one before."""
-    chain: list[tuple[Row, Reading]] = []
+    chain: list[tuple[TrainingSample, ModelInputs]] = []
     for row, reading in sorted(rows, key=lambda pair: pair[1].keys):
         if chain and reading.keys[: len(last := chain[-1][1].keys)] != last:
             yield chain
@@ -89,12 +93,12 @@ def _chains(rows: Iterable[tuple[Row, Reading]]) -> Iterator[list[tuple[Row, Rea
         yield chain
 
 
-def share_of(packs: Sequence[Pack], rank: int, size: int) -> list[Pack]:
+def share_of(packs: Sequence[MicroBatch], rank: int, size: int) -> list[MicroBatch]:
     """Sharded layers need as many passes from every process, so some get one without rows.
 
     Neighbours stay together, since they show the same images.
     """
     each = -(-len(packs) // size)
     own = list(packs[len(packs) * rank // size : len(packs) * (rank + 1) // size])
-    filler = Pack([0], [0], [torch.zeros(1, dtype=torch.long)])
+    filler = MicroBatch([0], [0], [torch.zeros(1, dtype=torch.long)])
     return own + [filler] * (each - len(own))

@@ -8,38 +8,38 @@ from PIL.Image import DecompressionBombError
 from dart.actors import Fault
 from dart.agents import images_in
 from dart.learn._requests import Tokenized
-from dart.learn.trainer._policy_model import Student
-from dart.learn.trainer._samples import Row
-from dart.models import ImageMismatch, Picture, Reading, Turn
+from dart.learn.trainer._policy_model import PolicyModel
+from dart.learn.trainer._samples import TrainingSample
+from dart.models import ImageMismatch, ModelInputs, Picture, Turn
 from dart.records import Image, Message, Sample
 from dart.store import RunFolder
 
 
-class Intake:
-    def __init__(self, student: Student, folder: Path, max_length: int) -> None:
-        self._reader, self._chat = student.reader, student.chat
+class Preprocessor:
+    def __init__(self, policy_model: PolicyModel, folder: Path, max_length: int) -> None:
+        self._input_builder, self._chat = policy_model.input_builder, policy_model.chat
         self._folder = RunFolder(folder)
-        self._max_length = min(max_length, student.reader.context)
+        self._max_length = min(max_length, policy_model.input_builder.context)
 
-    def read(self, sample: Sample) -> Reading:
+    def read(self, sample: Sample) -> ModelInputs:
         """The reply's last token predicts nothing."""
         pictures = [self._picture(image) for image in sample.images]
-        return self._reader.read([*sample.prompt, *sample.reply[:-1]], pictures)
+        return self._input_builder.read([*sample.prompt, *sample.reply[:-1]], pictures)
 
-    def screen(self, rows: Sequence[Row]) -> None:
+    def screen(self, rows: Sequence[TrainingSample]) -> None:
         """Set aside what cannot be scored as it was sampled."""
-        vision, mismatch = self._reader.vision, None
+        vision, mismatch = self._input_builder.vision, None
         for row in rows:
             if len(row.sample.prompt) + len(row.sample.reply) > self._max_length:
-                row.set_aside = "too_long"
+                row.drop_reason = "too_long"
             elif vision and vision.token in row.sample.reply:
-                row.set_aside = "image_token"
+                row.drop_reason = "image_token"
             else:
                 try:
                     self.read(row.sample)
                 except ImageMismatch as error:
-                    row.set_aside, mismatch = "image_mismatch", error
-        if mismatch and all(row.set_aside for row in rows if row.sample.logprobs):
+                    row.drop_reason, mismatch = "image_mismatch", error
+        if mismatch and all(row.drop_reason for row in rows if row.sample.logprobs):
             raise Fault(
                 f"the learner cannot read a prompt as the server did: {mismatch}. Give "
                 "policy.processor and the server's --mm-processor-kwargs the same settings.",

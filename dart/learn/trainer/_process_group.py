@@ -13,18 +13,18 @@ _WORK_TIMEOUT = timedelta(hours=2)
 _IDLE_TIMEOUT = timedelta(days=14)  # between batches; the leader's death ends the wait at once
 
 
-class Team:
+class ProcessGroup:
     def __init__(self, *, has_parent: bool = True) -> None:
-        self.size = int(os.environ.get("WORLD_SIZE", 1))
+        self.world_size = int(os.environ.get("WORLD_SIZE", 1))
         self.rank = int(os.environ.get("RANK", 0))
         self._local_rank = int(os.environ.get("LOCAL_RANK", 0))
         self.leads = has_parent and self._local_rank == 0
-        if self.size > 1:
+        if self.world_size > 1:
             distributed.init_process_group(
                 "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo",
                 init_method=os.environ.get("DART_RENDEZVOUS"),
                 rank=self.rank,
-                world_size=self.size,
+                world_size=self.world_size,
                 timeout=_WORK_TIMEOUT,
             )
             self._idle = distributed.new_group(backend="gloo", timeout=_IDLE_TIMEOUT)
@@ -38,21 +38,21 @@ class Team:
         return device
 
     def sum(self, values: Tensor) -> Tensor:
-        if self.size > 1:
+        if self.world_size > 1:
             distributed.all_reduce(values)
         return values
 
     def largest(self, value: float) -> float:
-        values = torch.zeros(self.size, dtype=torch.float64)
+        values = torch.zeros(self.world_size, dtype=torch.float64)
         values[self.rank] = value
         return float(self.sum(values).max())
 
-    def hear_leader(self, message: bytes = b"") -> bytes:
+    def broadcast_from_leader(self, message: bytes = b"") -> bytes:
         return self._broadcast(message, self._leader)
 
-    def hear_first(self, message: bytes) -> bytes:
+    def broadcast(self, message: bytes) -> bytes:
         """What rank 0 says. The others wait for it."""
-        return self._broadcast(message, 0) if self.size > 1 else message
+        return self._broadcast(message, 0) if self.world_size > 1 else message
 
     def _broadcast(self, message: bytes, source: int) -> bytes:
         length = torch.tensor(len(message))

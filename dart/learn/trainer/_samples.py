@@ -12,20 +12,22 @@ from dart.records import Sample
 
 
 @dataclass(eq=False)
-class Row:
+class TrainingSample:
     sample: Sample
     group: int = 0
     trajectory: str = ""
     advantage: float = 0
     weight: float = 0
     """Each reply token's share of the loss. The shares of a mini-batch add up to 1."""
-    old: list[float] | None = None
+    old_logprobs: list[float] | None = None
     """The logprobs before the update, where a pass of their own was needed."""
     entropy: float = 0
-    set_aside: str = ""
+    drop_reason: str = ""
 
 
-def to_rows(groups: Sequence[Sequence[Trajectory]], advantage: str) -> list[Row]:
+def compute_advantages(
+    groups: Sequence[Sequence[Trajectory]], advantage: str
+) -> list[TrainingSample]:
     """Advantages come from the whole group, whatever is set aside later."""
     rows = []
     for number, group in enumerate(groups):
@@ -35,23 +37,23 @@ def to_rows(groups: Sequence[Sequence[Trajectory]], advantage: str) -> list[Row]
         mean = statistics.mean(rewards)
         spread = statistics.stdev(rewards) if len(rewards) > 1 else 1
         rows += [
-            Row(sample, number, one.id, (one.reward - mean) / (spread + 1e-6))
+            TrainingSample(sample, number, one.id, (one.reward - mean) / (spread + 1e-6))
             for one in group
             for sample in one.samples
         ]
     return rows
 
 
-def kept(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if not row.set_aside]
+def kept(rows: Sequence[TrainingSample]) -> list[TrainingSample]:
+    return [row for row in rows if not row.drop_reason]
 
 
-def cap(rows: Sequence[Row], limit: int, dice: random.Random) -> None:
-    for row in dice.sample(rows, max(len(rows) - limit, 0)):
-        row.set_aside = "over_cap"
+def cap(rows: Sequence[TrainingSample], limit: int, rng: random.Random) -> None:
+    for row in rng.sample(rows, max(len(rows) - limit, 0)):
+        row.drop_reason = "over_cap"
 
 
-def keep_high_entropy(rows: Sequence[Row], share: float) -> None:
+def keep_high_entropy(rows: Sequence[TrainingSample], share: float) -> None:
     """Steps that tie with the last one kept stay too, as a group's first steps often do."""
     by_group = defaultdict(list)
     for row in rows:
@@ -62,16 +64,18 @@ def keep_high_entropy(rows: Sequence[Row], share: float) -> None:
     }
     for row in rows:
         if row.entropy < cuts[row.group] * (1 - 1e-4):
-            row.set_aside = "low_entropy"
+            row.drop_reason = "low_entropy"
 
 
-def mini_batches(rows: Sequence[Row], count: int, dice: random.Random) -> list[list[Row]]:
-    mixed = dice.sample(rows, len(rows))
+def mini_batches(
+    rows: Sequence[TrainingSample], count: int, rng: random.Random
+) -> list[list[TrainingSample]]:
+    mixed = rng.sample(rows, len(rows))
     return [mixed[start::count] for start in range(min(count, len(rows)))]
 
 
-def weigh(rows: Sequence[Row], average: str) -> None:
-    def unit(row: Row) -> object:
+def loss_weights(rows: Sequence[TrainingSample], average: str) -> None:
+    def unit(row: TrainingSample) -> object:
         return {"token": None, "sequence": row, "episode": (row.group, row.trajectory)}[average]
 
     tokens = Counter[object]()
@@ -81,6 +85,6 @@ def weigh(rows: Sequence[Row], average: str) -> None:
         row.weight = 1 / (len(tokens) * tokens[unit(row)])
 
 
-def unused_trajectories(rows: Sequence[Row]) -> dict[str, str]:
+def unused_trajectories(rows: Sequence[TrainingSample]) -> dict[str, str]:
     used = {row.trajectory for row in kept(rows)}
-    return {row.trajectory: row.set_aside for row in rows if row.trajectory not in used}
+    return {row.trajectory: row.drop_reason for row in rows if row.trajectory not in used}

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from dart.models import Reading
+from dart.models import ModelInputs
 from dart.policy.embedded._model import Layers, ServedModel
 
 
 @dataclass(eq=False)
 class Generation:
     adapter: str | None
-    prompt: Reading
+    prompt: ModelInputs
     max_tokens: int
     temperature: float
     stop_tokens: Collection[int]
-    dice: random.Random
+    rng: random.Random
     """Its own, so that a seed gives the same reply whatever else is in the batch."""
     has_stop_text: Callable[[list[int]], bool] | None = None
     tokens: list[int] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Generation:
             token = int(logprobs.argmax())
         else:
             totals = (logprobs.double() / self.temperature).softmax(-1).cumsum(-1)
-            token = int(torch.searchsorted(totals, self.dice.random() * totals[-1], right=True))
+            token = int(torch.searchsorted(totals, self.rng.random() * totals[-1], right=True))
         self.tokens.append(token)
         self.logprobs.append(float(logprobs[token]))
         if token in self.stop_tokens or (self.has_stop_text and self.has_stop_text(self.tokens)):

@@ -9,7 +9,7 @@ from peft import PeftModel
 from torch import Tensor
 from transformers import DynamicCache
 
-from dart.models import Reader, Reading, load_network, shared_length
+from dart.models import InputBuilder, ModelInputs, load_model, shared_length
 
 Layers = list[tuple[Tensor, Tensor]]
 """Keys and values for each layer, shaped (batch, heads, tokens, width)."""
@@ -30,21 +30,21 @@ class Prefill:
 
 
 class ServedModel:
-    def __init__(self, network: Any, reader: Reader) -> None:
-        self._network = network
-        self._reader = reader
+    def __init__(self, model: Any, input_builder: InputBuilder) -> None:
+        self._model = model
+        self._input_builder = input_builder
         # transformers is renaming this argument, and ignores unknown ones.
-        renamed = "cache" in inspect.signature(network.forward).parameters
+        renamed = "cache" in inspect.signature(model.forward).parameters
         self._cache_keyword = "cache" if renamed else "past_key_values"
         self._peft: Any = None
         self._active: str | None = None
         self._prefills: list[Prefill] = []
-        self.device: torch.device = network.device
+        self.device: torch.device = model.device
         self.prefilled_tokens = 0
 
     def add_adapter(self, adapter: str, folder: str) -> None:
         if self._peft is None:
-            self._peft = PeftModel.from_pretrained(self._network, folder, adapter_name=adapter)
+            self._peft = PeftModel.from_pretrained(self._model, folder, adapter_name=adapter)
         else:
             self._peft.load_adapter(folder, adapter_name=adapter)
         self._activate(adapter)
@@ -56,13 +56,13 @@ class ServedModel:
             self._activate(others[-1])
             self._peft.delete_adapter(adapter)
         else:
-            self._network, self._peft, self._active = self._peft.unload(), None, None
+            self._model, self._peft, self._active = self._peft.unload(), None, None
 
     def replace_weights(self, name: str) -> None:
-        self._network.load_state_dict(load_network(name, self.device).state_dict())
+        self._model.load_state_dict(load_model(name, self.device).state_dict())
         self._prefills.clear()
-        if self._reader.vision:
-            self._reader.vision.forget()
+        if self._input_builder.vision:
+            self._input_builder.vision.forget()
 
     def forward(
         self,
@@ -80,11 +80,11 @@ class ServedModel:
             cache.update(*layer, index)
         arguments = {self._cache_keyword: cache, "use_cache": True, "logits_to_keep": 1, **inputs}
         with torch.no_grad():
-            embedded = Reader.embed(self._network.get_input_embeddings(), keys, image_rows)
-            logits = self._network(inputs_embeds=embedded, **arguments).logits
+            embedded = InputBuilder.embed(self._model.get_input_embeddings(), keys, image_rows)
+            logits = self._model(inputs_embeds=embedded, **arguments).logits
         return logits[:, -1].float(), [(layer.keys, layer.values) for layer in cache.layers]
 
-    def prefill(self, adapter: str | None, prompt: Reading) -> Prefill:
+    def prefill(self, adapter: str | None, prompt: ModelInputs) -> Prefill:
         """Read a prompt, but not the part that starts a prompt read before."""
         shared, nearest, keys = 0, None, prompt.keys
         for known in self._prefills:
@@ -100,7 +100,7 @@ class ServedModel:
             adapter,
             torch.tensor([keys[shared:]], device=self.device),
             past,
-            self._reader.image_rows(keys[shared:], prompt.pictures),
+            self._input_builder.image_rows(keys[shared:], prompt.pictures),
             position_ids=prompt.positions[..., None, shared:].to(self.device),
         )
         self.prefilled_tokens += len(keys) - shared

@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from dart.actors import Fault, RemoteError
-from dart.models import Chat, ImageMismatch, Reader, Reading
+from dart.models import Chat, ImageMismatch, InputBuilder, ModelInputs
 from dart.policy._protocol import WireCall
 from dart.policy._tools import read_calls
 from dart.policy.embedded import Start
@@ -31,10 +31,12 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 
 class Routes:
-    def __init__(self, start: Start, engine: Engine, reader: Reader, template: Chat) -> None:
+    def __init__(
+        self, start: Start, engine: Engine, input_builder: InputBuilder, template: Chat
+    ) -> None:
         self._start = start
         self._engine = engine
-        self._reader = reader
+        self._input_builder = input_builder
         self._template = template
         self._adapters: dict[str, str] = {}
         """From a served name to one that is safe as a torch module's name."""
@@ -69,13 +71,13 @@ class Routes:
 
     async def _chat(self, request: Request) -> Response:
         chat = msgspec.json.decode(await request.body(), type=Completion)
-        prompt, reading = self._read(chat)
+        prompt, inputs = self._read(chat)
         if chat.model != self._start.model and chat.model not in self._adapters:
             raise HTTPException(404, f"The model `{chat.model}` does not exist.")
         row = Generation(
             self._adapters.get(chat.model),
-            reading,
-            min(chat.max_tokens, self._reader.context - len(prompt)),
+            inputs,
+            min(chat.max_tokens, self._input_builder.context - len(prompt)),
             chat.temperature,
             self._template.ends,
             random.Random(chat.seed),
@@ -85,7 +87,7 @@ class Routes:
         text, calls = self._text(row.tokens), list[ToolCall]()
         text = text[: min((text.index(stop) for stop in chat.stop if stop in text), default=None)]
         if chat.tools and chat.tool_choice == "auto" and row.finish_reason:
-            text, calls = read_calls(text, self._start.tool_parser, row.dice.getrandbits(48))
+            text, calls = read_calls(text, self._start.tool_parser, row.rng.getrandbits(48))
         wire_calls = msgspec.to_builtins([*map(WireCall.of, calls)])
         spell = self._template.tokenizer.decode
         logprobs = [
@@ -105,16 +107,16 @@ class Routes:
         shown = tokens[:-1] if tokens and tokens[-1] in self._template.ends else tokens
         return str(self._template.tokenizer.decode(shown, skip_special_tokens=True))
 
-    def _read(self, completion: Completion) -> tuple[list[int], Reading]:
+    def _read(self, completion: Completion) -> tuple[list[int], ModelInputs]:
         turns = [message.turn() for message in completion.messages]
         tokens, pictures = self._template.prompt(turns, completion.tools)
-        if len(tokens) >= self._reader.context:
+        if len(tokens) >= self._input_builder.context:
             raise HTTPException(
                 400,
                 f"The prompt has {len(tokens)} tokens, "
-                f"and the model's maximum context length is {self._reader.context}.",
+                f"and the model's maximum context length is {self._input_builder.context}.",
             )
-        return tokens, self._reader.read(tokens, pictures)
+        return tokens, self._input_builder.read(tokens, pictures)
 
     async def _run_while_connected(self, job: Job, request: Request) -> None:
         async def watch() -> None:

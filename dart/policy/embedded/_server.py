@@ -8,7 +8,7 @@ import uvicorn
 from anyio.abc import TaskGroup
 
 from dart.actors import serve_parent
-from dart.models import Chat, Reader, load_network, pick_device
+from dart.models import Chat, InputBuilder, load_model, pick_device
 from dart.policy.embedded import Start
 from dart.policy.embedded._engine import Engine
 from dart.policy.embedded._model import ServedModel
@@ -17,10 +17,12 @@ from dart.policy.embedded._routes import Routes
 
 async def _start(tasks: TaskGroup, request: Start) -> int:
     device = pick_device(request.device)
-    network = load_network(request.model, device).to(device)
-    reader = Reader(network, request.model, request.image_settings)
-    engine = Engine(ServedModel(network, reader))
-    app = Routes(request, engine, reader, Chat(network, request.model, reader.vision)).app()
+    model = load_model(request.model, device).to(device)
+    input_builder = InputBuilder(model, request.model, request.image_settings)
+    engine = Engine(ServedModel(model, input_builder))
+    app = Routes(
+        request, engine, input_builder, Chat(model, request.model, input_builder.vision)
+    ).app()
     settings = uvicorn.Config(
         app, log_level="warning", lifespan="off", timeout_keep_alive=60, timeout_graceful_shutdown=1
     )

@@ -18,7 +18,7 @@ from dart.report.viewer._episodes import episode_page, episodes_page
 from dart.report.viewer._lanes import lanes_page
 from dart.report.viewer._paging import number_in
 from dart.report.viewer._recorded import Recordings
-from dart.report.viewer._snapshot import Digest, Keeper, make_digest
+from dart.report.viewer._snapshot import Snapshot, SnapshotCache, make_snapshot
 from dart.report.viewer._source import NotFound, Page, Source, as_utf8
 from dart.report.viewer._stored import StoredRun
 from dart.store import RunFolder
@@ -44,10 +44,10 @@ async def serve_viewer(folder: Path, ports: Sequence[int], *, task_status: TaskS
     """Ready, with the first of `ports` that is free, once it has read the run."""
     run = RunFolder(folder)
     source: Source = StoredRun(run) if run.read_manifest() else Recordings(run.path)
-    keeper = Keeper(source, await make_digest(source))
+    cache = SnapshotCache(source, await make_snapshot(source))
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(keeper.keep_fresh)
-        routes = _Routes(source, keeper, as_utf8(run.path.resolve().name))
+        tasks.start_soon(cache.keep_fresh)
+        routes = _Routes(source, cache, as_utf8(run.path.resolve().name))
         for port in ports:
             try:
                 return task_status.started(
@@ -68,8 +68,8 @@ def _guard(request: Request) -> Response | None:
 
 
 class _Routes:
-    def __init__(self, source: Source, keeper: Keeper, name: str) -> None:
-        self._source, self._keeper, self._name = source, keeper, name
+    def __init__(self, source: Source, cache: SnapshotCache, name: str) -> None:
+        self._source, self._cache, self._name = source, cache, name
         self._assets = {
             file.name: Response(200, file.read_bytes(), f"{_TYPES[file.suffix]}; charset=utf-8")
             for file in Path(__file__).with_name("assets").iterdir()
@@ -99,29 +99,31 @@ class _Routes:
                 if episode and 0 < int(number) <= len(episode.steps):
                     return Response(200, msgspec.json.encode(episode.steps[int(number) - 1]))
             case ["api", *view]:
-                digest = await self._keeper.current()
-                page = await self._page(digest, view, request.query)
-                return Response(200, msgspec.json.encode({"run": self._run(digest), "page": page}))
+                snapshot = await self._cache.current()
+                page = await self._page(snapshot, view, request.query)
+                return Response(
+                    200, msgspec.json.encode({"run": self._run(snapshot), "page": page})
+                )
         raise NotFound("There is nothing at this address.")
 
-    async def _page(self, digest: Digest, view: list[str], query: Mapping[str, str]) -> Page:
+    async def _page(self, snapshot: Snapshot, view: list[str], query: Mapping[str, str]) -> Page:
         match view:
             case ["overview"]:
-                return digest.overview
+                return snapshot.overview
             case ["timeline"]:
                 window = number_in(query, "end"), number_in(query, "span")
-                lanes = await lanes_page(digest.contents, self._source, *window)
-                return lanes | {"throughput": digest.overview["throughput"]}
+                lanes = await lanes_page(snapshot.contents, self._source, *window)
+                return lanes | {"throughput": snapshot.overview["throughput"]}
             case ["tasks"]:
-                return digest.tasks.page(query)
+                return snapshot.tasks.page(query)
             case ["episodes"]:
-                return episodes_page(digest.contents, query)
+                return episodes_page(snapshot.contents, query)
             case ["faults"]:
-                return digest.faults
+                return snapshot.faults
             case ["episode", id]:
                 episode = await self._episode(id)
                 beside = await self._episode(query["beside"]) if "beside" in query else None
-                return episode_page(digest.contents, episode, beside)
+                return episode_page(snapshot.contents, episode, beside)
         raise NotFound("There is no such view.")
 
     async def _episode(self, id: str) -> Episode:
@@ -129,8 +131,8 @@ class _Routes:
             raise NotFound("This run has no such episode.")
         return episode
 
-    def _run(self, digest: Digest) -> Page:
-        contents, problem = digest.contents, self._keeper.problem
+    def _run(self, snapshot: Snapshot) -> Page:
+        contents, problem = snapshot.contents, self._cache.problem
         return {
             "name": self._name,
             "model": contents.summary.model,

@@ -18,50 +18,50 @@ _REST = 3
 
 
 @dataclass(frozen=True)
-class Digest:
+class Snapshot:
     contents: Contents
     overview: Page
     tasks: TaskTable
     faults: Page
 
 
-async def make_digest(source: Source) -> Digest:
+async def make_snapshot(source: Source) -> Snapshot:
     contents = await source.read()
     sampled = sample(contents)
     times = await source.times([one.id for one in sampled])
 
-    def add_up() -> Digest:
+    def add_up() -> Snapshot:
         overview = overview_page(contents, time_spent(contents, sampled, times))
-        return Digest(contents, overview, TaskTable(contents), faults_page(contents))
+        return Snapshot(contents, overview, TaskTable(contents), faults_page(contents))
 
     return await anyio.to_thread.run_sync(add_up)
 
 
-class Keeper:
+class SnapshotCache:
     """It reads the run again only while somebody is looking."""
 
-    def __init__(self, source: Source, first: Digest) -> None:
+    def __init__(self, source: Source, first: Snapshot) -> None:
         self.problem = ""
-        """Why the digest could not be renewed."""
-        self._source, self._digest = source, first
+        """Why the snapshot could not be renewed."""
+        self._source, self._snapshot = source, first
         self._wanted, self._renewed = Signal(), Signal()
         self._worth_waiting = len(first.contents.attempts) < 5000
 
-    async def current(self) -> Digest:
+    async def current(self) -> Snapshot:
         """In a small run it is new. In a large one, the next is."""
         if self._source.may_have_changed():
             renewed = self._renewed.subscribe()
             self._wanted.notify()
             with anyio.move_on_after(_QUICK_SECONDS * self._worth_waiting):
                 await renewed.wait()
-        return self._digest
+        return self._snapshot
 
     async def keep_fresh(self) -> None:
         while True:
             await self._wanted.subscribe().wait()
             began = anyio.current_time()
             try:
-                self._digest, self.problem = await make_digest(self._source), ""
+                self._snapshot, self.problem = await make_snapshot(self._source), ""
             except Exception as error:  # noqa: BLE001 - shown above the figures that it has
                 self.problem = f"These figures are not current. {describe(error)['message']}"
             took, self._worth_waiting = anyio.current_time() - began, False
