@@ -14,7 +14,7 @@ def defined_in(file):
 
 
 def test_every_named_test_exists():
-    named = re.findall(r"`(tests/\w+\.py)::(test_\w+)`", PAGE)
+    named = re.findall(r"`(tests/[\w/]+\.py)::(test_\w+)`", PAGE)
     assert 0 < len(named) == PAGE.count("::")  # none is written so that it escapes this check
     defined = {file: defined_in(file) for file in dict(named)}
     assert [f"{file}::{name}" for file, name in named if name not in defined[file]] == []
