@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from dart.app._parts import load_parts
 from dart.cli import main
 from dart.cli._main import _parser
-from dart.envs import split_tasks
 from dart.records import Sample
-from dart.rollout import exam_of
+from dart.rollout import eval_fingerprint
 from dart.store import RunFolder
+from dart.tasks import split_tasks
 
 
 def command_line(*arguments):
@@ -33,7 +33,7 @@ def evaluation_tasks(config):
 
 def evaluation_fingerprint(config, tasks):
     """What a run stores as the `exam` of its evaluation groups."""
-    return exam_of(config, tasks)
+    return eval_fingerprint(config, tasks)
 
 
 def save_image(config, png):
@@ -52,9 +52,9 @@ class Learner:
     """The real learner in this process, set up as a run with `config` sets it up."""
 
     def __init__(self, config):
-        from dart.learn._engine._team import Team
-        from dart.learn._engine._trainer import Trainer
         from dart.learn._requests import Load
+        from dart.learn.trainer._process_group import ProcessGroup
+        from dart.learn.trainer._trainer import Trainer
 
         load = Load(
             model=config.policy.model,
@@ -64,7 +64,7 @@ class Learner:
             entropy_share=config.data.entropy_share,
             seed=config.run.seed,
         )
-        self._trainer = Trainer(load, Team())
+        self._trainer = Trainer(load, ProcessGroup())
 
     def update(self, groups, version, checkpoint):
         """Train `version` on groups of (id, reward, samples). Save it, and give the metrics."""
