@@ -1,9 +1,11 @@
-"""An HTTP/1.1 server on loopback that runs on any event loop, and takes over no signal or log."""
+"""An HTTP/1.1 server on loopback that runs on any event loop, and takes over no signal or log.
+
+It serves the gateway, the viewer, the embedded model server and the fakes of `dart.testing`.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from http import HTTPStatus
 from urllib.parse import parse_qsl
 
@@ -14,10 +16,15 @@ from anyio.abc import SocketAttribute, SocketStream, TaskStatus
 MAX_BODY_MIB = 64
 _MAX_CONNECTIONS = 4096
 _QUIET_SECONDS = 120  # longer than clients keep an idle connection
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+# TimeoutError is an OSError.
+_BROKEN = (anyio.BrokenResourceError, anyio.EndOfStream, h11.ProtocolError, OSError)
 
 
 @dataclass
 class Request:
+    """An HTTP request. The names of its headers are in lower case."""
+
     method: str
     path: str
     """Still percent-encoded."""
@@ -29,68 +36,83 @@ class Request:
 
 @dataclass(frozen=True)
 class Response:
+    """A whole HTTP response."""
+
     status: int
     body: bytes
     content_type: str = "application/json"
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-Handler = Callable[[Request], Awaitable[Response]]
+Handler = Callable[[Request], Awaitable[Response | None]]
+"""Answers a request, or gives None to drop the connection. If it raises, the server stops."""
 Guard = Callable[[Request], Response | None]
+"""Sees a request before its body is read, and gives a refusal or None."""
 
 
 async def serve_http(
-    handle: Handler, guard: Guard, port: int = 0, *, task_status: TaskStatus[int]
+    handle: Handler,
+    guard: Guard | None = None,
+    port: int = 0,
+    max_body_mib: int = MAX_BODY_MIB,
+    *,
+    task_status: TaskStatus[int],
 ) -> None:
-    """`guard` may refuse a request before its body is read. Leaving cancels `handle`."""
+    """Serve until cancelled, and report the port once it is open.
+
+    A client that leaves cancels the `handle` of its request.
+    """
+    room = anyio.Semaphore(_MAX_CONNECTIONS)
+
+    async def serve_client(stream: SocketStream) -> None:
+        async with stream:
+            if room.value == 0:
+                return
+            async with room:
+                with suppress(*_BROKEN):
+                    await _Connection(stream, max_body_mib * 2**20).serve(handle, guard)
+
     async with await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port) as listener:
         task_status.started(listener.extra(SocketAttribute.local_port))
-        await listener.serve(partial(_serve_one, handle, guard, anyio.Semaphore(_MAX_CONNECTIONS)))
-
-
-async def _serve_one(
-    handle: Handler, guard: Guard, room: anyio.Semaphore, stream: SocketStream
-) -> None:
-    broken = (anyio.BrokenResourceError, anyio.EndOfStream, h11.ProtocolError, OSError)
-    async with stream:
-        if room.value:
-            async with room:
-                with suppress(*broken):  # TimeoutError is an OSError
-                    await _Connection(stream).serve(handle, guard)
+        await listener.serve(serve_client)
 
 
 class _Connection:
-    def __init__(self, stream: SocketStream) -> None:
+    def __init__(self, stream: SocketStream, max_body_bytes: int) -> None:
         self._stream = stream
+        self._max_body_bytes = max_body_bytes
         self._http = h11.Connection(h11.SERVER)
 
-    async def serve(self, handle: Handler, guard: Guard) -> None:
+    async def serve(self, handle: Handler, guard: Guard | None) -> None:
         while isinstance(head := await self._next_event(), h11.Request):
-            path, _, query = head.target.decode("latin-1").partition("?")
-            headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
-            request = Request(head.method.decode(), path, dict(parse_qsl(query)), headers)
-            if response := guard(request):
-                await self._send(request, response)
+            request = _to_request(head)
+            refusal = guard(request) if guard else None
+            if refusal:
+                await self._send(request, refusal)
                 await self._read_body(keep=False)  # closing on unread bytes would lose the answer
                 return
             if self._http.they_are_waiting_for_100_continue:
                 await self._write(h11.InformationalResponse(status_code=100, headers=[]))
             request.body = await self._read_body(keep=True)
-            if (response := await self._unless_left(handle, request)) is None:
+            response = await self._handle_while_connected(handle, request)
+            if response is None:
                 return
             await self._send(request, response)
             self._http.start_next_cycle()
 
     async def _read_body(self, *, keep: bool) -> bytes | None:
-        body, size = bytearray(), 0
+        body = bytearray()
+        size = 0
         while isinstance(event := await self._next_event(), h11.Data):
-            if (size := size + len(event.data)) > MAX_BODY_MIB * 2**20:
+            size += len(event.data)
+            if size > self._max_body_bytes:
                 return None
-            body += event.data if keep else b""
+            if keep:
+                body += event.data
         return bytes(body)
 
-    async def _unless_left(self, handle: Handler, request: Request) -> Response | None:
-        async def watch() -> None:
+    async def _handle_while_connected(self, handle: Handler, request: Request) -> Response | None:
+        async def cancel_on_disconnect() -> None:
             try:
                 self._http.receive_data(await self._stream.receive())  # the next request's start
             except (anyio.EndOfStream, anyio.BrokenResourceError):
@@ -98,7 +120,7 @@ class _Connection:
 
         response = None
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(watch)
+            tasks.start_soon(cancel_on_disconnect)
             response = await handle(request)
             tasks.cancel_scope.cancel()
         return response
@@ -113,7 +135,7 @@ class _Connection:
         headers = {"content-type": response.content_type, "content-length": str(len(response.body))}
         head = h11.Response(
             status_code=response.status,
-            reason=HTTPStatus(response.status).phrase,
+            reason=_PHRASES.get(response.status, ""),
             headers=[*headers.items(), *response.headers.items()],
         )
         body = [] if request.method == "HEAD" else [h11.Data(response.body)]
@@ -122,3 +144,9 @@ class _Connection:
     async def _write(self, *events: h11.Event) -> None:
         with anyio.fail_after(_QUIET_SECONDS):
             await self._stream.send(b"".join(self._http.send(event) or b"" for event in events))
+
+
+def _to_request(head: h11.Request) -> Request:
+    path, _, query = head.target.decode("latin-1").partition("?")
+    headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+    return Request(head.method.decode(), path, dict(parse_qsl(query)), headers)

@@ -11,31 +11,12 @@ from msgspec import Meta, Struct
 
 from dart._support.images import MAX_MEGAPIXELS, png_flaw
 from dart.gateway._faults import BadRequest
-from dart.policy import SamplingOptions, WireCall, arguments_of, instructed
+from dart.policy import ChatMessage, SamplingOptions, TextPart, arguments_of, instructed
 from dart.records import Image, Message
 from dart.store import RunFolder
 
 _Tokens = Annotated[int, Meta(ge=1)] | None
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
-
-
-class _Text(Struct, tag="text"):
-    text: str
-
-
-class _Url(Struct):
-    url: str
-
-
-class _Picture(Struct, tag="image_url"):
-    image_url: _Url | str
-
-
-class ChatMessage(Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_Text | _Picture] | None = None
-    tool_calls: list[WireCall] | None = None
-    tool_call_id: str | None = None
 
 
 class _Streaming(Struct):
@@ -66,6 +47,8 @@ class _Body(Struct):
 
 @dataclass(frozen=True)
 class ChatRequest:
+    """What an agent asked for in one call."""
+
     prompt: list[Message]
     pngs: dict[str, bytes]
     """The prompt's images, by hash."""
@@ -85,33 +68,46 @@ class ImageCache:
         self._known: dict[bytes, Image] = {}
 
     def take(self, url: str) -> tuple[Image, bytes]:
-        """It blocks until the image is stored."""
-        if image := self._known.get(key := hashlib.sha256(url.encode()).digest()):
+        """Store the image of a data: URL, and give its record and its PNG file. It blocks."""
+        key = hashlib.sha256(url.encode()).digest()
+        if image := self._known.get(key):
             return image, self._folder.image_path(image.sha256).read_bytes()
-        self._known[key] = image = self._folder.save_image(png := _to_png(url))
+        png = _to_png(url)
+        image = self._folder.save_image(png)
+        self._known[key] = image
         return image, png
 
 
 def read_request(data: bytes, image_cache: ImageCache) -> ChatRequest:
-    """It blocks if there are images."""
+    """Decode and check the body of an agent's call. It blocks if there are images."""
     try:
         body = msgspec.json.decode(data, type=_Body)
     except (ValueError, RecursionError) as error:
         raise BadRequest(f"the agent's request is no chat completion request: {error}.") from None
     if body.n not in (None, 1):
         raise BadRequest(f"the agent asked for n = {body.n} replies at once. Make a call for each.")
-    if body.functions or not all(map(_is_function, tools := body.tools or [])):
+    tools = body.tools or []
+    if body.functions or not all(_is_function(tool) for tool in tools):
         raise BadRequest('the agent must list its tools in `tools`, each of type "function".')
     pngs: dict[str, bytes] = {}
-    prompt = [_to_message(said, image_cache, pngs) for said in body.messages]
+    prompt = [_to_message(message, image_cache, pngs) for message in body.messages]
     if constraints := _constraints(body):
         prompt = instructed(prompt, "\n".join(constraints.values()))
-    stop = [body.stop] if isinstance(body.stop, str) else body.stop or []
-    most = body.max_completion_tokens or body.max_tokens
-    options = SamplingOptions(tools, body.tool_choice != "none", [*filter(None, stop)], most)
-    with_usage = bool(body.stream_options and body.stream_options.include_usage)
+    stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
+    options = SamplingOptions(
+        tools=tools,
+        may_call=body.tool_choice != "none",
+        stop=[stop for stop in stops if stop],
+        max_tokens=body.max_completion_tokens or body.max_tokens,
+    )
     return ChatRequest(
-        prompt, pngs, options, body.model, bool(body.stream), with_usage, [*constraints]
+        prompt=prompt,
+        pngs=pngs,
+        options=options,
+        model=body.model,
+        stream=bool(body.stream),
+        with_usage=bool(body.stream_options and body.stream_options.include_usage),
+        unenforced=list(constraints),
     )
 
 
@@ -120,12 +116,17 @@ def _is_function(tool: dict[str, Any]) -> bool:
 
 
 def _constraints(body: _Body) -> dict[str, str]:
-    """Forcing them would sample from another distribution than the one that is trained."""
-    found, choice, form = {}, body.tool_choice, body.response_format
+    """Put the constraints on the reply into words, by the name of their field.
+
+    Forcing them would sample from another distribution than the one that is trained.
+    """
+    found = {}
+    choice = body.tool_choice
     if isinstance(choice, dict) and _is_function(choice):
         found["tool_choice"] = f"Reply by calling {choice['function']['name']}."
     elif choice not in (None, "auto", "none"):
         found["tool_choice"] = "Reply by calling a tool."
+    form = body.response_format
     if form and form.type != "text":
         schema = form.json_schema.get("schema")
         shape = f" that follows this schema: {msgspec.json.encode(schema).decode()}"
@@ -133,28 +134,27 @@ def _constraints(body: _Body) -> dict[str, str]:
     return found
 
 
-def _to_message(said: ChatMessage, image_cache: ImageCache, pngs: dict[str, bytes]) -> Message:
+def _to_message(message: ChatMessage, image_cache: ImageCache, pngs: dict[str, bytes]) -> Message:
+    """Give the record of a message, and add its images to `pngs`."""
     parts: list[str | Image] = []
-    for part in [_Text(said.content)] if isinstance(said.content, str) else said.content or ():
-        if isinstance(part, _Text):
-            parts += [part.text] if part.text else []
-            continue
-        url = part.image_url
-        image, png = image_cache.take(url if isinstance(url, str) else url.url)
-        pngs[image.sha256] = png
-        parts.append(image)
-    calls = tuple(call.to_record() for call in said.tool_calls or ())
+    for part in message.parts:
+        if not isinstance(part, TextPart):
+            image, png = image_cache.take(part.url)
+            pngs[image.sha256] = png
+            parts.append(image)
+        elif part.text:
+            parts.append(part.text)
+    calls = tuple(call.to_record() for call in message.tool_calls or ())
     try:
         for call in calls:
             arguments_of(call)
     except (ValueError, RecursionError):
         raise BadRequest("the agent sent a tool call whose arguments are no JSON object.") from None
-    role = "system" if said.role == "developer" else said.role
-    return Message(role, tuple(parts), calls, said.tool_call_id or "")
+    return Message(message.template_role, tuple(parts), calls, message.tool_call_id or "")
 
 
 def _to_png(url: str) -> bytes:
-    """Plain RGB, which a server and the learner cannot read differently."""
+    """Convert an image to plain RGB, which a server and the learner cannot read differently."""
     import PIL.Image  # slow to load
     import PIL.ImageOps
 
@@ -162,7 +162,8 @@ def _to_png(url: str) -> bytes:
     if not (head.startswith("data:") and head.endswith(";base64")):
         raise BadRequest("the agent sent an image's address. Send its bytes, as a data: URL.")
     try:
-        image = PIL.Image.open(io.BytesIO(data := pybase64.b64decode(encoded)), formats=_FORMATS)
+        data = pybase64.b64decode(encoded)
+        image = PIL.Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_MEGAPIXELS * 10**6:
             raise ValueError(f"over the limit of {MAX_MEGAPIXELS} million pixels")
         image.load()
@@ -171,7 +172,8 @@ def _to_png(url: str) -> bytes:
         upright = PIL.ImageOps.exif_transpose(image).convert("RGBA")
         flat = PIL.Image.new("RGB", upright.size, "white")
         flat.paste(upright, mask=upright)
-        flat.save(file := io.BytesIO(), "PNG", compress_level=1)
+        file = io.BytesIO()
+        flat.save(file, "PNG", compress_level=1)
     except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
         reason = "no PNG, JPEG, WebP or GIF" if "BytesIO" in str(error) else error
         raise BadRequest(f"the agent sent an image that cannot be read ({reason}).") from None

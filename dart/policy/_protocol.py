@@ -9,6 +9,7 @@ import pybase64
 from msgspec import Struct
 
 from dart.actors import Fault
+from dart.policy._messages import ReplyMessage, TextPart, WireCall
 from dart.records import Image, Message, ToolCall
 
 _MISSING_LOGPROB = -9999
@@ -55,32 +56,8 @@ class _Logprobs(Struct):
     content: list[_Token]
 
 
-class _Function(Struct):
-    name: str
-    arguments: str = "{}"
-
-
-class WireCall(Struct, tag_field="type", tag="function"):
-    """A tool call, as requests and replies have it."""
-
-    id: str
-    function: _Function
-
-    @classmethod
-    def of(cls, call: ToolCall) -> "WireCall":
-        return cls(call.id, _Function(call.name, call.arguments))
-
-    def to_record(self) -> ToolCall:
-        return ToolCall(self.id, self.function.name, self.function.arguments)
-
-
-class _Reply(Struct):
-    content: str | None = None
-    tool_calls: list[WireCall] | None = None
-
-
 class _Choice(Struct):
-    message: _Reply
+    message: ReplyMessage
     finish_reason: str
     logprobs: _Logprobs
     token_ids: list[int] | None = None
@@ -125,7 +102,7 @@ def encode_chat(
         text += b"["
         for part in message.parts:
             if not isinstance(part, Image):
-                text += msgspec.json.encode({"type": "text", "text": part}) + b","
+                text += msgspec.json.encode(TextPart(part)) + b","
                 continue
             text += b'{"type":"image_url",'
             text += b"" if held is None else b'"uuid":%b,' % msgspec.json.encode(part.sha256)

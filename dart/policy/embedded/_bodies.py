@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from dart._support.images import png_size
 from dart.models import Picture, Turn
-from dart.policy._protocol import WireCall
+from dart.policy._messages import WireCall
 from dart.policy._tools import arguments_of
 
 _PNG_URL = "data:image/png;base64,"

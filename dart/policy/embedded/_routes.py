@@ -16,7 +16,7 @@ from starlette.routing import Route
 
 from dart.actors import Fault, RemoteError
 from dart.models import Chat, ImageMismatch, InputBuilder, ModelInputs
-from dart.policy._protocol import WireCall
+from dart.policy._messages import WireCall
 from dart.policy._tools import read_calls
 from dart.policy.embedded import Start
 from dart.policy.embedded._batch import Generation
