@@ -11,12 +11,11 @@ from dataclasses import dataclass
 
 import psutil
 from _drill_stage import EPISODES, Missing, Stage
-from support.fake_vllm import completion, error
 from support.mysql import MysqlServer, find_server
 from support.osworld import TOKEN, fake_grader
 from support.waiting import wait_for
 
-from dart.testing import FakeGuest
+from dart.testing import FakeGuest, completion, error
 
 Inflict = Callable[[Stage], None]
 WHOLE = f"{EPISODES} of {EPISODES} won"

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from support.fake_vllm import FakeVllm
 from support.osworld import INFEASIBLE, TOKEN, replying, write_osworld
 from support.runs import start_dart, stored_episodes
 
 import dart
 from dart.records import SUCCESS
-from dart.testing import EmulatorServer
+from dart.testing import EmulatorServer, FakeVllm
 
 EPISODES = 6
 _RUN_TIMEOUT = 120

@@ -13,7 +13,7 @@ from PIL import ImageDraw, ImageGrab
 
 from dart.actors import open_process
 from dart.records import Action
-from dart.testing._http import LoopbackServer
+from dart.testing._server import LoopbackServer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -137,4 +137,4 @@ async def open_desktop(home: Path, application: list[str]):
             )
         server = LoopbackServer(PointingGuest(home, os.environ | env).answer)
         stack.callback(server.close)
-        yield server.server_port
+        yield server.port

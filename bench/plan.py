@@ -19,9 +19,12 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from support.fake_vllm import MODEL, FakeVllm, completion  # noqa: E402
-
-from dart.testing import EmulatorServer  # noqa: E402
+from dart.testing import (  # noqa: E402
+    MODEL,
+    EmulatorServer,
+    FakeVllm,
+    completion,
+)
 
 BOOT, GENERATE, STEPS, SEATS, SPREAD, SECONDS = 6.0, 1.8, 4, 3, 0.3, 400
 STATED = {"boot": BOOT, "generate": GENERATE, "steps": [STEPS] * 2}

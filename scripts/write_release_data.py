@@ -23,10 +23,10 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 from release import fingerprints, internals, outputs, projects, stored, surface  # noqa: E402
 from support.fake_learner import FakeLearner  # noqa: E402
-from support.fake_vllm import FakeVllm  # noqa: E402
 
 import dart  # noqa: E402
 from dart.records import Message  # noqa: E402
+from dart.testing import FakeVllm  # noqa: E402
 
 TRAINING = """\
 run.dir = "run"

@@ -14,7 +14,6 @@ import tarfile
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from unittest import mock
 
 import anyio
 import msgspec
@@ -23,13 +22,16 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 from support.fake_env import Hooks  # noqa: E402
-from support.fake_learner import FakeLearner  # noqa: E402
-from support.fake_vllm import FakeVllm, by_seed  # noqa: E402
 from support.runs import game_config, png, stored_episodes, stored_summary  # noqa: E402
 
 import dart  # noqa: E402
 from dart.actors import Fault  # noqa: E402
 from dart.store import open_for_run  # noqa: E402
+from dart.testing import (  # noqa: E402
+    FakeLearner,
+    FakeVllm,
+    by_seed,
+)
 
 SETTINGS = ["env.observe=screenshot", "rollout.group_size=3", "eval.episodes=2", "data.pool=true"]
 SETTINGS += ["train.groups_per_update=2", "train.max_staleness=0"]
@@ -61,9 +63,9 @@ def sometimes_long(request):
 
 
 async def play(home):
-    learner = FakeLearner()
+    learner = FakeLearner(update_seconds=0.1)
     learner.script = [None, Fault("the learner died")]
-    with FakeVllm() as server, mock.patch("dart.learn._process.open_worker", learner.open):
+    with FakeVllm() as server, learner:
         server.reply = sometimes_long
         await dart.arun(
             game_config(home, server, "env.observe=screenshot", "run.dir=earlier", hooks=Eventful())

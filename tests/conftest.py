@@ -1,12 +1,11 @@
 """The fixtures that several test files share."""
 
 import pytest
-from support.fake_learner import FakeLearner
-from support.fake_vllm import FakeVllm
 from support.mysql import MysqlServer, find_server
 from support.osworld import TOKEN
 
-from dart.testing import EmulatorServer
+import dart.testing
+from dart.testing import EmulatorServer, FakeLearner, FakeVllm
 
 BACKENDS = {"asyncio": "asyncio", "uvloop": ("asyncio", {"use_uvloop": True}), "trio": "trio"}
 
@@ -38,16 +37,15 @@ def vllm():
 
 
 @pytest.fixture
-def learner(monkeypatch):
-    monkeypatch.setattr("dart.learn._process.open_worker", (fake := FakeLearner()).open)
-    return fake
+def learner():
+    with FakeLearner(update_seconds=0.1) as fake:
+        yield fake
 
 
 @pytest.fixture(scope="session", params=["qwen", "smolvlm"])
 def tiny_vision_model(request, tmp_path_factory):
-    from support import tiny_vision
-
-    return getattr(tiny_vision, f"write_{request.param}")(tmp_path_factory.mktemp(request.param))
+    write = getattr(dart.testing, f"write_tiny_{request.param}")
+    return write(tmp_path_factory.mktemp(request.param))
 
 
 @pytest.fixture(scope="session")
@@ -67,6 +65,4 @@ def store_setting(request):
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    from support.tiny_model import write_tiny_model
-
-    return write_tiny_model(tmp_path_factory.mktemp("model"))
+    return dart.testing.write_tiny_llama(tmp_path_factory.mktemp("model"))

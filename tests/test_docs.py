@@ -5,10 +5,10 @@ from pathlib import Path
 
 import anyio
 import pytest
-from support.fake_vllm import MODEL, completion
 from support.runs import ROOT, game_config
 
 import dart
+from dart.testing import MODEL, completion
 
 
 def example(containing, page="library"):

@@ -1,22 +1,28 @@
-"""A VM that only pretends. It runs no command, and each one changes the grey of its screen."""
+"""The server inside one of OSWorld's VMs, with no VM behind it."""
 
 from functools import cache
 
 from dart._support.images import plain_png
-from dart.testing._http import Answer, Request
+from dart._support.serving import Request
+from dart.testing._server import Answer
 
-_WIDTH, _HEIGHT = 1920, 1080
+_WIDTH = 1920
+_HEIGHT = 1080
 _screen = cache(plain_png)
 
 
 class FakeGuest:
+    """A VM that runs no command. Each command changes the grey of its screen."""
+
     def __init__(self) -> None:
         self._commands = 0
 
     def answer(self, request: Request) -> Answer:
+        """Give the status and the body for a request. Raise `ConnectionError` to drop it."""
         match request.path:
             case "/screenshot":
-                return 200, _screen(_WIDTH, _HEIGHT, 64 + self._commands % 8 * 16)
+                grey = 64 + self._commands % 8 * 16
+                return 200, _screen(_WIDTH, _HEIGHT, grey)
             case "/execute" | "/setup/execute":
                 self._commands += 1
                 return 200, {"status": "success", "output": "", "error": "", "returncode": 0}

@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from support.fake_vllm import completion
 from support.osworld import DATA, needs_data
 from support.runs import ROOT, game_config
 
@@ -21,6 +20,7 @@ from dart.agents.uitars import UiTars
 from dart.config import AgentConfig, Config, PolicyConfig
 from dart.envs.osworld._scripts import _SEND, command_for
 from dart.records import Action, Image, Observation, Step
+from dart.testing import completion
 
 CONFIG = Config(policy=PolicyConfig(model="m"))
 AGENT = UiTars(CONFIG)

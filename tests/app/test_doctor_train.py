@@ -1,8 +1,9 @@
 """`dart doctor --train`, with the real learner."""
 
 import pytest
-from support.fake_vllm import MODEL, error
 from support.runs import run_dart, write_config
+
+from dart.testing import MODEL, error
 
 IGNORE_ADAPTERS = """
 import sys

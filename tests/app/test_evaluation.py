@@ -6,13 +6,13 @@ import random
 import anyio
 import pytest
 from support.fake_env import Hooks
-from support.fake_vllm import MODEL, completion
 from support.runs import game_config, run_dart, stored_episodes, write_config
 
 import dart
 from dart import app
 from dart._support.stats import Tally, paired_interval, pass_at, rate_interval
 from dart.report import format_scores, to_scores
+from dart.testing import MODEL, completion
 
 pytestmark = pytest.mark.anyio
 FIXED = "env.options.varies=false"

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 import structlog
-from support.fake_vllm import error
 from support.runs import game_config, stored_summary
 
 import dart
+from dart.testing import error
 
 
 def host_state():

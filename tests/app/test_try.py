@@ -1,8 +1,9 @@
 import subprocess
 
-from support.fake_vllm import completion, error
 from support.own import write_own
 from support.runs import run_dart, start_dart, write_config
+
+from dart.testing import completion, error
 
 STOPPING = """
 import httpx

@@ -1,13 +1,13 @@
 import json
 
 import pytest
-from support.fake_vllm import MODEL, completion
 from support.own import last_said
 from support.runs import ROOT, stored_episodes
 
 import dart
 from dart.calculator import questions, reward
 from dart.calculator._arithmetic import evaluate, to_text
+from dart.testing import MODEL, completion
 
 TOWER = "9**9**9**9"
 

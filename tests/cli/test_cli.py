@@ -7,9 +7,10 @@ import signal
 from contextlib import suppress
 
 import pytest
-from support.fake_vllm import FakeVllm, completion
 from support.runs import ROOT, run_dart, start_dart, status, write_config
 from support.waiting import wait_for
+
+from dart.testing import FakeVllm, completion
 
 SLOW = "env.options.seconds = 0.3\nenv.max_concurrent = 1\n"
 UNSTOPPABLE = """

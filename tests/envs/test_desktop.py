@@ -7,13 +7,13 @@ import shutil
 
 import pytest
 from support.desktop import open_desktop
-from support.fake_vllm import completion
 from support.osworld import INFEASIBLE, replying, write_osworld
 from support.runs import run_dart, status
 from support.waiting import wait_for
 
 import dart
-from dart.testing._http import LoopbackServer
+from dart.testing import completion
+from dart.testing._server import LoopbackServer
 
 GRADER = os.environ.get("DART_TEST_GRADER")
 pytestmark = pytest.mark.skipif(
@@ -117,7 +117,7 @@ def osworld_tasks(files):
 def files():
     content = {"/gold": b"on", "/start.json": b'{"wrap": "off"}'}
     server = LoopbackServer(lambda request: (200, content[request.path]))
-    yield f"http://127.0.0.1:{server.server_port}"
+    yield f"http://127.0.0.1:{server.port}"
     server.close()
 
 

@@ -8,12 +8,12 @@ import anyio
 import psutil
 import pytest
 from PIL import Image
-from support.fake_vllm import completion
 from support.runs import game_config
 
 import dart
 from dart.envs import create_provider
 from dart.records import Action
+from dart.testing import completion
 
 pytestmark = pytest.mark.anyio
 TASKS = "click-button,click-option,enter-text,drag-box,click-scroll-list,click-dialog,click-tab"

@@ -5,7 +5,6 @@ import time
 import anyio
 import psutil
 import pytest
-from support.fake_vllm import completion
 from support.osworld import (
     DATA,
     INFEASIBLE,
@@ -24,8 +23,8 @@ from dart.app import Observer, prepare
 from dart.envs import create_provider
 from dart.envs.osworld._tasks import download_urls
 from dart.records import Counts, Rate
-from dart.testing import FakeGuest
-from dart.testing._http import LoopbackServer
+from dart.testing import FakeGuest, completion
+from dart.testing._server import LoopbackServer
 
 pytestmark = pytest.mark.anyio
 
@@ -156,7 +155,7 @@ async def test_a_cancelled_job_is_dead_before_its_vm_is_released(configure, emul
 async def test_a_download_is_fetched_once_and_before_any_vm(configure, emulator):
     fetched = []
     files = LoopbackServer(lambda _: fetched.append(emulator.starts) or (200, b"gold"))
-    url = f"http://127.0.0.1:{files.server_port}/gold"
+    url = f"http://127.0.0.1:{files.port}/gold"
     definition = task(f"requests.get({url!r}, stream=True).content == b'gold'")
     definition["evaluator"]["expected"] = {"type": "cloud_file", "path": url, "dest": "gold"}
     summary = await dart.arun(configure({"a": definition}, "rollout.group_size=6"))
@@ -230,7 +229,7 @@ async def test_preparing_goes_on_past_a_dead_link(configure):
     files = LoopbackServer(lambda request: (404 if request.path == "/dead" else 200, b"gold"))
     tasks = {name: task() for name in ("dead", "alive")}
     for name, definition in tasks.items():
-        url = f"http://127.0.0.1:{files.server_port}/{name}"
+        url = f"http://127.0.0.1:{files.port}/{name}"
         definition["evaluator"]["expected"] = {"type": "cloud_file", "path": url, "dest": "gold"}
     with pytest.raises(Fault, match=r"\ndead: .*404"):
         await prepare(config := configure(tasks), Observer())

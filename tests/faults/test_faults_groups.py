@@ -2,11 +2,11 @@
 
 import pytest
 from support.fake_env import Hooks
-from support.fake_vllm import by_seed, error
 from support.runs import game_config, stored_episodes
 
 import dart
 from dart.records import Counts
+from dart.testing import by_seed, error
 
 pytestmark = pytest.mark.anyio
 

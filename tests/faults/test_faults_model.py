@@ -2,7 +2,6 @@
 
 import pytest
 from support.fake_env import Hooks
-from support.fake_vllm import FakeVllm, completion, error
 from support.osworld import replying, write_osworld
 from support.runs import game_config, png, stored_episodes, stored_summary
 from support.waiting import wait_for
@@ -10,6 +9,7 @@ from support.waiting import wait_for
 import dart
 from dart.policy import Policy
 from dart.records import Counts
+from dart.testing import FakeVllm, completion, error
 
 pytestmark = pytest.mark.anyio
 TRAIN = ["train.groups_per_update=1", "data.drop_no_signal=false", "eval.episodes=0"]

@@ -8,13 +8,13 @@ import anyio
 import pytest
 from sqlalchemy import text
 from support.fake_env import Hooks
-from support.fake_vllm import completion
 from support.runs import game_config, png, run_dart, stored_episodes, stored_summary
 from support.waiting import until
 
 import dart
 from dart.records import Counts
 from dart.store._database import _MYSQL_CONNECTIONS, _Sqlite, open_database
+from dart.testing import completion
 
 pytestmark = pytest.mark.anyio
 

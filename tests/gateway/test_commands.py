@@ -6,12 +6,12 @@ from contextlib import suppress
 import anyio
 import psutil
 import pytest
-from support.fake_vllm import completion, error
 from support.own import ADD_CALL, last_said, own_config, write_own
 from support.runs import run_dart, status, stored_episodes
 from support.waiting import until
 
 import dart
+from dart.testing import completion, error
 
 pytestmark = pytest.mark.anyio
 TRAIN = ["train.groups_per_update=1", "eval.episodes=0", "data.drop_no_signal=false"]

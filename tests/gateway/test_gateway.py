@@ -14,12 +14,12 @@ import openai
 import pytest
 from PIL import Image
 from support import own
-from support.fake_vllm import MODEL, FakeVllm, completion, error
 from support.own import ADD, ADD_CALL, HI, ask, own_config
 from support.runs import stored_episodes
 
 import dart
 from dart.store import RunFolder
+from dart.testing import MODEL, FakeVllm, completion, error
 
 pytestmark = pytest.mark.anyio
 TOO_LONG = error(400, "This model's maximum context length is 8 tokens.")

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 from support.fake_env import Hooks
-from support.fake_vllm import completion
 from support.osworld import DATA, needs_data
 from support.runs import game_config, png, stored_episodes
 
@@ -13,6 +12,7 @@ import dart
 from dart.report import export_dart_gui, format_summary
 from dart.rollout._adapt import group_size, step_limit
 from dart.store import Played, open_for_reading
+from dart.testing import completion
 
 pytestmark = pytest.mark.anyio
 RECORDED = DATA / "trajectories"

@@ -9,7 +9,7 @@ import torch
 from msgspec.structs import replace
 from support.learners import assert_close, random_groups, samples_of, train_config, trainer
 from support.runs import ROOT, game_config
-from support.tiny_vision import noise_png
+from support.vision import noise_png
 from support.waiting import free_port
 
 from dart.actors import describe, open_process

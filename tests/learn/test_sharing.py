@@ -4,10 +4,9 @@ import anyio
 import pytest
 from msgspec.structs import replace
 from support.fake_env import Hooks
-from support.fake_vllm import completion, error
 from support.learners import assert_close, random_groups, record_gradients, trainer
 from support.runs import game_config, png, stored_episodes
-from support.tiny_vision import noise_png, uitars_prompts
+from support.vision import noise_png, uitars_prompts
 
 import dart
 from dart.agents import images_in
@@ -16,6 +15,7 @@ from dart.learn.trainer import _packing
 from dart.policy._replica import Replica, Weights
 from dart.policy._server_client import ServerClient
 from dart.store import RunFolder, Store
+from dart.testing import completion, error
 
 pytestmark = pytest.mark.anyio
 

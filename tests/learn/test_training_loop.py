@@ -2,7 +2,6 @@
 
 import pytest
 from support.fake_env import Hooks
-from support.fake_vllm import by_seed, completion, error
 from support.runs import game_config, stored_episodes
 from support.waiting import until
 
@@ -10,6 +9,7 @@ import dart
 from dart.learn._requests import Updated
 from dart.report import read_timeline
 from dart.store import open_for_reading
+from dart.testing import by_seed, completion, error
 
 pytestmark = pytest.mark.anyio
 

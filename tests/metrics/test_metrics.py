@@ -3,13 +3,13 @@
 import json
 
 import pytest
-from support.fake_vllm import completion
 from support.runs import game_config
 from support.waiting import wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 
 import dart
+from dart.testing import completion
 
 TRAIN = ["train.groups_per_update=1", "data.drop_no_signal=false", "eval.episodes=4"]
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from peft import PeftModel
 from support.learners import trainer
 from support.runs import game_config
-from support.tiny_vision import noise_png, play, uitars_prompts
+from support.vision import noise_png, play, uitars_prompts
 
 from dart.actors import Fault
 from dart.learn._requests import Trajectory, Update

@@ -11,11 +11,12 @@ from support.learners import trainer
 from support.osworld import DATA, needs_data
 from support.real_vllm import MARKS, PROGRAM
 from support.runs import game_config
-from support.tiny_vision import play, uitars_prompts, write_qwen
+from support.vision import play, uitars_prompts
 
 from dart.learn._requests import Trajectory, Update
 from dart.policy import Policy
 from dart.store import RunFolder
+from dart.testing import write_tiny_qwen
 
 RECORDED = DATA / "trajectories" / "site-layout"
 pytestmark = [*MARKS, needs_data]
@@ -41,7 +42,7 @@ async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
     settings += [f"train.weights={weights}", "train.device=cpu"]
     settings += ["policy.vllm_args=--max-model-len=8192"]
     if family == "qwen":
-        model = write_qwen(tmp_path / "model")
+        model = write_tiny_qwen(tmp_path / "model")
     else:
         model = "HuggingFaceTB/SmolVLM-256M-Instruct"
         settings += ["policy.processor.do_image_splitting=false", "policy.processor.backend=pil"]

@@ -10,7 +10,6 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 from support.fake_env import Hooks
-from support.fake_vllm import MODEL, FakeVllm, by_seed, completion, error
 from support.osworld import write_program
 from support.runs import ROOT, game_config, png
 from support.waiting import until
@@ -19,6 +18,7 @@ import dart
 from dart.actors import Fault, describe
 from dart.policy import Policy, Weights
 from dart.records import Counts, Message
+from dart.testing import MODEL, FakeVllm, by_seed, completion, error
 
 pytestmark = pytest.mark.anyio
 

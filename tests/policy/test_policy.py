@@ -3,7 +3,6 @@ from contextlib import asynccontextmanager
 
 import anyio
 import pytest
-from support.fake_vllm import FakeVllm, completion, error
 from support.runs import ROOT, game_config, png
 
 from dart._support.http import error_message
@@ -11,6 +10,7 @@ from dart.actors import Fault, describe
 from dart.policy import ContextFull, Policy, Weights, _session, encode_image
 from dart.policy._protocol import decode_chat, encode_chat, is_context_full
 from dart.records import Image, Message
+from dart.testing import FakeVllm, completion, error
 
 pytestmark = pytest.mark.anyio
 RECORDED = ROOT.parent / "shared" / "data" / "vllm-replies"

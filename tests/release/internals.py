@@ -42,10 +42,9 @@ def save_image(config, png):
 
 def write_tiny_model(family, folder):
     """Only the shapes and the tokenizer matter to the numerics, which replace the weights."""
-    from support.tiny_model import write_tiny_model as write_llama
-    from support.tiny_vision import write_qwen
+    from dart.testing import write_tiny_llama, write_tiny_qwen
 
-    return {"llama": write_llama, "qwen": write_qwen}[family](folder)
+    return {"llama": write_tiny_llama, "qwen": write_tiny_qwen}[family](folder)
 
 
 class Learner:

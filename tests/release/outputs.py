@@ -7,7 +7,8 @@ from contextlib import redirect_stdout
 import pyarrow.parquet
 from release import projects, stored
 from release.internals import command_line
-from support.fake_vllm import FakeVllm
+
+from dart.testing import FakeVllm
 
 
 def printed_json(*arguments):

@@ -4,7 +4,7 @@ import json
 import sys
 from contextlib import contextmanager
 
-from support.fake_vllm import completion
+from dart.testing import completion
 
 PLUGINS = """
 from contextlib import asynccontextmanager

@@ -10,12 +10,12 @@ import httpx
 import pytest
 from release import outputs, projects, stored, surface
 from release.internals import command_line
-from support.fake_vllm import error
 from support.runs import start_dart
 from support.viewing import viewing
 
 import dart
 from dart.actors import Fault, describe
+from dart.testing import error
 
 RELEASED = stored.recorded("surface")
 

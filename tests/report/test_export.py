@@ -7,13 +7,13 @@ import datasets
 import pandas
 import pytest
 from support import own
-from support.fake_vllm import completion
 from support.own import ADD, ADD_CALL, HI, ask, own_config
 from support.runs import game_config
 from support.viewing import SCREEN, SPOT, write_desktop_run
 
 import dart
 from dart.cli import main
+from dart.testing import completion
 
 
 @pytest.fixture(autouse=True)

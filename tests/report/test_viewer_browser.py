@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from support import own
-from support.fake_vllm import completion
 from support.own import ADD, ADD_CALL, HI, ask, own_config
 from support.runs import ROOT, game_config, start_dart, write_config
 from support.viewing import DRAG, MARKUP, SCREEN, SPOT, viewing, write_desktop_run
@@ -15,6 +14,7 @@ from support.waiting import wait_for
 
 import dart
 from dart.envs.miniwob._find import browser_on_path
+from dart.testing import completion
 
 TRAJECTORIES = ROOT.parent / "shared" / "data" / "trajectories"
 expect.set_options(timeout=30_000)

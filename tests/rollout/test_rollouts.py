@@ -9,13 +9,13 @@ from collections import Counter
 import anyio
 import pytest
 from support.fake_env import Hooks
-from support.fake_vllm import by_seed, completion, error
 from support.runs import game_config, png, stored_episodes, stored_summary
 from support.waiting import until
 
 import dart
 from dart.policy import _session
 from dart.records import Counts
+from dart.testing import by_seed, completion, error
 
 pytestmark = pytest.mark.anyio
 

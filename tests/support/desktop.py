@@ -13,6 +13,7 @@ from urllib.parse import parse_qs
 from PIL import ImageGrab
 
 from dart.testing import FakeGuest
+from dart.testing._server import json_body
 from support.waiting import wait_for
 
 WINDOW = """
@@ -55,7 +56,7 @@ class RealGuest(FakeGuest):
             )
             return 200, png.getvalue()
         if request.path in ("/execute", "/setup/execute", "/setup/launch"):
-            return self._execute(request.json())
+            return self._execute(json_body(request))
         if request.path == "/file":
             path = self.home / parse_qs(request.body.decode())["file_path"][0]
             return (200, path.read_bytes()) if path.is_file() else (404, {"error": "not found"})

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from dart.testing import EmulatorServer
+from dart.testing import EmulatorServer, FakeVllm, completion
 from support import audit
-from support.fake_vllm import FakeVllm, completion
 from support.osworld import INFEASIBLE, TOKEN, write_osworld
 from support.runs import ROOT, write_config
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.fake_vllm import MODEL, completion
+from dart.testing import MODEL, completion
 from support.runs import ROOT
 
 TOKEN = "t0ken-of-tests"

@@ -6,7 +6,7 @@ import sys
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 import dart
-from support.fake_vllm import MODEL
+from dart.testing import MODEL
 
 HI = [{"role": "user", "content": "Hi"}]
 ADD = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}

@@ -61,12 +61,11 @@ def _serve(home, listener):
 
     import dart.learn.trainer._trainer
     import dart.policy.embedded._routes  # noqa: F401
-    from support.tiny_model import write_tiny_model
-    from support.tiny_vision import write_smolvlm
+    from dart.testing import write_tiny_llama, write_tiny_smolvlm
 
     transformers.logging.disable_progress_bar()
-    write_tiny_model(home / "text")
-    write_smolvlm(home / "vision")
+    write_tiny_llama(home / "text")
+    write_tiny_smolvlm(home / "vision")
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     print("ready")

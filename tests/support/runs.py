@@ -13,7 +13,7 @@ from PIL import Image
 
 import dart
 from dart.store import open_for_reading
-from support.fake_vllm import MODEL
+from dart.testing import MODEL
 
 ROOT = Path(__file__).parents[2]
 GAME = f"""

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from PIL import Image, ImageDraw
 
 import dart
+from dart.testing import FakeVllm, completion
 from support.fake_env import Hooks
-from support.fake_vllm import FakeVllm, completion
 from support.runs import game_config, start_dart
 
 MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
