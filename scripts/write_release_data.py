@@ -1,6 +1,7 @@
 """Writes tests/release/data, which records what release 0.1.0 (commit 97aab66) does.
 
-Run it only on that release's `dart`. If a test there fails later, the code is wrong, not the data.
+Run it only in a checkout of the commit that added it, which has that release's `dart`. If a test
+there fails later, the code is wrong, not the data.
 
 Usage: python scripts/write_release_data.py PART...
 Parts, in the order in which they depend on each other: run surface outputs fingerprints numerics
@@ -14,7 +15,6 @@ import tarfile
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 import anyio
 
@@ -22,11 +22,10 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 from release import fingerprints, internals, outputs, projects, stored, surface  # noqa: E402
-from support.fake_learner import FakeLearner  # noqa: E402
 
 import dart  # noqa: E402
 from dart.records import Message  # noqa: E402
-from dart.testing import FakeVllm  # noqa: E402
+from dart.testing import FakeLearner, FakeVllm  # noqa: E402
 
 TRAINING = """\
 run.dir = "run"
@@ -142,8 +141,7 @@ def write_fingerprints():
         with scratch() as folder:
             found["exams"][case] = fingerprints.exam(folder, settings)
     for case, settings in fingerprints.POOLS.items():
-        fake_learner = mock.patch("dart.learn._process.open_worker", FakeLearner().open)
-        with scratch() as folder, FakeVllm() as server, fake_learner:
+        with scratch() as folder, FakeVllm() as server, FakeLearner():
             found["pool keys"][case] = fingerprints.pool_keys(folder, server, settings)
     for case, settings in fingerprints.PLANS.items():
         with scratch() as folder, FakeVllm() as server:

@@ -28,7 +28,8 @@ def fleet(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     write_program(tmp_path / "nvidia-smi", "for n in 0 1 2 3; do echo $n, 1, 81559; done")
-    python = f"PYTHONPATH={shlex.quote(str(ROOT / 'tests'))} exec {shlex.quote(sys.executable)}"
+    paths = shlex.quote(f"{ROOT}:{ROOT / 'tests'}")
+    python = f"PYTHONPATH={paths} exec {shlex.quote(sys.executable)}"
     write_program(tmp_path / "vllm", f'{python} -m support.fake_vllm_program "$@"')
     return lambda *overrides, hooks=None: game_config(tmp_path, None, *overrides, hooks=hooks)
 
