@@ -38,6 +38,8 @@ if sys.orig_argv[-2:-1] and sys.orig_argv[-2] in {MODULES} and sys.orig_argv[-1]
 @contextmanager
 def preloaded():
     """Gives a folder, which also holds the tiny models `text` and `vision`."""
+    for module in MODULES:
+        _require_started_by_dart(module)
     env = {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}  # threads do not fork
     env["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
     with tempfile.TemporaryDirectory() as home, socket.socket(socket.AF_UNIX) as listener:
@@ -52,6 +54,15 @@ def preloaded():
                 yield Path(home)
             finally:
                 server.kill()
+
+
+def _require_started_by_dart(module):
+    """The hand-over goes by a module's name, so after a rename it would stop without a word."""
+    path = ROOT.joinpath(*module.split("."))
+    exists = path.with_suffix(".py").is_file() or (path / "__main__.py").is_file()
+    assert exists, f"`python -m {module}` is gone. Correct MODULES in {__file__}."
+    named = any(f'"{module}"' in file.read_text() for file in (ROOT / "dart").rglob("*.py"))
+    assert named, f"dart no longer starts {module}. Correct MODULES in {__file__}."
 
 
 def _serve(home, listener):
