@@ -1,6 +1,11 @@
-"""The fixtures that several test files share."""
+"""The fixtures that several test files share, and the option that selects the fast tier."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
+from support import fast_tier
 from support.mysql import MysqlServer, find_server
 from support.osworld import TOKEN
 
@@ -8,6 +13,34 @@ import dart.testing
 from dart.testing import EmulatorServer, FakeLearner, FakeVllm
 
 BACKENDS = {"asyncio": "asyncio", "uvloop": ("asyncio", {"use_uvloop": True}), "trio": "trio"}
+TAKE_ATTEMPTS = pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="only the fast tier")
+
+
+def pytest_configure(config):
+    if config.getoption("--fast"):
+        # Before the tests are imported, since Hugging Face reads its variables only then.
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        config.stash[TAKE_ATTEMPTS] = stack.enter_context(fast_tier.traps(folder))
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--fast"):
+        config.hook.pytest_deselected(items=[item for item in items if not fast_tier.is_fast(item)])
+        items[:] = [item for item in items if fast_tier.is_fast(item)]
+
+
+@pytest.fixture(autouse=True)
+def within_its_tier(pytestconfig):
+    yield
+    if pytestconfig.getoption("--fast"):
+        attempts = pytestconfig.stash[TAKE_ATTEMPTS]()
+        assert not attempts, f"A fast test reached for {attempts}. Give it `pytest.mark.slow`."
 
 
 @pytest.fixture(params=BACKENDS)
