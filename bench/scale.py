@@ -1,6 +1,7 @@
 """Plays many episodes through the real run, and measures what grows with their number.
 
-The environment, the model server and the learner are stand-ins that cost almost nothing.
+The environment, the model server and the learner are stand-ins that cost almost nothing. Those of
+`dart.testing` keep every request and group, which would count as growth of dart's own memory.
 
 Usage: python bench/scale.py FOLDER [--episodes N] [--no-threads] [--commands-only] [--set K=V]
 """

@@ -1,5 +1,9 @@
 """One process that answers as the emulator server, every VM and vLLM, for as little CPU as it can.
 
+It is not built on `dart.testing`, whose servers parse every request and answer it on a thread. For
+a chat request with five screenshots, that took 13 times the CPU time (26 ms against 1.9), which
+the contenders on the same cores would lose. All VMs also share one port here, so 1,024 of them fit.
+
 Its one argument is a JSON object of options. It prints its port.
 """
 

@@ -1,4 +1,4 @@
-"""The bodies of vLLM's chat route."""
+"""The client's side of vLLM's chat route: encoding a request, and decoding its reply."""
 
 import math
 import re
@@ -30,6 +30,8 @@ class ContextFull(Fault):
 
 
 class Completion(Struct, frozen=True):
+    """One reply of the model, with the tokens and logprobs that training needs."""
+
     text: str
     token_ids: list[int]
     logprobs: list[float]
@@ -40,9 +42,10 @@ class Completion(Struct, frozen=True):
     """What the server calls the full weights that it used, if it says."""
     tool_calls: list[ToolCall] = []
     token_texts: list[str] = []
+    """The text of each token. Empty from servers that do not spell them."""
 
 
-class _Span(Struct):
+class _WeightVersion(Struct):
     version: str
 
 
@@ -61,16 +64,16 @@ class _Choice(Struct):
     finish_reason: str
     logprobs: _Logprobs
     token_ids: list[int] | None = None
-    weight_versions: list[_Span] | None = None
+    weight_versions: list[_WeightVersion] | None = None
 
 
-class _Completion(Struct):
+class _ChatResponse(Struct):
     choices: tuple[_Choice]
     prompt_token_ids: list[int] | None = None
 
 
 def encode_image(png: bytes) -> bytes:
-    """To be made once, and sent with every prompt that shows the image."""
+    """Give a PNG file as base64, to be made once and sent with every prompt that shows it."""
     return pybase64.b64encode(png)
 
 
@@ -81,7 +84,7 @@ def encode_chat(
     /,
     **settings: object,
 ) -> list[bytes]:
-    """The request in pieces, so that no image is copied.
+    """Give the JSON of a chat request in pieces. It is built by hand so that no image is copied.
 
     For a server that keeps images, `held` has those that it was sent. They are only named.
     """
@@ -93,9 +96,10 @@ def encode_chat(
         "return_tokens_as_token_ids": True,
         "return_weight_versions": True,
     }
-    pieces, text = [], msgspec.json.encode(head)[:-1] + b',"messages":['
+    pieces = []
+    text = _open_object(head) + b',"messages":['  # what has come since the last image
     for message in messages:
-        text += msgspec.json.encode(_beside_content(message))[:-1] + b',"content":'
+        text += _open_object(_beside_content(message)) + b',"content":'
         if not message.parts:
             text += b'""},'
             continue
@@ -105,17 +109,21 @@ def encode_chat(
                 text += msgspec.json.encode(TextPart(part)) + b","
                 continue
             text += b'{"type":"image_url",'
-            text += b"" if held is None else b'"uuid":%b,' % msgspec.json.encode(part.sha256)
+            if held is not None:
+                text += b'"uuid":%b,' % msgspec.json.encode(part.sha256)
             if held and part.sha256 in held:
                 text += b'"image_url":null},'
             else:
-                pieces += [
-                    text + b'"image_url":{"url":"data:image/png;base64,',
-                    images[part.sha256],
-                ]
+                pieces.append(text + b'"image_url":{"url":"data:image/png;base64,')
+                pieces.append(images[part.sha256])
                 text = b'"}},'
         text = text.removesuffix(b",") + b"]},"
     return [*pieces, text.removesuffix(b",") + b"]}"]
+
+
+def _open_object(fields: dict[str, object]) -> bytes:
+    """Give a JSON object without its closing brace, so that more fields can follow."""
+    return msgspec.json.encode(fields)[:-1]
 
 
 def _beside_content(message: Message) -> dict[str, object]:
@@ -128,36 +136,54 @@ def _beside_content(message: Message) -> dict[str, object]:
 
 
 def decode_chat(body: bytes) -> Completion:
-    """Raises `ValueError` for anything but a whole reply from the policy."""
+    """Decode a chat response. Raises `ValueError` for anything but a whole reply of the policy."""
     try:
-        completion = msgspec.json.decode(body, type=_Completion)
+        response = msgspec.json.decode(body, type=_ChatResponse)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"its reply is not a chat completion with logprobs ({error})") from None
-    [choice] = completion.choices
+    [choice] = response.choices
     if choice.finish_reason in ("abort", "error"):
         raise ValueError(f"it cut the reply short (finish_reason {choice.finish_reason})")
-    tokens, ids = choice.logprobs.content, choice.token_ids
+    tokens = choice.logprobs.content
+    ids = choice.token_ids
     if ids is None:
-        if not all(re.fullmatch(r"token_id:[0-9]+", token.token) for token in tokens):
-            raise ValueError("its reply has no token ids")
-        ids = [int(token.token.removeprefix("token_id:")) for token in tokens]
+        ids = _ids_from_names(tokens)
     logprobs = [token.logprob for token in tokens]
     if not ids or len(ids) != len(logprobs):
         raise ValueError(f"its reply has {len(ids)} token ids and {len(logprobs)} logprobs")
     if not all(math.isfinite(value) and value > _MISSING_LOGPROB for value in logprobs):
         raise ValueError("its reply lacks the logprob of a sampled token")
-    text, prompt_ids = choice.message.content or "", completion.prompt_token_ids or []
-    labels = [span.version for span in choice.weight_versions or ()]
-    calls = [call.to_record() for call in choice.message.tool_calls or ()]
+    return Completion(
+        text=choice.message.content or "",
+        token_ids=ids,
+        logprobs=logprobs,
+        prompt_token_ids=response.prompt_token_ids or [],
+        finish_reason=choice.finish_reason,
+        weight_labels=[weights.version for weights in choice.weight_versions or ()],
+        tool_calls=[call.to_record() for call in choice.message.tool_calls or ()],
+        token_texts=_token_texts(tokens),
+    )
+
+
+def _ids_from_names(tokens: list[_Token]) -> list[int]:
+    """Older servers give a token's id only as its name, such as "token_id:42"."""
+    if not all(re.fullmatch(r"token_id:[0-9]+", token.token) for token in tokens):
+        raise ValueError("its reply has no token ids")
+    return [int(token.token.removeprefix("token_id:")) for token in tokens]
+
+
+def _token_texts(tokens: list[_Token]) -> list[str]:
     texts = [bytes(token.spelling or ()).decode(errors="replace") for token in tokens]
     if not any(texts) or texts[0].startswith("token_id:"):  # older servers spell out the id
-        texts = []
-    return Completion(text, ids, logprobs, prompt_ids, choice.finish_reason, labels, calls, texts)
+        return []
+    return texts
 
 
 def is_cache_miss(error: Exception) -> bool:
+    """Tell whether a server refused a request because it has lost an image that was only named."""
     return "Cache miss for" in str(error)
 
 
 def is_context_full(status: int, message: str) -> bool:
+    """Tell whether a server refused a request because its prompt does not fit the model."""
     return status == 400 and _CONTEXT_FULL.search(message) is not None

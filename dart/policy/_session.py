@@ -20,6 +20,7 @@ from dart.policy._servers import Servers, not_running
 from dart.policy._tools import Tool, read_calls, screen_calls, spell_out
 from dart.records import Message, Step
 
+# Steeper than `backoff`, so that three retries start soon and still outlast a pause of two seconds.
 _RETRY_DELAYS = (0.1, 0.5, 2)
 
 
@@ -35,6 +36,8 @@ class SamplingOptions:
 
 @dataclass(frozen=True)
 class Call:
+    """One answered call, with the policy version and the server that answered it."""
+
     completion: Completion
     version: int
     server: str
@@ -42,6 +45,7 @@ class Call:
     ended_at: float
 
     def to_step(self, prompt: list[Message], **more: Any) -> Step:
+        """Give the call as a step of an episode. `more` holds further fields of `Step`."""
         return Step(
             reply=self.completion.text,
             policy_version=self.version,
@@ -60,7 +64,10 @@ class Call:
 
 
 class Session:
-    """Stays with one server, whose cache holds the episode's prompt, until that one fails."""
+    """One episode's calls.
+
+    It stays with one server, whose cache holds the episode's prompt, until that one fails.
+    """
 
     def __init__(
         self,
@@ -70,8 +77,11 @@ class Session:
         client: httpx.AsyncClient,
         choose: Choose,
     ) -> None:
-        self._config, self._servers, self._slots = config, servers, slots
-        self._client, self._choose_weights = client, choose
+        self._config = config
+        self._servers = servers
+        self._slots = slots
+        self._client = client
+        self._choose_weights = choose
         self._replica: Replica | None = None
         self._held: set[str] = set()
         """The images that its server has been sent."""
@@ -85,8 +95,11 @@ class Session:
         temperature: float,
         options: SamplingOptions | None = None,
     ) -> Call:
-        """`images` holds what `encode_image` gave for each image of the prompt, by hash."""
-        servers, style = self._servers, self._config.policy.tool_parser
+        """Sample a reply, trying each other server at once and then again after a delay.
+
+        `images` holds what `encode_image` gave for each image of the prompt, by hash.
+        """
+        servers = self._servers
 
         def body_for(model: str) -> list[bytes]:
             assert self._replica is not None
@@ -94,7 +107,7 @@ class Session:
             settings = self._settings(options or SamplingOptions(), self._replica)
             shown = prompt
             if options and not self._replica.takes_tools:
-                shown = spell_out(prompt, options.tools, style)
+                shown = spell_out(prompt, options.tools, self._config.policy.tool_parser)
             return encode_chat(
                 shown, images, held, model=model, seed=seed, temperature=temperature, **settings
             )
@@ -120,7 +133,8 @@ class Session:
                 self._failures[self._replica] += 1
                 self.move_to(None)
                 # What one server refuses for good, another may still do.
-                if not fault.retryable and all(map(self._failures.get, servers.replicas)):
+                all_failed = all(self._failures[replica] for replica in servers.replicas)
+                if all_failed and not fault.retryable:
                     raise
             await anyio.sleep(delays.pop(0))
 
@@ -145,11 +159,13 @@ class Session:
             branch.move_to(None)
 
     def move_to(self, replica: Replica | None) -> None:
+        """Change to another server, or to none, which has been sent no image yet."""
         if self._replica:
             self._replica.sessions -= 1
         if replica:
             replica.sessions += 1
-        self._replica, self._held = replica, set()
+        self._replica = replica
+        self._held = set()
 
     def _settings(self, options: SamplingOptions, replica: Replica) -> dict[str, object]:
         most = self._config.policy.max_tokens
@@ -166,7 +182,8 @@ class Session:
     async def _call(
         self, body_for: Callable[[str], list[bytes]], seed: int, options: SamplingOptions | None
     ) -> Call:
-        replica, started_at = self._choose(), runtime().now()
+        replica = self._choose_replica()
+        started_at = runtime().now()
         completion, weights = await replica.chat(self._client, self._choose_weights, body_for)
         require_trainable(self._config, completion, replica)
         replica.healthy = True
@@ -183,15 +200,16 @@ class Session:
             completion = replace(completion, text=text, tool_calls=calls, finish_reason=reason)
         return Call(completion, weights.version, replica.name, started_at, runtime().now())
 
-    def _choose(self) -> Replica:
+    def _choose_replica(self) -> Replica:
         replicas = self._servers.replicas
         if self._replica is None or self._replica not in replicas or self._replica.swapping:
-            self.move_to(min(replicas, key=self._reluctance, default=None))
+            self.move_to(min(replicas, key=self._rank, default=None))
         if self._replica is None:
             raise not_running()
         return self._replica
 
-    def _reluctance(self, replica: Replica) -> tuple[int, bool, bool, int]:
+    def _rank(self, replica: Replica) -> tuple[int, bool, bool, int]:
+        """Order the servers, with the best one first."""
         # One episode at a time tries a failed server, so that its return is noticed.
         on_trial = not replica.healthy and replica.sessions > 0
         return self._failures[replica], replica.swapping, on_trial, replica.sessions
