@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 import anyio
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, exc
 
+from dart._support.backoff import backoff
 from dart._support.runtime import runtime
 from dart.actors import AsyncioBridge, Fault, open_asyncio_bridge
 
@@ -19,6 +20,7 @@ Result = TypeVar("Result")
 Work = Callable[[Connection], Result]
 
 _TRANSACTION_TIMEOUT = 60
+_FAILURES_TO_REPORT = 4
 _MYSQL_CONNECTIONS = 4
 # Too many connections, shutting down, disk full, lock timeout, deadlock, killed, idle, gone.
 _MYSQL_PASSING = {1040, 1053, 1114, 1205, 1213, 1927, 4031, 2002, 2003, 2006, 2013}
@@ -31,13 +33,21 @@ _MYSQL_ADVICE = {
 
 
 class Database(ABC):
+    """Runs transactions, and tries them again while the database is away."""
+
     patience = 0.0
     """Seconds to keep trying through an outage."""
     on_outage: Callable[[Fault], None] | None = None
 
     async def transact(self, work: Work[Result]) -> Result:
-        """`work` may run again after a commit whose answer was lost, so it must be idempotent."""
-        give_up, delay = anyio.current_time() + self.patience, 0.0
+        """Run `work` in one transaction.
+
+        It runs again after a commit whose answer was lost, and other transactions may come in
+        between. So a repeat of it must not undo what they wrote.
+        """
+        give_up = anyio.current_time() + self.patience
+        delays = backoff(0.25, 4)
+        failures = 0
         while True:
             try:
                 return await self._attempt(work)
@@ -45,10 +55,10 @@ class Database(ABC):
                 fault = self._explain(getattr(error, "orig", error))
             if not fault.retryable or anyio.current_time() >= give_up:
                 raise fault
-            if self.on_outage and delay == 1:
+            failures += 1
+            if self.on_outage and failures == _FAILURES_TO_REPORT:
                 self.on_outage(fault)
-            delay = min(delay * 2 or 0.25, 4)
-            await anyio.sleep(delay)
+            await anyio.sleep(next(delays))
 
     @abstractmethod
     async def _attempt(self, work: Work[Result]) -> Result: ...
@@ -59,7 +69,7 @@ class Database(ABC):
 
 @lru_cache(maxsize=4)
 def _sqlite_engine(path: Path) -> Engine:
-    """It holds no connection, only compiled statements, which are slow to make again."""
+    """An engine that holds no connection, only compiled statements, which are slow to make."""
 
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -88,7 +98,9 @@ class _Sqlite(Database):
 
     async def _attempt(self, work: Work[Result]) -> Result:
         def transaction() -> Result:
-            connection = self._connection = self._connection or _sqlite_engine(self._path).connect()
+            if self._connection is None:
+                self._connection = _sqlite_engine(self._path).connect()
+            connection = self._connection
             with connection.begin():
                 # The driver would begin only before a write, and leave reads and DDL outside.
                 connection.connection.cursor().execute("BEGIN")

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, case, func
 
 from dart.records import SUCCESS, Fate
+from dart.store._group_states import PENDING
 from dart.store._rows import RunRows
 from dart.store._tables import episodes, groups
 
@@ -63,25 +64,29 @@ def read_totals(db: Connection, rows: RunRows) -> Sequence[Any]:
 
 
 def to_fates(totals: Sequence[Any]) -> tuple[list[Fate], list[str]]:
-    """Also gives a sentence for each skew."""
+    """The fates of `read_totals`, and a sentence for each way that dropped episodes differ."""
     found: dict[Any, tuple[_Moments, _Moments]] = defaultdict(lambda: (_Moments(), _Moments()))
     for row in totals:
         steps, rewards = found[_fate(row.split, row.state, row.unused)]
         steps.add(int(row.n), row.steps, row.steps_squared)
         rewards.add(int(row.n), row.reward, row.reward_squared)
     order = sorted(found, key=lambda key: (_ORDER.index(key[0]), key == _EVALUATION, key[1]))
-    fates = [Fate(k[0], k[1], found[k][0].n, found[k][0].mean, found[k][1].mean) for k in order]
+    fates = []
+    for fate, reason in order:
+        steps, rewards = found[fate, reason]
+        fates.append(Fate(fate, reason, steps.n, steps.mean, rewards.mean))
     trained = found["trained", ""]
     dropped = [key for key in order if key[0] in ("stale", "filtered") and key != _EVALUATION]
-    return fates, [
-        text for key in dropped for text in _skews(key[1] or key[0], found[key], trained)
-    ]
+    skews: list[str] = []
+    for fate, reason in dropped:
+        skews += _skews(reason or fate, found[fate, reason], trained)
+    return fates, skews
 
 
 def _fate(split: str, state: str, unused: str | None) -> tuple[str, str]:
     if split == "eval":
         return _EVALUATION
-    if state in ("open", "complete", "ready"):
+    if state in PENDING:
         return "waiting", ""
     if state in ("trained", "stale") and not unused:
         return state, ""

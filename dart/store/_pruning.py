@@ -19,6 +19,7 @@ from dart.store import _statements as sql
 from dart.store._bodies import to_msgpack
 from dart.store._database import Database
 from dart.store._folder import RunFolder
+from dart.store._group_states import NEEDED_WHILE_COLLECTING, PENDING, state_in
 from dart.store._history import History
 from dart.store._rows import RunRows
 from dart.store._tables import SAME_GROUP, SCORED, episodes, groups, pool, steps
@@ -46,20 +47,30 @@ class _Weight:
 
 @dataclass(frozen=True)
 class Pruned:
+    """The result of one pass: how many episodes it emptied, and the size of what is kept."""
+
     episodes: int
     bytes_left: int
 
 
 class Pruner:
+    """Frees disk space. A pruned episode keeps its row, so no figure of the run changes."""
+
     def __init__(
         self, database: Database, rows: RunRows, folder: RunFolder, history: History
     ) -> None:
-        self._database, self._rows, self._folder, self._history = database, rows, folder, history
+        self._database = database
+        self._rows = rows
+        self._folder = folder
+        self._history = history
         self._weights: dict[str, _Weight] = {}
         """Of the episodes that are still whole, so that each is read once."""
 
     async def prune(self, down_to: float, *, training: bool, pooling: bool) -> Pruned:
-        """Without `training` no learner waits for complete groups. `pooling` keeps successes."""
+        """Prune the oldest episodes until `down_to` bytes are left, or only needed ones are.
+
+        Without `training` no learner waits for complete groups. `pooling` keeps successes.
+        """
         self._folder.pins.forget_settled()
         sizes = await runtime().on_disk(self._folder.image_sizes)
         ended, needed = await self._database.transact(
@@ -72,18 +83,22 @@ class Pruner:
         users = Counter(image for weight in self._weights.values() for image in weight.images)
         users.update(await self._imported_images())
         used -= await self._delete([image for image in sizes if not users[image]], sizes)
-        spare, count = [id for id in reversed(ended) if id not in needed], 0
+        spare = [id for id in reversed(ended) if id not in needed]
+        count = 0
         while spare and used > down_to:
             unnamed: list[str] = []
             async with self._history.lending:
                 page: list[str] = []
                 while spare and used > down_to and len(page) < _PAGE:
-                    if (id := spare.pop()) in self._history.lent:
+                    id = spare.pop()
+                    if id in self._history.lent:
                         continue
                     page.append(id)
-                    users.subtract((weight := self._weights[id]).images)
-                    unnamed += (last := [image for image in weight.images if not users[image]])
-                    used -= weight.size + sum(sizes.get(image, 0) for image in last)
+                    weight = self._weights[id]
+                    users.subtract(weight.images)
+                    freed = [image for image in weight.images if not users[image]]
+                    unnamed += freed
+                    used -= weight.size + sum(sizes.get(image, 0) for image in freed)
                 await self._database.transact(partial(self._empty, ids=page))
             await self._delete(unnamed, sizes)
             count += len(page)
@@ -97,18 +112,17 @@ class Pruner:
         facts = (episodes.c.started_at, episodes.c.id, episodes.c.outcome, episodes.c.task_hash)
         whole = self._rows.select(episodes, *facts).where(episodes.c.pruned == false())
         rows = db.execute(sql.using(whole, episodes, "pruned")).all()
-        states = [state for state in sql.UNTRAINED if training or state != "complete"]
+        states = PENDING if training else NEEDED_WHILE_COLLECTING
         untrained = (
             self._rows.select(groups, episodes.c.id)
             .join(episodes, SAME_GROUP)
-            .where(groups.c.split == "train", groups.c.state.in_(states), SCORED)
+            .where(groups.c.split == "train", state_in(states), SCORED)
         )
         needed = set(db.scalars(sql.using(untrained, episodes, "group")))
         for task in {row.task_hash for row in rows} if pooling else ():
             needed.update(self._rows.run(db, sql.NEWEST_SUCCESSES, task=task).scalars())
-        return [
-            id for _, id, outcome, _ in sorted(map(tuple, rows)) if outcome != "running"
-        ], needed
+        ended = [id for _, id, outcome, _ in sorted(map(tuple, rows)) if outcome != "running"]
+        return ended, needed
 
     async def _weigh(self, ids: Sequence[str]) -> None:
         self._weights = {id: self._weights[id] for id in ids if id in self._weights}
@@ -118,7 +132,8 @@ class Pruner:
             self._weights |= await self._database.transact(read)
 
     def _read_weights(self, db: Connection, ids: Sequence[str]) -> dict[str, _Weight]:
-        sizes, shown = Counter[str](), {id: set[str]() for id in ids}
+        sizes = Counter[str]()
+        shown = {id: set[str]() for id in ids}
         for id, body in self._rows.run(db, sql.STEP_BODIES, ids=ids):
             step = msgspec.msgpack.decode(to_msgpack(body), type=_Shown)
             parts = [step.screenshot, *(part for said in step.prompt for part in said.parts)]

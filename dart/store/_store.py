@@ -14,6 +14,7 @@ from dart.store import _statements as sql
 from dart.store._best import BestVersions
 from dart.store._database import Database, Work
 from dart.store._folder import RunFolder
+from dart.store._group_states import UNFINISHED, Transition, first_row, state_in
 from dart.store._history import History
 from dart.store._pruning import Pruner
 from dart.store._rows import RunRows, task_hash, to_json, to_record
@@ -29,14 +30,16 @@ from dart.store._tables import (
 )
 
 _ROWS_AT_ONCE = 500
-_UNFINISHED = (groups.c.split.in_(["train", "eval"]), groups.c.state.in_(["open", "set_aside"]))
+_UNFINISHED = (groups.c.split.in_(["train", "eval"]), state_in(UNFINISHED))
 _TASK = msgspec.json.Encoder(enc_hook=str)
 
 
 @dataclass(frozen=True)
 class Backlog:
+    """How far the learner is, and how much lies before it."""
+
     version: int
-    """The learner's newest, which may not be published yet."""
+    """The learner's newest version, which may not be published yet."""
     pending: int
     """Training groups that are under way, or waiting for the learner."""
     draining: bool
@@ -45,10 +48,12 @@ class Backlog:
 
 @dataclass
 class GroupProgress:
+    """An unfinished group, and how far it has been played."""
+
     group: Group
     state: GroupState
     scored: set[int] = field(default_factory=set)
-    """Filled in only for groups that are open or set aside."""
+    """The members that have a scored episode."""
 
 
 @dataclass(frozen=True)
@@ -57,14 +62,14 @@ class ResumeState:
 
     unfinished: list[GroupProgress]
     training: set[str]
-    """The ids."""
+    """The ids of all training groups."""
     evaluated: set[tuple[str | None, int]]
-    """Exams and versions."""
+    """The fingerprint and the version of each evaluation that has begun."""
 
 
 @dataclass(frozen=True)
 class GroupStats:
-    """A training group, by its scored episodes."""
+    """A summary of a training group's scored episodes."""
 
     id: str
     task_id: str
@@ -76,11 +81,14 @@ class GroupStats:
 
 
 class Store:
+    """The rows and files of one live run."""
+
     def __init__(self, database: Database, folder: RunFolder, run_id: str) -> None:
         self.folder = folder
         self.changes = Signal()
         """Notified when a group changes state, a version is added or draining begins."""
         self._database = database
+        self._run_id = run_id
         self._rows = RunRows(run_id)
         self.history = History(database, self._rows)
         self.pruner = Pruner(database, self._rows, folder, self.history)
@@ -98,6 +106,8 @@ class Store:
         await self._database.transact(work)
 
     async def end(self, state: RunState, error: ErrorDict | None = None) -> None:
+        """Record how the run ended. Episodes that are still running count as cancelled."""
+
         def work(connection: Connection) -> None:
             connection.execute(self._rows.update(runs).values(state=state, error=to_json(error)))
             self._cancel_running(connection)
@@ -105,12 +115,13 @@ class Store:
         await self._database.transact(work)
 
     async def add_incident(self, incident: Incident) -> None:
+        """Record a failure after which a part was restarted."""
         row = {**msgspec.structs.asdict(incident), "error": to_json(incident.error)}
         row["id"] = runtime().new_id()
         await self._database.transact(lambda db: self._rows.insert_new(db, incidents, [row]))
 
     async def set_tasks(self, listed: Sequence[Task]) -> None:
-        """Every task gets a fresh chance. One that is no longer listed keeps its definition."""
+        """Store the tasks, each with a fresh chance. One no longer listed keeps its definition."""
         rows = [
             {
                 "id_hash": task_hash(task.id),
@@ -133,16 +144,18 @@ class Store:
         await self._database.transact(work)
 
     async def set_task_aside(self, task_id: str, reason: str) -> None:
+        """Record why a task is not played for the rest of this start."""
         marking = self._rows.update(tasks, tasks.c.id_hash == task_hash(task_id))
         await self._database.transact(lambda db: db.execute(marking.values(set_aside=reason)))
 
     async def add_groups(self, new: Sequence[Group]) -> None:
-        rows = [{**msgspec.structs.asdict(group), "state": "open"} for group in new]
+        """Store groups as open. One that is stored already keeps its state."""
+        rows = [first_row(group) for group in new]
         await self._database.transact(lambda db: self._rows.insert_new(db, groups, rows))
         self._best.note_evaluations(g.eval_version for g in new if g.eval_version is not None)
 
     async def save_episode(self, episode: Episode) -> None:
-        """Call it at the start and at the end. An outcome, once saved, never changes."""
+        """Save an episode, at its start and at its end. A saved outcome never changes."""
         pins = self.folder.pins
         if episode.outcome == "running":
             pins.hold(episode.id)
@@ -154,8 +167,11 @@ class Store:
     async def mark_groups(
         self, ids: Collection[str], state: GroupState, unused: Mapping[str, str] = {}
     ) -> None:
+        """Move groups to `state`. `unused` has the reason for each episode that was left out."""
+        transition = Transition(self._run_id, state, {id: {} for id in ids})
+
         def work(connection: Connection) -> None:
-            self._set_groups(connection, ids, state=state)
+            transition.apply(connection)
             self._mark_unused(connection, unused)
 
         if ids:
@@ -164,6 +180,7 @@ class Store:
             self._best.forget()
 
     async def start_draining(self) -> None:
+        """Tell the learner that no more groups will come."""
         await self._change(lambda db: db.execute(self._rows.update(runs).values(draining=True)))
 
     async def add_version(
@@ -178,32 +195,40 @@ class Store:
         `unused` has the reason for each episode left out, and `pooled` what was added to a group.
         """
         row = {**msgspec.structs.asdict(version), "metrics": to_json(version.metrics)}
+        columns = {
+            id: {"trained_version": version.number, "pool_episode": pooled.get(id)}
+            for id in trained
+        }
+        transition = Transition(self._run_id, "trained", columns)
 
         def work(connection: Connection) -> None:
             self._rows.insert_new(connection, versions, [row])
-            self._set_groups(connection, trained, state="trained", trained_version=version.number)
+            transition.apply(connection)
             self._mark_unused(connection, unused)
-            for group_id, added in pooled.items():
-                self._set_groups(connection, [group_id], pool_episode=added)
 
         await self._change(work)
 
     async def version(self, number: int) -> Version:
+        """The record of a trained version."""
         return (await self._database.transact(lambda db: self._rows.load_versions(db, number)))[0]
 
     async def backlog(self) -> Backlog:
+        """The learner's newest version, and how many groups are on their way to it."""
         version, pending, draining = await self._database.transact(
             lambda db: tuple[Any, ...](self._rows.run(db, sql.BACKLOG).one())
         )
         return Backlog(version or 0, pending, bool(draining))
 
     async def versions_to_keep(self) -> set[int]:
+        """The versions whose checkpoints are the best so far, or are being evaluated."""
         return await self._best.to_keep()
 
     async def is_evaluating(self) -> bool:
+        """Whether any evaluation has a group that is open."""
         return bool(await self._best.under_way())
 
     async def resume_state(self) -> ResumeState:
+        """The groups of earlier starts."""
         training = self._rows.select(groups, groups.c.id).where(groups.c.split == "train")
         exams = self._rows.select(groups, groups.c.exam, groups.c.eval_version).distinct()
         return await self._database.transact(
@@ -221,6 +246,7 @@ class Store:
         )
 
     async def scored_episodes(self, group_id: str) -> list[Episode]:
+        """A group's scored episodes, in the order of its members."""
         return await self._database.transact(
             lambda db: self._rows.load_episodes(db, sql.SCORED_MEMBERS, group=group_id)
         )
@@ -235,10 +261,6 @@ class Store:
         for group_id, member in db.execute(members):
             found[group_id].scored.add(member)
         return [found[id] for id in sorted(found)]
-
-    def _set_groups(self, connection: Connection, ids: Collection[str], **values: object) -> None:
-        for id in ids:
-            self._rows.run(connection, sql.UPDATE_GROUP, key=id, **values)
 
     async def _change(self, work: Work[object]) -> None:
         try:

@@ -6,6 +6,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Double,
     Index,
     Integer,
@@ -15,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    bindparam,
     false,
 )
 from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
@@ -143,3 +145,8 @@ incidents = _table(
 SAME_GROUP = (groups.c.run_id == episodes.c.run_id) & (groups.c.id == episodes.c.group_id)
 SCORED = episodes.c.reward.is_not(None)
 """Asking for the outcome instead would tempt SQLite to walk through every scored episode."""
+
+
+def in_run(table: Table) -> ColumnElement[bool]:
+    """The condition that a row is of the run that the parameter `run` names."""
+    return table.c.run_id == bindparam("run")

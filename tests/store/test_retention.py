@@ -34,6 +34,9 @@ def config(tmp_path, store_setting):
     return game_config(tmp_path, None, *store_setting, *settings)
 
 
+WAYS_TO = {"open": [], "complete": ["complete"], "ready": ["complete", "ready"]}
+
+
 class Player:
     """Each episode is a group of its own, and by default has a screenshot of its own."""
 
@@ -60,7 +63,8 @@ class Player:
         await self.store.save_episode(
             replace(episode, outcome="scored", reward=reward, steps=[step])
         )
-        await self.store.mark_groups([episode.id], state)
+        for following in WAYS_TO.get(state, ["complete", "ready", state]):
+            await self.store.mark_groups([episode.id], following)
 
     async def play(self, name, state="trained", reward=0.0, image=None, split="train"):
         episode = await self.begin(name, split)
@@ -83,7 +87,8 @@ async def test_only_what_is_needed_survives_and_no_figure_changes(config):
     async with open_for_run(config) as (store, reader):
         player = Player(store)
         for state in ("open", "complete", "ready", "trained", "stale", "no_signal"):
-            await player.play(state, state, image=200 if state in ("ready", "stale") else None)
+            image = 200 if state in ("ready", "stale") else None
+            await player.play(state, "ready" if state == "trained" else state, image=image)
         for number in range(10):
             await player.play(f"won{number}", reward=1.0)
         await player.play("held-out", "complete", 1.0, split="eval")

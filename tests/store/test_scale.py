@@ -42,6 +42,8 @@ async def fill(store, numbers):
 
     await store._database.transact(save)
     await store.mark_groups([one.id for one in held_out], "complete")
+    for state in ("complete", "ready"):
+        await store.mark_groups([one.id for one in trained], state)
     await store.add_version(version(numbers[-1]), [one.id for one in trained])
     await store.versions_to_keep()
     await prune(store)
@@ -80,6 +82,7 @@ async def work_of_a_round(store, number):
         (store.save_episode, episode),
         (store.mark_groups, [new.id, exam.id], "complete"),
         (store.waiting, "complete"),
+        (store.mark_groups, [new.id], "ready"),
         (store.backlog,),
         (store.scored_episodes, new.id),
         (store.history.recent, 8),

@@ -95,6 +95,7 @@ async def test_a_group_goes_from_open_to_trained(config):
         [unfinished] = (await store.resume_state()).unfinished
         assert (unfinished.group, unfinished.scored) == (group(), {0})
         await store.save_episode(episode(1, 0.0, version=2))
+        await store.mark_groups(["g"], "complete")
         await store.mark_groups(["g"], "ready")
         assert await store.waiting("ready") == [GroupStats("g", group().task_id, 2, 0, 1, 2)]
         assert await store.backlog() == Backlog(version=0, pending=1, draining=False)
