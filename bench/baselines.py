@@ -22,7 +22,9 @@ import dart
 from dart.agents import create_agent
 from dart.agents._plain import _by_name
 from dart.envs import Environment, create_provider
-from dart.models import Chat, InputBuilder, Turn, load_model
+from dart.models._chat import Chat, Turn
+from dart.models._inputs import InputBuilder
+from dart.models._load import find_family, load_model
 from dart.policy.embedded._model import ServedModel
 from dart.records import SUCCESS, Message, Step
 from dart.rollout._plan import evaluation_groups
@@ -32,8 +34,10 @@ Weigh = Callable[[tuple[Message, ...], tuple[str, ...]], list[float]]
 
 
 def weigh_by_model(name: str) -> Weigh:
-    model = load_model(name, torch.device("cpu"))
-    input_builder, chat = InputBuilder(model, name, {}), Chat(model, name, None)
+    family = find_family(name, {})
+    model = load_model(family, name, torch.device("cpu"))
+    input_builder = InputBuilder(family, model)
+    chat = Chat(family, model)
     served, tokenizer = ServedModel(model, input_builder), chat.tokenizer
 
     def probability(prompt: list[int], reply: str) -> float:

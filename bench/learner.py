@@ -15,7 +15,7 @@ from _windows import WORDS, configs, new_trainer, screenshot
 from dart.agents import create_agent
 from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Trajectory, Update
-from dart.learn.trainer._samples import compute_advantages, loss_weights
+from dart.learn.trainer._advantage_plugin import AdvantagePlugin
 from dart.records import Observation
 from dart.store import RunFolder
 
@@ -37,16 +37,19 @@ def plain_update(model, images, config, group) -> float:
     """One pass for each step, with the tower frozen and logits only for the reply."""
     folder = RunFolder(config.run.dir)
     trained = [one for one in model.parameters() if one.requires_grad]
-    optimizer, rows = torch.optim.AdamW(trained), compute_advantages([group], "episode")
-    loss_weights(rows, "episode")
-    for row in rows:
-        prompt, reply = row.sample.prompt, row.sample.reply
-        shown = [PIL.Image.open(folder.image_path(image.sha256)) for image in row.sample.images]
+    optimizer = torch.optim.AdamW(trained)
+    steps = [(episode, sample) for episode in group for sample in episode.samples]
+    advantages = AdvantagePlugin(config.train, None).of_each_step(group)
+    for (episode, sample), advantage in zip(steps, advantages, strict=True):
+        prompt = sample.prompt
+        reply = sample.reply
+        weight = 1 / (len(group) * sum(len(one.reply) for one in episode.samples))
+        shown = [PIL.Image.open(folder.image_path(image.sha256)) for image in sample.images]
         pixels = images.image_processor(images=[shown], return_tensors="pt")
         ids = torch.tensor([prompt + reply[:-1]])
         logits = model(input_ids=ids, **pixels, logits_to_keep=len(reply), use_cache=False).logits
         logprobs = logits[0].log_softmax(-1)[range(len(reply)), reply]
-        (-row.advantage * row.weight * (logprobs - logprobs.detach()).exp().sum()).backward()
+        (-advantage * weight * (logprobs - logprobs.detach()).exp().sum()).backward()
     norm = torch.nn.utils.clip_grad_norm_(trained, config.train.max_grad_norm)
     optimizer.step()
     return float(norm)

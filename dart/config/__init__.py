@@ -1,6 +1,6 @@
 """The settings of a run, and how they are read."""
 
-from dart.config._code import load_code, place_of
+from dart.config._code import import_code, load_code, names_code, place_of
 from dart.config._learning import DataConfig, TrainConfig
 from dart.config._load import load_config
 from dart.config._problems import ConfigError, install_command, read_text, require_extra, suggest
@@ -17,9 +17,11 @@ __all__ = [
     "RunConfig",
     "TrainConfig",
     "convert_upstream",
+    "import_code",
     "install_command",
     "load_code",
     "load_config",
+    "names_code",
     "place_of",
     "public_settings",
     "read_text",

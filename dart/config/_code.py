@@ -38,10 +38,16 @@ def hash_code(config: Config) -> tuple[str, ...]:
 def load_code(config: Config, key: str) -> Callable[..., Any]:
     """The class or function that the setting `key` names. Its module may lie beside the config."""
     section, field = key.split(".")
-    module, _, name = getattr(getattr(config, section), field).partition(":")
-    place = place_of(config, key)
-    if config.origin.file and str(config.origin.file.parent) not in sys.path:
-        sys.path.append(str(config.origin.file.parent))
+    reference = getattr(getattr(config, section), field)
+    folder = config.origin.file.parent if config.origin.file else None
+    return import_code(reference, place_of(config, key), folder)
+
+
+def import_code(reference: str, place: str, folder: Path | None) -> Callable[..., Any]:
+    """Import `module:name`, perhaps from `folder`. Errors begin with `place`, the setting."""
+    module, _, name = reference.partition(":")
+    if folder and str(folder) not in sys.path:
+        sys.path.append(str(folder))
     importlib.invalidate_caches()  # a notebook may have written the file just now
     try:
         loaded = importlib.import_module(module)
@@ -56,8 +62,8 @@ def load_code(config: Config, key: str) -> Callable[..., Any]:
             f"{place} names {module}, which exits when it is imported. Put its script under "
             '`if __name__ == "__main__":`.'
         ) from None
-    if config.origin.file:
-        _require_unshadowed(place, config.origin.file.parent, module)
+    if folder:
+        _require_unshadowed(place, folder, module)
     found: Callable[..., Any] | None = getattr(loaded, name, None)
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
         raise ConfigError(f"{place} names {name}, which lacks {', '.join(missing)}. Define it.")

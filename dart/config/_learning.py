@@ -1,9 +1,9 @@
 """The settings of training and evaluation, with their defaults."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from dart.config._section import Count, Name, NonNegative, Positive, Section, Share, Whole
 
@@ -31,10 +31,10 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     """Versions that a trained step may lie behind the learner. 0 makes training synchronous."""
     max_updates: Count | None = None
     """Stop at this version, even if passes remain."""
-    loss: Literal["grpo", "gspo"] = "grpo"
-    """A probability ratio for each token, or one for each reply."""
-    advantage: Literal["episode", "step"] = "episode"
-    """Standardise rewards over a group's episodes, or over its steps as DART-GUI does."""
+    loss: Name = "grpo"
+    """`grpo` clips a ratio for each token, and `gspo` one for each reply. Or `module:function`."""
+    advantage: Name = "episode"
+    """Standardise rewards by `episode`, or by `step` as DART-GUI does. Or `module:function`."""
     average: Literal["episode", "sequence", "token"] = "episode"
     """What weighs the same in the loss: each episode, each reply or each token."""
     importance: Literal["truncated", "ratio", "off"] = "truncated"
@@ -55,8 +55,10 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     """A step with more tokens in its prompt and reply is set aside."""
     micro_batch_tokens: Count = 4096
     """Tokens in one forward pass; a longer step goes alone. Halved when memory runs out."""
-    gradient_checkpointing: bool = True
-    """Saves most of the memory for activations, and costs a second forward pass."""
+    gradient_checkpointing: bool | Literal["auto"] = True
+    """Saves memory, and costs a second forward pass. `auto` pays only where a GPU is too full."""
+    compile: bool = False
+    """Fuse the model's kernels with `torch.compile`. It adds a minute or two to the start."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """For computing. `auto` is bfloat16 on CUDA. Trained weights are kept in float32."""
     device: Name = "auto"
@@ -69,6 +71,8 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     """The newest checkpoints to keep. The one with the best evaluation is kept as well."""
     timeout: Positive = 7200
     """Seconds that one update may take."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Free-form settings for your own functions that have a parameter called `options`."""
 
 
 class DataConfig(Section, frozen=True, kw_only=True):

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from dart.config._code import names_code
 from dart.config._learning import TrainConfig
-from dart.config._problems import Conflict
+from dart.config._problems import Conflict, suggest
 from dart.config._schema import Config
 
 # With these, vLLM samples from one distribution and reports another, or reports no logprobs.
@@ -12,9 +13,11 @@ _DISTORTING = re.compile(
     r"--logits.processors|--masked.token.ids|masked_token_ids|(raw|processed)_logits"
 )
 _SHARED_GPU = re.compile(r"--gpu.memory.utilization[= ]0?\.[0-5]")
+_BUILT_IN = {"loss": ("grpo", "gspo"), "advantage": ("episode", "step")}
 
 
 def learning_conflicts(config: Config) -> Iterator[Conflict]:
+    yield from _family(config)
     if config.eval.file and config.eval.held_out:
         yield ("eval.held_out", "eval.file"), "and eval.file are both set. Keep one."
     if config.data.pool_from and not config.data.pool:
@@ -28,6 +31,12 @@ def learning_conflicts(config: Config) -> Iterator[Conflict]:
         yield from _sampling(config)
         yield from _loss(config.train)
         yield from _gpus(config, config.train)
+
+
+def _family(config: Config) -> Iterator[Conflict]:
+    family = config.policy.family
+    if family and not names_code(family):
+        yield ("policy.family",), 'must look like "package.module:Class". Correct it.'
 
 
 def _sampling(config: Config) -> Iterator[Conflict]:
@@ -48,6 +57,11 @@ def _sampling(config: Config) -> Iterator[Conflict]:
 
 
 def _loss(train: TrainConfig) -> Iterator[Conflict]:
+    for key, built_in in _BUILT_IN.items():
+        value = getattr(train, key)
+        if value not in built_in and not names_code(value):
+            advice = suggest(value, [*built_in, "package.module:function"])
+            yield (f"train.{key}",), f"cannot be {value!r}. {advice}"
     if 0 < train.dual_clip <= 1:
         yield ("train.dual_clip",), "must be above 1, or 0 for no limit."
 

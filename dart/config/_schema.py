@@ -99,6 +99,8 @@ class AgentConfig(Section, frozen=True, kw_only=True):
 class PolicyConfig(Section, frozen=True, kw_only=True):
     model: Name
     """A Hugging Face model name or a folder. With `urls`, the name that the servers know."""
+    family: str = ""
+    """`module:Class` for an architecture that the learner and the embedded server do not know."""
     urls: tuple[str, ...] = ()
     """vLLM servers. With neither these nor `gpus`, dart starts its embedded server."""
     api_key: str = ""

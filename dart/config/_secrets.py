@@ -32,7 +32,7 @@ def public_settings(config: Config) -> dict[str, Any]:
     del settings["origin"], settings["policy"]["api_key"], settings["policy"]["vllm_args"]
     del settings["env"]["token"], settings["env"]["options"], settings["agent"]["command"]
     if config.train:
-        del settings["train"]["torchrun_args"]
+        del settings["train"]["torchrun_args"], settings["train"]["options"]
     settings["store"]["url"] = without_password(config.store.url)
     return settings
 

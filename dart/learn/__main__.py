@@ -9,7 +9,8 @@ import anyio
 import msgspec
 
 from dart.actors import describe, serve_parent
-from dart.learn._requests import FAILURE_FILE, Load, Request, Score, Update
+from dart.learn._requests import FAILURE_FILE, CheckPlugins, Load, Request, Score, Update
+from dart.learn.trainer._plugin_check import check_plugins
 from dart.learn.trainer._process_group import ProcessGroup
 from dart.learn.trainer._trainer import Trainer
 from dart.store import RunFolder
@@ -24,7 +25,8 @@ class _Learner:
 
     def run(self) -> None:
         if self._process_group.leads:
-            return anyio.run(serve_parent, Request, self._relay)
+            anyio.run(serve_parent, Request, self._relay)
+            return
         while True:
             self._handle(
                 msgspec.msgpack.decode(self._process_group.broadcast_from_leader(), type=Request)
@@ -38,21 +40,27 @@ class _Learner:
 
     def _handle(self, request: Request) -> object:
         try:
-            if isinstance(request, Load):
-                self._logs = RunFolder(Path(request.folder)).logs
-                self._trainer = Trainer(request, self._process_group)
-                return True
-            if isinstance(request, Update):
-                return self._trainer.update(request)
-            if isinstance(request, Score):
-                return self._trainer.score(request.samples)
-            return self._trainer.tokenize(request.steps) if self._process_group.leads else None
+            return self._answer(request)
         except Exception as error:
             if self._process_group.world_size > 1:
-                self._leave_word(error)
+                self._record_failure(error)
             raise
 
-    def _leave_word(self, error: Exception) -> None:
+    def _answer(self, request: Request) -> object:
+        if isinstance(request, CheckPlugins):
+            check_plugins(request)
+            return True
+        if isinstance(request, Load):
+            self._logs = RunFolder(Path(request.folder)).logs
+            self._trainer = Trainer(request, self._process_group)
+            return True
+        if isinstance(request, Update):
+            return self._trainer.update(request)
+        if isinstance(request, Score):
+            return self._trainer.score(request.samples)
+        return self._trainer.tokenize(request.steps) if self._process_group.leads else None
+
+    def _record_failure(self, error: Exception) -> None:
         own = self._logs / f".{self._process_group.rank}-{FAILURE_FILE}"
         with suppress(OSError):
             own.write_bytes(msgspec.json.encode(describe(error)))

@@ -10,7 +10,7 @@ from structlog.typing import FilteringBoundLogger
 
 from dart._support.runtime import runtime
 from dart.actors import Fault, Worker, describe
-from dart.config import Config
+from dart.config import Config, names_code
 from dart.learn._batches import Batch, next_batch
 from dart.learn._collapse import CollapseWatch
 from dart.learn._pool import fill_pool
@@ -80,7 +80,11 @@ class Learner:
         async with open_learner(self._config, self._settings, store.folder, checkpoint) as worker:
             await fill_pool(self._config, self._tasks, store, worker, self._log)
             ready()
-            prefetcher = GroupPrefetcher(store, self._settings.groups_per_update)
+            prefetcher = GroupPrefetcher(
+                store,
+                self._settings.groups_per_update,
+                with_episodes=names_code(self._settings.advantage),
+            )
             while limit is None or version < limit:
                 batch = await next_batch(store, self._config, version, prefetcher)
                 async with anyio.create_task_group() as prefetching:

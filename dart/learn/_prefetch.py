@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from dart._support.tokens import PackedIds
 from dart.actors import Fault
 from dart.agents import images_in
@@ -14,8 +16,10 @@ from dart.store import GroupStats, Store
 class GroupPrefetcher:
     """Reads the next update's groups as they become ready, and not all at its start."""
 
-    def __init__(self, store: Store, room: int) -> None:
-        self._store, self._room = store, room
+    def __init__(self, store: Store, room: int, *, with_episodes: bool = False) -> None:
+        self._store = store
+        self._room = room
+        self._with_episodes = with_episodes
         self._groups: dict[str, list[Trajectory]] = {}
 
     async def prefetch(self, ready: Sequence[GroupStats]) -> None:
@@ -39,10 +43,11 @@ class GroupPrefetcher:
         return self._groups.pop(id, None) or await self._read(id)
 
     async def _read(self, id: str) -> list[Trajectory]:
-        return [to_trajectory(one) for one in await self._store.scored_episodes(id)]
+        episodes = await self._store.scored_episodes(id)
+        return [to_trajectory(one, with_episode=self._with_episodes) for one in episodes]
 
 
-def to_trajectory(episode: Episode) -> Trajectory:
+def to_trajectory(episode: Episode, *, with_episode: bool = False) -> Trajectory:
     assert episode.reward is not None
     samples = [
         Sample(
@@ -54,4 +59,7 @@ def to_trajectory(episode: Episode) -> Trajectory:
         )
         for step in episode.steps
     ]
-    return Trajectory(episode.id, episode.reward, samples)
+    if not with_episode:
+        return Trajectory(episode.id, episode.reward, samples)
+    steps = [replace(step, prompt_token_ids=[]) for step in episode.steps]
+    return Trajectory(episode.id, episode.reward, samples, replace(episode, steps=steps))

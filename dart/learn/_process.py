@@ -1,5 +1,6 @@
 """Starting the learner's processes, alone or under torchrun."""
 
+import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator
@@ -11,26 +12,30 @@ import msgspec
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
 from dart.config import Config, TrainConfig
-from dart.learn._requests import FAILURE_FILE, Load, Request
+from dart.learn._requests import FAILURE_FILE, CheckPlugins, Load, Request
 from dart.store import RunFolder
 
 _LOAD_TIMEOUT = 3600  # the model may have to be downloaded
+_CHECK_TIMEOUT = 600
 
 
 @asynccontextmanager
 async def open_learner(
     config: Config, settings: TrainConfig, folder: RunFolder, checkpoint: Path | None
 ) -> AsyncIterator[Worker[Request]]:
+    """A learner that has loaded the model, and `checkpoint` if there is one."""
     load = Load(
-        config.policy.model,
-        settings,
-        str(folder.path),
-        config.image_settings,
-        config.data.entropy_share,
-        config.run.seed,
-        str(checkpoint) if checkpoint else None,
+        model=config.policy.model,
+        settings=settings,
+        folder=str(folder.path),
+        image_settings=config.image_settings,
+        entropy_share=config.data.entropy_share,
+        seed=config.run.seed,
+        checkpoint=str(checkpoint) if checkpoint else None,
+        family=config.policy.family,
+        config_file=_config_file(config),
     )
-    failure, log = folder.logs / FAILURE_FILE, RunFolder(config.run.dir).logs / "learner.log"
+    failure = folder.logs / FAILURE_FILE
     failure.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="dart-") as meeting_place:
         launcher, env = _launch(settings, meeting_place)
@@ -38,8 +43,8 @@ async def open_learner(
             async with runtime().learner() or open_worker(
                 "learner",
                 "dart.learn",
-                log=log,
-                env=env,
+                log=_log_file(config),
+                env=env | allocator_variables(),
                 launcher=launcher,
                 launch_timeout=_LOAD_TIMEOUT,
                 scratch=meeting_place,
@@ -53,14 +58,41 @@ async def open_learner(
             raise
 
 
+async def try_advantage_and_loss(config: Config) -> str:
+    """Call them on made-up values, in a child process, since a user's file may import torch."""
+    settings = config.train
+    assert settings is not None
+    async with open_worker("learner", "dart.learn", log=_log_file(config)) as worker:
+        request = CheckPlugins(settings, _config_file(config))
+        await worker.call(request, bool, timeout=_CHECK_TIMEOUT)
+    return f"the advantage {settings.advantage} and the loss {settings.loss} work on made-up groups"
+
+
 def ran_out_of_memory(error: ErrorDict) -> bool:
-    said = any(words in error["message"] for words in ("out of memory", "can't allocate memory"))
-    return error["type"] in ("OutOfMemoryError", "MemoryError") or (
-        said and error["type"] != "ProcessExited"
-    )
+    """Whether the learner's error says so. A dead process's last words do not count."""
+    if error["type"] in ("OutOfMemoryError", "MemoryError"):
+        return True
+    says_so = any(words in error["message"] for words in ("out of memory", "can't allocate memory"))
+    return says_so and error["type"] != "ProcessExited"
+
+
+def allocator_variables() -> dict[str, str]:
+    """Lengths change with each micro-batch, which would fragment fixed blocks of GPU memory."""
+    if os.environ.keys() & {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"}:
+        return {}
+    return {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+
+
+def _config_file(config: Config) -> str | None:
+    return str(config.origin.file) if config.origin.file else None
+
+
+def _log_file(config: Config) -> Path:
+    return RunFolder(config.run.dir).logs / "learner.log"
 
 
 def _launch(settings: TrainConfig, meeting_place: str) -> tuple[list[str], dict[str, str]]:
+    """The launcher's command, which is empty for one process, and its variables."""
     env = {}
     if settings.gpus:
         gpus = ",".join(map(str, settings.gpus))

@@ -5,19 +5,32 @@ from typing import Any
 from msgspec import Struct
 
 from dart.config import TrainConfig
-from dart.records import Message, Sample
+from dart.records import Episode, Message, Sample
 
 FAILURE_FILE = "learner-failure.json"
 """In the run's logs. One process's failure breaks the others, and this holds the first."""
 
 
 class Trajectory(Struct):
+    """A scored episode as the learner takes it, with one sample for each step."""
+
     id: str
     reward: float
     samples: list[Sample]
+    episode: Episode | None = None
+    """The whole record, for a user's advantage. Its prompts' ids travel only in `samples`."""
+
+
+class CheckPlugins(Struct, tag=True):
+    """Try the advantage and the loss on made-up values, without loading a model."""
+
+    settings: TrainConfig
+    config_file: str | None
 
 
 class Load(Struct, tag=True):
+    """The first request: load the model, and resume from `checkpoint` if there is one."""
+
     model: str
     settings: TrainConfig
     folder: str
@@ -26,9 +39,14 @@ class Load(Struct, tag=True):
     entropy_share: float = 1
     seed: int = 0
     checkpoint: str | None = None
+    family: str = ""
+    config_file: str | None = None
+    """A user's modules may lie beside it."""
 
 
 class Update(Struct, tag=True):
+    """Train on these groups, and save the result."""
+
     groups: list[list[Trajectory]]
     checkpoint: str
     """The folder to write."""
@@ -37,6 +55,8 @@ class Update(Struct, tag=True):
 
 
 class Updated(Struct):
+    """The answer to `Update`."""
+
     digest: str | None
     """Of the new weights. None if nothing changed, for want of samples or of a finite gradient."""
     metrics: dict[str, float]
@@ -51,14 +71,18 @@ class Score(Struct, tag=True):
 
 
 class Tokenize(Struct, tag=True):
+    """Turn steps that no server sampled, such as the pool's, into samples."""
+
     steps: list[tuple[list[Message], str]]
     """Prompts and replies."""
 
 
 class Tokenized(Struct):
+    """The answer to `Tokenize`."""
+
     samples: list[Sample]
     problem: str = ""
     """Why there are none."""
 
 
-Request = Load | Update | Score | Tokenize
+Request = CheckPlugins | Load | Update | Score | Tokenize

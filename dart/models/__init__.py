@@ -1,18 +1,9 @@
-"""What the embedded server and the learner must do alike. Only their processes import this."""
+"""Model families: what the learner and the embedded server must know of an architecture.
 
-from dart.models._chat import Chat, Turn
-from dart.models._inputs import InputBuilder, ModelInputs, shared_length
-from dart.models._load import load_model, pick_device
-from dart.models._vision import ImageMismatch, Picture
+dart's own are in `families/`, one file each. `policy.family` names one from outside.
+Importing this package loads torch and transformers.
+"""
 
-__all__ = [
-    "Chat",
-    "ImageMismatch",
-    "InputBuilder",
-    "ModelInputs",
-    "Picture",
-    "Turn",
-    "load_model",
-    "pick_device",
-    "shared_length",
-]
+from dart.models._family import Layout, ModelFamily, VisionFamily
+
+__all__ = ["Layout", "ModelFamily", "VisionFamily"]

@@ -7,11 +7,15 @@ from typing import Any
 import transformers
 
 from dart.actors import Fault
-from dart.models._vision import ImageMismatch, Picture, Vision
+from dart.models._family import ModelFamily, VisionFamily
+from dart.models._features import Picture
+from dart.models._inputs import ImageMismatch, layout_of
 
 
 @dataclass(frozen=True)
 class Turn:
+    """One message of a conversation."""
+
     role: str
     parts: Sequence[str | Picture]
     more: Mapping[str, object] = field(default_factory=dict)
@@ -19,32 +23,41 @@ class Turn:
 
 
 class Chat:
-    def __init__(self, model: Any, name: str, vision: Vision | None) -> None:
-        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
-        self._vision = vision
-        if vision:  # its processor's template is the one that takes images
-            found = transformers.ProcessorMixin.get_processor_dict(name)[0].get("chat_template")
-            self.tokenizer.chat_template = found or self.tokenizer.chat_template
+    """A model's tokenizer and chat template."""
+
+    def __init__(self, family: ModelFamily, model: Any) -> None:
+        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(family.name)
+        self._family = family
+        self._image_token: int | None = None
+        if isinstance(family, VisionFamily):
+            self._image_token = family.image_token
+            # The processor's template is the one that takes images.
+            processor_settings, _ = transformers.ProcessorMixin.get_processor_dict(family.name)
+            template = processor_settings.get("chat_template")
+            self.tokenizer.chat_template = template or self.tokenizer.chat_template
         if not self.tokenizer.chat_template:
             raise Fault(
-                f"{name} has no chat template. Set policy.model to an instruct model.",
+                f"{family.name} has no chat template. Set policy.model to an instruct model.",
                 retryable=False,
             )
         ends = model.generation_config.eos_token_id
         self.ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        """The tokens that end a reply."""
 
     def prompt(
         self, turns: Sequence[Turn], tools: list[Any] | None = None
     ) -> tuple[list[int], list[Picture]]:
+        """The prompt's token ids, with every token of each image, and the images in order."""
         pictures = [part for turn in turns for part in turn.parts if isinstance(part, Picture)]
-        tokens, vision = self._encode(self._render(turns, tools, open_reply=True)), self._vision
+        tokens = self._encode(self._render(turns, tools, open_reply=True))
         if not pictures:
             return tokens, []
-        if vision is None or tokens.count(vision.token) != len(pictures):
+        if self._image_token is None or tokens.count(self._image_token) != len(pictures):
             raise ImageMismatch("the model takes no images")
-        layouts, expanded = (vision.layout(picture.size) for picture in pictures), list[int]()
+        layouts = (layout_of(self._family, picture.size) for picture in pictures)
+        expanded: list[int] = []
         for token in tokens:
-            expanded += next(layouts).tokens if token == vision.token else [token]
+            expanded += next(layouts).tokens if token == self._image_token else [token]
         return expanded, pictures
 
     def reply(self, turns: Sequence[Turn], text: str) -> list[int]:
@@ -52,25 +65,30 @@ class Chat:
         opening = self._render(turns, open_reply=True)
         whole = self._render([*turns, Turn("assistant", [text.strip()])], open_reply=False)
         tokens = self._encode(whole[len(opening) :] if whole.startswith(opening) else text)
-        end = next((n for n, token in enumerate(tokens) if token in self.ends), None)
-        return [*tokens, self.tokenizer.eos_token_id] if end is None else tokens[: end + 1]
+        for index, token in enumerate(tokens):
+            if token in self.ends:
+                return tokens[: index + 1]
+        return [*tokens, self.tokenizer.eos_token_id]
 
     def _render(
         self, turns: Sequence[Turn], tools: list[Any] | None = None, *, open_reply: bool
     ) -> str:
-        messages = [{"role": t.role, "content": self._content(t.parts), **t.more} for t in turns]
+        messages = [
+            {"role": turn.role, "content": self._content(turn.parts), **turn.more} for turn in turns
+        ]
         text: str = self.tokenizer.apply_chat_template(
             messages, tools=tools, add_generation_prompt=open_reply, tokenize=False
         )
         return text
 
     def _content(self, parts: Sequence[str | Picture]) -> object:
-        if self._vision is None:
+        if self._image_token is None:
             return "\n".join(part for part in parts if isinstance(part, str))
         # Text that spells the placeholder must not become an image.
-        mark = self.tokenizer.convert_ids_to_tokens(self._vision.token)
+        placeholder = self.tokenizer.convert_ids_to_tokens(self._image_token)
+        broken_up = f"{placeholder[0]} {placeholder[1:]}"
         return [
-            {"type": "text", "text": part.replace(mark, f"{mark[0]} {mark[1:]}")}
+            {"type": "text", "text": part.replace(placeholder, broken_up)}
             if isinstance(part, str)
             else {"type": "image"}
             for part in parts

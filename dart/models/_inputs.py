@@ -2,89 +2,150 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import PIL.Image
 import torch
 from torch import Tensor
 
-from dart.models._vision import FAMILIES, ImageMismatch, Picture
+from dart._support.blame import defined_at
+from dart.actors import Fault
+from dart.models._family import Layout, ModelFamily, VisionFamily
+from dart.models._features import FeatureCache, Picture
 
-_ROWS = 2**20
-"""More than any image has tokens."""
+_MAX_IMAGE_TOKENS = 2**20
+_DEFAULT_CONTEXT = 4096
+
+
+class ImageMismatch(ValueError):
+    """A prompt's image tokens are not those of its images."""
 
 
 @dataclass(frozen=True)
 class ModelInputs:
-    keys: list[int]
-    """Token ids, but for an image's tokens, which are negative and name the image and the row.
+    """One sequence, ready for the model."""
 
-    So two readings give the same results for as long as their keys are equal.
+    keys: list[int]
+    """Token ids, except that an image's tokens are negative and name the image and the row.
+
+    So two sequences give the same results for as long as their keys are equal.
     """
     positions: Tensor
-    """Shaped (tokens,), or (3, tokens) for rotary positions in time, height and width."""
+    """Shaped (tokens,), or (axes, tokens)."""
     pictures: Mapping[int, Picture]
+    """By the number that the keys name them with."""
+
+
+@dataclass
+class _ImageSpan:
+    """Consecutive rows of one image's features."""
+
+    image: int
+    start: int
+    end: int
 
 
 class InputBuilder:
-    def __init__(self, model: Any, name: str, image_settings: Mapping[str, Any]) -> None:
-        family = FAMILIES.get(model.config.model_type)
-        self.vision = family(model, name, image_settings) if family else None
+    """Builds a model's inputs in the same way for the learner and the embedded server."""
+
+    def __init__(self, family: ModelFamily, model: Any) -> None:
+        self.family = family
+        self.image_token: int | None = None
+        self.features: FeatureCache | None = None
+        if isinstance(family, VisionFamily):
+            self.image_token = family.image_token
+            self.features = FeatureCache(family, model)
         text_config = model.config.get_text_config()
-        self.context: int = getattr(text_config, "max_position_embeddings", 4096)
+        self.context: int = getattr(text_config, "max_position_embeddings", _DEFAULT_CONTEXT)
 
     def read(self, tokens: Sequence[int], pictures: Sequence[Picture] = ()) -> ModelInputs:
-        keys, positions = list(tokens), torch.arange(len(tokens))
-        if (vision := self.vision) is None:
-            if pictures:
-                raise ImageMismatch("the model takes no images")
-            return ModelInputs(keys, positions, {})
-        places = [index for index, token in enumerate(tokens) if token == vision.token]
-        layouts = [vision.layout(picture.size) for picture in pictures]
-        counts = [layout.tokens.count(vision.token) for layout in layouts]
-        if len(places) != sum(counts):
-            raise ImageMismatch(f"it has {len(places)} image tokens, for images of {sum(counts)}")
-        if any(layout.grid for layout in layouts):
-            positions = positions.repeat(3, 1)
-        for picture, layout, count in zip(pictures, layouts, counts, strict=True):
-            own, places, first_key = places[:count], places[count:], ~(_number(picture) * _ROWS)
-            for row, place in enumerate(own):
-                keys[place] = first_key - row
-            if layout.grid:
-                _spread_over_grid(positions, own[0], *layout.grid)
-        return ModelInputs(keys, positions, {_number(picture): picture for picture in pictures})
+        """`tokens` must already hold every token of each image, as a server's prompt does."""
+        layouts = [layout_of(self.family, picture.size) for picture in pictures]
+        places = [place for place, token in enumerate(tokens) if token == self.image_token]
+        image_keys = [
+            key
+            for picture, layout in zip(pictures, layouts, strict=True)
+            for key in _image_keys(picture, self._image_tokens(layout))
+        ]
+        if len(places) != len(image_keys):
+            raise ImageMismatch(
+                f"it has {len(places)} image tokens, for images of {len(image_keys)}"
+            )
+        keys = list(tokens)
+        for place, key in zip(places, image_keys, strict=True):
+            keys[place] = key
+        numbered = {_image_number(picture): picture for picture in pictures}
+        return ModelInputs(keys, self.family.positions(tokens, layouts), numbered)
 
     def image_rows(self, keys: Sequence[int], pictures: Mapping[int, Picture]) -> Tensor | None:
-        """The features of the image tokens among `keys`, in order."""
-        runs: list[tuple[int, list[int]]] = []
-        for number, row in (divmod(~key, _ROWS) for key in keys if key < 0):
-            if not runs or runs[-1][0] != number:
-                runs.append((number, []))
-            runs[-1][1].append(row)
-        if not (runs and self.vision):
-            return None
-        return torch.cat([self.vision.features(pictures[number])[rows] for number, rows in runs])
+        """The features of the image tokens among `keys`, shaped (image tokens, hidden size)."""
+        rows = [
+            self._checked_features(pictures[span.image])[span.start : span.end]
+            for span in _image_spans(keys)
+        ]
+        return torch.cat(rows) if rows else None
 
     @staticmethod
     def embed(table: torch.nn.Module, keys: Tensor, image_rows: Tensor | None) -> Tensor:
+        """From keys shaped (batch, tokens) to (batch, tokens, hidden size)."""
         embedded: Tensor = table(keys.clamp(min=0))
         if image_rows is None:
             return embedded
-        return embedded.masked_scatter((keys < 0)[..., None], image_rows.to(embedded))
+        is_image = (keys < 0)[..., None]
+        return embedded.masked_scatter(is_image, image_rows.to(embedded))
+
+    def _image_tokens(self, layout: Layout) -> int:
+        assert self.image_token is not None
+        return layout.tokens.count(self.image_token)
+
+    def _checked_features(self, picture: Picture) -> Tensor:
+        assert self.features is not None
+        features = self.features.get(picture)
+        tokens = self._image_tokens(layout_of(self.family, picture.size))
+        if features.ndim != 2 or len(features) != tokens:
+            raise Fault(
+                f"{defined_at(type(self.family))}: the family gave features shaped "
+                f"{tuple(features.shape)} for a layout of {tokens} image tokens. "
+                f"It must give ({tokens}, hidden size).",
+                retryable=False,
+            )
+        return features
+
+
+@lru_cache(maxsize=64)
+def layout_of(family: ModelFamily, size: tuple[int, int]) -> Layout:
+    """The layout of any image of this size."""
+    if not isinstance(family, VisionFamily):
+        raise ImageMismatch("the model takes no images")
+    return family.layout(PIL.Image.new("RGB", size))
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     """How many tokens both start with."""
-    differences = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
+    for index, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return index
+    return min(len(first), len(second))
 
 
-def _number(picture: Picture) -> int:
+def _image_number(picture: Picture) -> int:
     return int(picture.sha256[:10], 16)
 
 
-def _spread_over_grid(positions: Tensor, start: int, rows: int, columns: int) -> None:
-    """An image's tokens count by row and column, and the text goes on from the larger."""
-    cells, end = torch.arange(rows * columns), start + rows * columns
-    offsets = torch.stack([torch.zeros_like(cells), cells // columns, cells % columns])
-    positions[:, start:end] = int(positions[0, start]) + offsets
-    positions[:, end:] -= rows * columns - max(rows, columns)
+def _image_keys(picture: Picture, rows: int) -> list[int]:
+    first = _image_number(picture) * _MAX_IMAGE_TOKENS
+    return [~(first + row) for row in range(rows)]
+
+
+def _image_spans(keys: Sequence[int]) -> list[_ImageSpan]:
+    spans: list[_ImageSpan] = []
+    for key in keys:
+        if key >= 0:
+            continue
+        image, row = divmod(~key, _MAX_IMAGE_TOKENS)
+        if spans and spans[-1].image == image and spans[-1].end == row:
+            spans[-1].end += 1
+        else:
+            spans.append(_ImageSpan(image, row, row + 1))
+    return spans

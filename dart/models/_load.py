@@ -1,18 +1,42 @@
-"""A transformers model, in the right precision."""
+"""Finding a model's family, and loading the model in the right precision."""
 
+import inspect
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import PIL.Image
 import torch
 import transformers
 
-from dart.actors import Fault
+from dart._support.blame import defined_at, raised_at
+from dart.actors import Fault, describe, headline
+from dart.config import ConfigError, import_code
+from dart.models._family import ModelFamily, VisionFamily
 from dart.models._onednn import use_onednn
-from dart.models._vision import FAMILIES
+from dart.models.families import family_of
+
+_PROBE_SIZE = (320, 240)
 
 
-def load_model(name: str, device: torch.device, dtype: str = "auto") -> Any:
-    """It is left on the CPU, since it may have to be sharded before it fits `device`."""
+def find_family(
+    name: str,
+    image_settings: Mapping[str, Any],
+    reference: str = "",
+    config_file: str | None = None,
+) -> ModelFamily:
+    """The family of the model `name`: the class that `reference` names, or else dart's own."""
+    if reference:
+        return _users_family(name, image_settings, reference, config_file)
+    with _explaining_failure_to_load(name):
+        model_type = transformers.AutoConfig.from_pretrained(name).model_type
+        return family_of(model_type)(name, image_settings)
+
+
+def load_model(family: ModelFamily, name: str, device: torch.device, dtype: str = "auto") -> Any:
+    """The model is left on the CPU, since it may have to be sharded before it fits `device`."""
     transformers.logging.disable_progress_bar()
     if "OMP_NUM_THREADS" not in os.environ:
         # Sampling and training run side by side, and threads that share a core spin.
@@ -20,19 +44,8 @@ def load_model(name: str, device: torch.device, dtype: str = "auto") -> Any:
     if dtype == "auto":
         half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         dtype = "bfloat16" if half else "float32"
-    try:
-        sees = transformers.AutoConfig.from_pretrained(name).model_type in FAMILIES
-        kind = "AutoModelForImageTextToText" if sees else "AutoModelForCausalLM"
-        model = getattr(transformers, kind).from_pretrained(
-            name, dtype=getattr(torch, dtype), use_safetensors=True
-        )
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise Fault(
-            f"cannot load {name}: {reason}\nCheck policy.model. It takes a Hugging Face name or a "
-            "folder, with safetensors, of a text model, Qwen2.5-VL or SmolVLM.",
-            retryable=False,
-        ) from None
+    with _explaining_failure_to_load(name):
+        model = family.load(name, getattr(torch, dtype))
     if device.type == "cpu" and dtype == "float32":
         use_onednn(model)
     print(f"loaded {name} for {device} as {dtype}")
@@ -41,6 +54,7 @@ def load_model(name: str, device: torch.device, dtype: str = "auto") -> Any:
 
 
 def pick_device(wanted: str) -> torch.device:
+    """The device that a setting such as `train.device` means on this machine."""
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     name = {"auto": present[0], "cuda": "cuda:0"}.get(wanted, wanted)
@@ -52,5 +66,56 @@ def pick_device(wanted: str) -> torch.device:
     return torch.device(name)
 
 
+def _users_family(
+    name: str, image_settings: Mapping[str, Any], reference: str, config_file: str | None
+) -> ModelFamily:
+    place = f"{config_file or 'config'}: policy.family"
+    family_class = import_code(reference, place, Path(config_file).parent if config_file else None)
+    if not (inspect.isclass(family_class) and issubclass(family_class, ModelFamily)):
+        raise ConfigError(
+            f"{defined_at(family_class)}: policy.family names no model family. "
+            "Derive a class from dart.models.ModelFamily or VisionFamily."
+        )
+    try:
+        family = family_class(name, image_settings)
+        if isinstance(family, VisionFamily):
+            _try_an_image(family)
+    except Fault:
+        raise
+    except Exception as exception:
+        place = raised_at(exception, family_class)
+        error = headline(describe(exception))
+        raise Fault(f"{place}: policy.family raised {error}", retryable=False) from exception
+    return family
+
+
+def _try_an_image(family: VisionFamily) -> None:
+    """A mistake should show at the start, and not as a fault of every episode."""
+    image = PIL.Image.new("RGB", _PROBE_SIZE)
+    family.pixels(image)
+    if family.image_token not in getattr(family.layout(image), "tokens", ()):
+        raise Fault(
+            f"{defined_at(family.layout)}: policy.family gave no layout with image tokens. "
+            "It must give a dart.models.Layout whose tokens hold `self.image_token`.",
+            retryable=False,
+        )
+
+
+@contextmanager
+def _explaining_failure_to_load(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise Fault(
+            f"cannot load {name}: {reason}\nCheck policy.model. It takes a Hugging Face name or a "
+            "folder, with safetensors, of a text model, Qwen2.5-VL or SmolVLM. "
+            "Another architecture needs policy.family.",
+            retryable=False,
+        ) from None
+
+
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

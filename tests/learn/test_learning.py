@@ -9,7 +9,7 @@ TRAIN = "train.learning_rate = 0.005\ntrain.groups_per_update = 2\npolicy.max_to
 SABOTAGE = """
 import os, signal, sys
 if "dart.learn" in sys.orig_argv:
-    import dart.learn.trainer._loss
+    import dart.learn.trainer._trainer
 
     class NeedsTwo(Exception):
         def __init__(self, code, detail):
@@ -18,7 +18,7 @@ if "dart.learn" in sys.orig_argv:
     def sabotage(*_):
         {}
 
-    dart.learn.trainer._loss.policy_loss = sabotage
+    dart.learn.trainer._trainer.loss_weights = sabotage
 """
 
 

@@ -18,9 +18,11 @@ from support.learners import (
 )
 from transformers import AutoModelForCausalLM
 
+from dart.algorithm import kl_estimate, loss_weights
 from dart.learn._requests import Update
-from dart.learn.trainer._loss import Tokens, kl_estimate, policy_loss
-from dart.learn.trainer._samples import compute_advantages, loss_weights
+from dart.learn.trainer._advantage_plugin import AdvantagePlugin
+from dart.learn.trainer._loss_plugin import LossPlugin, per_token
+from dart.learn.trainer._samples import TrainingSample
 
 CHOICES = {
     "loss": ["grpo", "gspo"],
@@ -92,18 +94,22 @@ def test_value_and_gradient(variant):
     leaves = [now for now, _, _ in table.values()]
     expected = reference_loss(settings, groups, lambda sample: table[id(sample)])
 
-    loss_weights(rows := compute_advantages(groups, settings.advantage), settings.average)
-    facts = [
-        (old, sampled, base, row.advantage, row.weight, number)
-        for number, (row, (_, olds, bases)) in enumerate(zip(rows, table.values(), strict=True))
-        for old, sampled, base in zip(olds, row.sample.logprobs or olds, bases, strict=True)
+    advantage = AdvantagePlugin(settings, None)
+    advantages = [one for group in groups for one in advantage.of_each_step(group)]
+    steps = [
+        TrainingSample(sample, advantage=one, old_logprobs=table[id(sample)][1])
+        for sample, one in zip(samples_of(groups), advantages, strict=True)
     ]
-    old, sampled, base, advantages, weights, replies = torch.tensor(facts).T
-    tokens = Tokens(torch.cat(leaves), old, sampled, advantages, replies.long())
-    losses, clipped = policy_loss(tokens, settings)
-    found = ((losses + settings.kl * kl_estimate(tokens.logprobs, base)) * weights).sum()
+    episodes = [episode.id for group in groups for episode in group for _ in episode.samples]
+    weights = loss_weights([len(one.sample.reply) for one in steps], episodes, settings.average)
+    logprobs = torch.cat(leaves)
+    base = torch.tensor([one for _, _, bases in table.values() for one in bases])
+    plugin = LossPlugin(settings, None)
+    losses = plugin.of_each_token(plugin.tokens(steps, logprobs, torch.ones_like(logprobs)))
+    losses = losses + settings.kl * kl_estimate(logprobs, base)
+    found = (losses * per_token(steps, weights, "cpu")).sum()
 
-    assert 0 < clipped.sum() < len(clipped)
+    assert 0 < plugin.take_means().result()["loss/clip_fraction"] < 1
     assert found.item() == pytest.approx(expected.item(), abs=1e-5)
     gradients = (torch.cat(torch.autograd.grad(loss, leaves)) for loss in (found, expected))
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)

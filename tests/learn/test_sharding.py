@@ -29,7 +29,7 @@ if os.environ.get("RANK") == "1":
     def fail(*_):
         raise torch.OutOfMemoryError("CUDA out of memory on rank 1")
 
-    LogprobModel._choose = fail
+    LogprobModel._logprobs_of = fail
 """
 
 

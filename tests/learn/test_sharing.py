@@ -55,7 +55,7 @@ def test_merged_steps_give_the_gradient_of_separate_ones(tiny_vision_model, tmp_
             group.append(Trajectory(str(reward), reward, learner.tokenize(turns).samples))
         gradients = record_gradients(learner)
         metrics = learner.update(Update([group], str(tmp_path / "v"))).metrics
-        assert learner._policy_model.input_builder.vision.images_seen == 16
+        assert learner._policy_model.input_builder.features.images_encoded == 16
         return gradients[0], metrics, [one.samples for one in group]
 
     merged, metrics, episodes = update()

@@ -85,7 +85,7 @@ async def test_server_learner_and_transformers_agree(tiny_vision_model, configur
                 await policy.publish(policy.trained(1, "dart-v1", folder.checkpoint(1)))
         tasks.cancel_scope.cancel()
     assert abs(firsts[0] - firsts[1]) > 0.01
-    assert learner._policy_model.input_builder.vision.images_seen == 8
+    assert learner._policy_model.input_builder.features.images_encoded == 8
 
 
 def test_a_pool_episode_that_would_break_an_update_is_turned_away(
@@ -101,7 +101,7 @@ def test_what_cannot_be_read_as_it_was_sampled(tiny_vision_model, tmp_path):
     learner = trainer(tiny_vision_model, folder=tmp_path)
     image, mark = (
         RunFolder(tmp_path).save_image(noise_png(0)),
-        learner._policy_model.input_builder.vision.token,
+        learner._policy_model.input_builder.image_token,
     )
     spelled = learner._policy_model.chat.tokenizer.convert_ids_to_tokens(mark)
     steps = [([Message("user", (image, text))], "ok") for text in ("", spelled)]

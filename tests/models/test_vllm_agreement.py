@@ -55,7 +55,7 @@ async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
     async def play_readably():
         """A random model soon says an image's placeholder, past which nothing can be scored."""
         mark, samples = (
-            learner._policy_model.input_builder.vision.token,
+            learner._policy_model.input_builder.image_token,
             await play(policy, folder, prompts),
         )
         ends = [[*one.reply, mark].index(mark) for one in samples]

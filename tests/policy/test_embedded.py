@@ -9,7 +9,8 @@ from support.learners import plain_logprobs, random_groups, trainer
 from transformers import AutoModelForCausalLM
 
 from dart.learn._requests import Update
-from dart.models import InputBuilder, ModelInputs, load_model
+from dart.models._inputs import InputBuilder, ModelInputs
+from dart.models._load import find_family, load_model
 from dart.policy.embedded._batch import Batch, Generation
 from dart.policy.embedded._model import ServedModel
 
@@ -38,8 +39,9 @@ def model(tiny_model):
 
 @pytest.fixture
 def served(tiny_model):
-    model = load_model(str(tiny_model), torch.device("cpu"))
-    return ServedModel(model, InputBuilder(model, str(tiny_model), {}))
+    family = find_family(str(tiny_model), {})
+    model = load_model(family, family.name, torch.device("cpu"))
+    return ServedModel(model, InputBuilder(family, model))
 
 
 def test_batching_changes_neither_tokens_nor_logprobs(served, model):

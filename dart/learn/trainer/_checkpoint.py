@@ -17,6 +17,7 @@ from dart._support.files import flush_to_disk, weights_digest
 from dart.actors import Fault
 from dart.learn.trainer._policy_model import PolicyModel
 from dart.learn.trainer._process_group import ProcessGroup
+from dart.models import VisionFamily
 
 _ONE_PROCESS = "torch.distributed is (disabled|unavailable)"
 
@@ -28,13 +29,14 @@ def save_checkpoint(
     process_group: ProcessGroup,
 ) -> str:
     """The folder appears whole or not at all. Gives a short hash of the weights."""
-    partial, writes = folder.with_name(".partial"), process_group.rank == 0
+    partial = folder.with_name(".partial")
+    writes = process_group.rank == 0
     if writes:
         # If the folder exists, a crash kept it from being recorded, and so from being published.
         for leftover in (partial, folder):
             shutil.rmtree(leftover, ignore_errors=True)
         partial.mkdir(parents=True)
-    process_group.broadcast(b"")
+    process_group.broadcast(b"")  # the others wait for the folder
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _ONE_PROCESS)
         try:
@@ -42,17 +44,11 @@ def save_checkpoint(
         except CheckpointException as error:  # it is no Exception
             raise Fault(f"{partial} cannot be written ({_cause(error)})") from None
     weights = _gather(policy_model, keep=writes)
-    if not writes:
-        return process_group.broadcast(b"").decode()
-    _write_weights(partial, policy_model, weights)
-    digest = weights_digest(partial)
-    for path in partial.glob("*.safetensors"):
-        shutil.copymode(next(partial.glob("*config.json")), path)  # written for its owner alone
-    for path in (*partial.rglob("*"), partial):
-        flush_to_disk(path)
-    partial.rename(folder)
-    flush_to_disk(folder.parent)
-    flush_to_disk(folder.parent.parent)
+    digest = ""
+    if writes:
+        _write_weights(partial, policy_model, weights)
+        digest = weights_digest(partial)
+        _commit(partial, folder)
     return process_group.broadcast(digest.encode()).decode()
 
 
@@ -80,13 +76,15 @@ def _state(policy_model: PolicyModel, optimizer: torch.optim.Optimizer) -> dict[
 
 
 def _gather(policy_model: PolicyModel, *, keep: bool) -> dict[str, Tensor]:
-    wanted = (
-        policy_model.trained()
-        if policy_model.adapter
-        else dict(policy_model.model.named_parameters())
-    )
-    dtype, weights = torch.float32 if policy_model.adapter else policy_model.dtype, {}
-    for name, parameter in wanted.items():
+    """The weights that a server loads. Every process takes part, and one keeps them."""
+    if policy_model.adapter:
+        parameters = policy_model.trained()
+        dtype = torch.float32
+    else:
+        parameters = dict(policy_model.model.named_parameters())
+        dtype = policy_model.dtype
+    weights = {}
+    for name, parameter in parameters.items():
         value = parameter.detach()
         whole = value.full_tensor() if isinstance(value, DTensor) else value
         if keep:
@@ -95,17 +93,29 @@ def _gather(policy_model: PolicyModel, *, keep: bool) -> dict[str, Tensor]:
 
 
 def _write_weights(folder: Path, policy_model: PolicyModel, weights: dict[str, Tensor]) -> None:
-    if adapter := policy_model.adapter:
+    adapter = policy_model.adapter
+    if adapter:
         adapter.peft_config["default"].save_pretrained(str(folder))
         weights = get_peft_model_state_dict(adapter, weights, save_embedding_layers=False)
         save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
         return
-    policy_model.model.save_pretrained(folder, state_dict=weights)
-    policy_model.model.config.dtype = policy_model.dtype  # it names the dtype of the learner's copy
-    policy_model.model.config.save_pretrained(folder)
-    if policy_model.input_builder.vision:
-        policy_model.input_builder.vision.save_processor(str(folder))
+    model = policy_model.model
+    model.save_pretrained(folder, state_dict=weights)
+    model.config.dtype = policy_model.dtype  # it names the dtype of the learner's copy
+    model.config.save_pretrained(folder)
+    if isinstance(policy_model.family, VisionFamily):
+        policy_model.family.processor.save_pretrained(str(folder))
     policy_model.chat.tokenizer.save_pretrained(folder)
+
+
+def _commit(partial: Path, folder: Path) -> None:
+    for path in partial.glob("*.safetensors"):
+        shutil.copymode(next(partial.glob("*config.json")), path)  # written for its owner alone
+    for path in (*partial.rglob("*"), partial):
+        flush_to_disk(path)
+    partial.rename(folder)
+    flush_to_disk(folder.parent)
+    flush_to_disk(folder.parent.parent)
 
 
 def _cause(error: CheckpointException) -> str:

@@ -1,104 +1,128 @@
-"""Packs samples into a prefix tree, so that tokens they share are computed once.
+"""Packs steps into a prefix tree, so that the tokens they share are computed once.
 
 A group shares its prompt, and all prompts share their opening. Each token attends only to its
 ancestors, and keeps its own position, so the result is that of separate sequences.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from dart.learn.trainer._samples import TrainingSample
-from dart.models import ModelInputs, Picture, shared_length
+from dart.models._features import Picture
+from dart.models._inputs import ModelInputs, shared_length
+
+_Entry = tuple[TrainingSample, ModelInputs]
 
 
 @dataclass
 class MicroBatch:
-    """One micro-batch."""
+    """The tree of one forward pass."""
 
     keys: list[int] = field(default_factory=list)
-    """Depth first, so a token's descendants follow it directly."""
+    """Its tokens, depth first, so that a token's descendants follow it directly."""
     depths: list[int] = field(default_factory=list)
+    """How many ancestors each token has."""
     position_runs: list[Tensor] = field(default_factory=list)
     pictures: dict[int, Picture] = field(default_factory=dict)
-    rows: list[TrainingSample] = field(default_factory=list)
+    steps: list[TrainingSample] = field(default_factory=list)
     predictors: list[int] = field(default_factory=list)
-    """For each reply token of each row, the index of the token before it."""
+    """For each reply token of each step, the index of the token before it."""
     merged: int = 0
-    """Rows that lie whole in a later step's prompt, and so add no token."""
+    """Steps that lie whole in a later step's prompt, and so add no token."""
 
     def positions(self) -> Tensor:
-        if all(run.ndim == 1 for run in self.position_runs):
-            return torch.cat(self.position_runs)
-        return torch.cat([run.expand(3, -1) for run in self.position_runs], -1)
+        """Shaped (tokens,), or (axes, tokens)."""
+        return torch.cat(self.position_runs, -1)
 
     def attention_mask(self, dtype: torch.dtype, device: torch.device) -> Tensor | None:
         """Additive, shaped (1, 1, queries, keys). None for a tree without branches."""
         count = len(self.keys)
         if self.depths[-1] == count - 1:
             return None
-        subtree_ends, path = [count] * count, list[int]()
-        for index, depth in enumerate(self.depths):
-            while len(path) > depth:
-                subtree_ends[path.pop()] = index
-            path.append(index)
         keys = torch.arange(count, device=device)
-        queries, ends = keys[:, None], torch.tensor(subtree_ends, device=device)
+        queries = keys[:, None]
+        subtree_ends = torch.tensor(self._subtree_ends(), device=device)
+        is_hidden = (queries < keys) | (queries >= subtree_ends)
         mask = torch.zeros(1, 1, count, count, dtype=dtype, device=device)
-        return mask.masked_fill_((queries < keys) | (queries >= ends), torch.finfo(dtype).min)
+        return mask.masked_fill_(is_hidden, torch.finfo(dtype).min)
+
+    def padded(self, count: int) -> "MicroBatch":
+        """With `count` more tokens after its last. They change nothing for those before them."""
+        offsets = range(1, count + 1)
+        positions = self.positions()
+        return replace(
+            self,
+            keys=self.keys + [0] * count,
+            depths=self.depths + [self.depths[-1] + offset for offset in offsets],
+            position_runs=[positions, positions[..., -1:] + torch.arange(1, count + 1)],
+        )
+
+    def _subtree_ends(self) -> list[int]:
+        """For each token, the index after its last descendant."""
+        ends = [len(self.keys)] * len(self.keys)
+        ancestors: list[int] = []
+        for index, depth in enumerate(self.depths):
+            while len(ancestors) > depth:
+                ends[ancestors.pop()] = index
+            ancestors.append(index)
+        return ends
 
 
-def pack_rows(
-    rows: Iterable[tuple[TrainingSample, ModelInputs]], max_tokens: int
-) -> Iterator[MicroBatch]:
+def pack(entries: Iterable[_Entry], max_tokens: int) -> Iterator[MicroBatch]:
     """Steps that extend one another stay together, since they cost what the longest does alone.
 
-    Only a step that is longer by itself makes a pack exceed `max_tokens`.
+    Only a step that is longer by itself makes a micro-batch exceed `max_tokens`.
     """
-    pack, previous, path = MicroBatch(), list[int](), list[int]()
-    for chain in _chains(rows):
-        longest = chain[-1][1]
-        keys = longest.keys
-        shared = shared_length(previous, keys)
-        if pack.rows and len(pack.keys) + len(keys) - shared > max_tokens:
-            yield pack
-            pack, shared = MicroBatch(), 0
-        path[shared:] = range(len(pack.keys), len(pack.keys) + len(keys) - shared)
-        pack.keys += keys[shared:]
-        pack.depths += range(shared, len(keys))
-        pack.position_runs.append(longest.positions[..., shared:])
-        pack.pictures |= longest.pictures
-        for row, reading in chain:
-            pack.merged += len(reading.keys) < len(chain[-1][0].sample.prompt)
-            pack.rows.append(row)
-            pack.predictors += path[len(row.sample.prompt) - 1 : len(reading.keys)]
-        previous = keys
-    if pack.rows:
-        yield pack
+    batch = MicroBatch()
+    previous_keys: list[int] = []
+    path: list[int] = []  # where the present chain's tokens lie in the batch
+    for chain in _chains(entries):
+        last_step, longest = chain[-1]
+        shared = shared_length(previous_keys, longest.keys)
+        if batch.steps and len(batch.keys) + len(longest.keys) - shared > max_tokens:
+            yield batch
+            batch = MicroBatch()
+            shared = 0
+        branch = longest.keys[shared:]
+        path[shared:] = range(len(batch.keys), len(batch.keys) + len(branch))
+        batch.keys += branch
+        batch.depths += range(shared, len(longest.keys))
+        batch.position_runs.append(longest.positions[..., shared:])
+        batch.pictures |= longest.pictures
+        for step, inputs in chain:
+            batch.steps.append(step)
+            batch.predictors += path[len(step.sample.prompt) - 1 : len(inputs.keys)]
+            if len(inputs.keys) < len(last_step.sample.prompt):
+                batch.merged += 1
+        previous_keys = longest.keys
+    if batch.steps:
+        yield batch
 
 
-def _chains(
-    rows: Iterable[tuple[TrainingSample, ModelInputs]],
-) -> Iterator[list[tuple[TrainingSample, ModelInputs]]]:
-    """In each, every reading starts with the whole of the one before."""
-    chain: list[tuple[TrainingSample, ModelInputs]] = []
-    for row, reading in sorted(rows, key=lambda pair: pair[1].keys):
-        if chain and reading.keys[: len(last := chain[-1][1].keys)] != last:
+def share_of(batches: Sequence[MicroBatch], rank: int, world_size: int) -> list[MicroBatch]:
+    """One process's micro-batches. Neighbours stay together, since they show the same images.
+
+    Sharded layers need as many passes from every process, so some get a filler without steps.
+    """
+    start = len(batches) * rank // world_size
+    end = len(batches) * (rank + 1) // world_size
+    passes = -(-len(batches) // world_size)
+    filler = MicroBatch(keys=[0], depths=[0], position_runs=[torch.zeros(1, dtype=torch.long)])
+    return [*batches[start:end], *[filler] * (passes - (end - start))]
+
+
+def _chains(entries: Iterable[_Entry]) -> Iterator[list[_Entry]]:
+    """Runs of steps in which each starts with the whole of the one before."""
+    chain: list[_Entry] = []
+    previous_keys: list[int] = []
+    for step, inputs in sorted(entries, key=lambda entry: entry[1].keys):
+        if inputs.keys[: len(previous_keys)] != previous_keys:
             yield chain
             chain = []
-        chain.append((row, reading))
+        chain.append((step, inputs))
+        previous_keys = inputs.keys
     if chain:
         yield chain
-
-
-def share_of(packs: Sequence[MicroBatch], rank: int, size: int) -> list[MicroBatch]:
-    """Sharded layers need as many passes from every process, so some get one without rows.
-
-    Neighbours stay together, since they show the same images.
-    """
-    each = -(-len(packs) // size)
-    own = list(packs[len(packs) * rank // size : len(packs) * (rank + 1) // size])
-    filler = MicroBatch([0], [0], [torch.zeros(1, dtype=torch.long)])
-    return own + [filler] * (each - len(own))

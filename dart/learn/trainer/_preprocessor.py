@@ -8,38 +8,47 @@ from PIL.Image import DecompressionBombError
 from dart.actors import Fault
 from dart.agents import images_in
 from dart.learn._requests import Tokenized
-from dart.learn.trainer._policy_model import PolicyModel
 from dart.learn.trainer._samples import TrainingSample
-from dart.models import ImageMismatch, ModelInputs, Picture, Turn
+from dart.models._chat import Chat, Turn
+from dart.models._features import Picture
+from dart.models._inputs import ImageMismatch, InputBuilder, ModelInputs
 from dart.records import Image, Message, Sample
 from dart.store import RunFolder
 
 
 class Preprocessor:
-    def __init__(self, policy_model: PolicyModel, folder: Path, max_length: int) -> None:
-        self._input_builder, self._chat = policy_model.input_builder, policy_model.chat
+    """Joins a sample's token ids with its screenshots in the run's folder."""
+
+    def __init__(
+        self, input_builder: InputBuilder, chat: Chat, folder: Path, max_length: int
+    ) -> None:
+        self._input_builder = input_builder
+        self._chat = chat
         self._folder = RunFolder(folder)
-        self._max_length = min(max_length, policy_model.input_builder.context)
+        self._max_length = min(max_length, input_builder.context)
 
     def read(self, sample: Sample) -> ModelInputs:
-        """The reply's last token predicts nothing."""
+        """The prompt and the reply, without the reply's last token, which predicts nothing."""
         pictures = [self._picture(image) for image in sample.images]
         return self._input_builder.read([*sample.prompt, *sample.reply[:-1]], pictures)
 
-    def screen(self, rows: Sequence[TrainingSample]) -> None:
-        """Set aside what cannot be scored as it was sampled."""
-        vision, mismatch = self._input_builder.vision, None
-        for row in rows:
-            if len(row.sample.prompt) + len(row.sample.reply) > self._max_length:
-                row.drop_reason = "too_long"
-            elif vision and vision.token in row.sample.reply:
-                row.drop_reason = "image_token"
+    def drop_unreadable(self, steps: Sequence[TrainingSample]) -> None:
+        """Drop the steps whose logprobs cannot be computed as they were sampled."""
+        mismatch = None
+        for step in steps:
+            sample = step.sample
+            if len(sample.prompt) + len(sample.reply) > self._max_length:
+                step.drop_reason = "too_long"
+            elif self._input_builder.image_token in sample.reply:
+                step.drop_reason = "image_token"
             else:
                 try:
-                    self.read(row.sample)
+                    self.read(sample)
                 except ImageMismatch as error:
-                    row.drop_reason, mismatch = "image_mismatch", error
-        if mismatch and all(row.drop_reason for row in rows if row.sample.logprobs):
+                    step.drop_reason = "image_mismatch"
+                    mismatch = error
+        sampled = [step for step in steps if step.sample.logprobs]
+        if mismatch and all(step.drop_reason for step in sampled):
             raise Fault(
                 f"the learner cannot read a prompt as the server did: {mismatch}. Give "
                 "policy.processor and the server's --mm-processor-kwargs the same settings.",
@@ -47,6 +56,7 @@ class Preprocessor:
             )
 
     def tokenize(self, steps: Sequence[tuple[list[Message], str]]) -> Tokenized:
+        """Samples from prompts and replies that no server has tokenized."""
         try:
             samples = [self._tokenize(prompt, reply) for prompt, reply in steps]
             for image in {image for sample in samples for image in sample.images}:
@@ -58,12 +68,13 @@ class Preprocessor:
         return Tokenized(samples)
 
     def _tokenize(self, prompt: Sequence[Message], reply: str) -> Sample:
-        turns = [
-            Turn(m.role, [self._picture(p) if isinstance(p, Image) else p for p in m.parts])
-            for m in prompt
-        ]
-        images = images_in(prompt)
-        return Sample(self._chat.prompt(turns)[0], self._chat.reply(turns, reply), images=images)
+        turns = [self._turn(message) for message in prompt]
+        prompt_ids, _ = self._chat.prompt(turns)
+        return Sample(prompt_ids, self._chat.reply(turns, reply), images=images_in(prompt))
+
+    def _turn(self, message: Message) -> Turn:
+        parts = [self._picture(part) if isinstance(part, Image) else part for part in message.parts]
+        return Turn(message.role, parts)
 
     def _picture(self, image: Image) -> Picture:
         path = self._folder.image_path(image.sha256)

@@ -3,17 +3,20 @@
 import os
 from datetime import timedelta
 
+import msgspec
 import torch
 import torch.distributed as distributed
 from torch import Tensor
 
-from dart.models import pick_device
+from dart.models._load import pick_device
 
 _WORK_TIMEOUT = timedelta(hours=2)
 _IDLE_TIMEOUT = timedelta(days=14)  # between batches; the leader's death ends the wait at once
 
 
 class ProcessGroup:
+    """Its leader is the process that the coordinator talks to, which need not be rank 0."""
+
     def __init__(self, *, has_parent: bool = True) -> None:
         self.world_size = int(os.environ.get("WORLD_SIZE", 1))
         self.rank = int(os.environ.get("RANK", 0))
@@ -29,30 +32,45 @@ class ProcessGroup:
             )
             self._idle = distributed.new_group(backend="gloo", timeout=_IDLE_TIMEOUT)
             # A rendezvous may give rank 0 to any node.
-            self._leader = int(self.sum(torch.tensor(self.rank * self.leads)))
+            self._leader = int(self.sum(torch.tensor(self.rank if self.leads else 0)))
 
     def device(self, wanted: str) -> torch.device:
+        """This process's device, which also becomes the current one."""
         device = pick_device(f"cuda:{self._local_rank}" if wanted == "cuda" else wanted)
         if device.type == "cuda":
             torch.cuda.set_device(device)
         return device
 
     def sum(self, values: Tensor) -> Tensor:
+        """Add up every process's `values`, in place."""
         if self.world_size > 1:
             distributed.all_reduce(values)
         return values
 
     def largest(self, value: float) -> float:
+        """The largest of every process's `value`."""
         values = torch.zeros(self.world_size, dtype=torch.float64)
         values[self.rank] = value
         return float(self.sum(values).max())
 
     def broadcast_from_leader(self, message: bytes = b"") -> bytes:
+        """What the leader says. The others wait for it."""
         return self._broadcast(message, self._leader)
 
     def broadcast(self, message: bytes) -> bytes:
         """What rank 0 says. The others wait for it."""
         return self._broadcast(message, 0) if self.world_size > 1 else message
+
+    def values_of_first(self, values: list[float]) -> list[float]:
+        """Rank 0's `values`."""
+        message = self.broadcast(msgspec.msgpack.encode(values))
+        return msgspec.msgpack.decode(message, type=list[float])
+
+    def all_gather(self, message: bytes) -> list[bytes]:
+        """What every process says, by rank."""
+        if self.world_size == 1:
+            return [message]
+        return [self._broadcast(message, rank) for rank in range(self.world_size)]
 
     def _broadcast(self, message: bytes, source: int) -> bytes:
         length = torch.tensor(len(message))

@@ -1,90 +1,64 @@
-"""Which of an update's steps are trained on, and how much each counts."""
+"""An update's steps, and the choice of those that are trained on."""
 
-import math
 import random
-import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dart.learn._requests import Trajectory
+from dart.algorithm import low_entropy_steps, steps_over_cap
 from dart.records import Sample
 
 
 @dataclass(eq=False)
 class TrainingSample:
+    """One step, with what the update finds out about it."""
+
     sample: Sample
     group: int = 0
+    """Its group's number in the update."""
     trajectory: str = ""
+    """Its episode's id."""
     advantage: float = 0
     weight: float = 0
     """Each reply token's share of the loss. The shares of a mini-batch add up to 1."""
     old_logprobs: list[float] | None = None
     """The logprobs before the update, where a pass of their own was needed."""
     entropy: float = 0
+    """The mean over its reply, from the same pass."""
     drop_reason: str = ""
+    """Why it is not trained on, if it is not."""
 
 
-def compute_advantages(
-    groups: Sequence[Sequence[Trajectory]], advantage: str
-) -> list[TrainingSample]:
-    """Advantages come from the whole group, whatever is set aside later."""
-    rows = []
-    for number, group in enumerate(groups):
-        rewards = [
-            one.reward for one in group for _ in (one.samples if advantage == "step" else [0])
-        ]
-        mean = statistics.mean(rewards)
-        spread = statistics.stdev(rewards) if len(rewards) > 1 else 1
-        rows += [
-            TrainingSample(sample, number, one.id, (one.reward - mean) / (spread + 1e-6))
-            for one in group
-            for sample in one.samples
-        ]
-    return rows
+def kept(steps: Sequence[TrainingSample]) -> list[TrainingSample]:
+    """The steps that have not been dropped."""
+    return [step for step in steps if not step.drop_reason]
 
 
-def kept(rows: Sequence[TrainingSample]) -> list[TrainingSample]:
-    return [row for row in rows if not row.drop_reason]
+def drop_over_cap(steps: Sequence[TrainingSample], cap: int, rng: random.Random) -> None:
+    """Apply `train.max_samples`."""
+    for index in steps_over_cap(len(steps), cap, rng):
+        steps[index].drop_reason = "over_cap"
 
 
-def cap(rows: Sequence[TrainingSample], limit: int, rng: random.Random) -> None:
-    for row in rng.sample(rows, max(len(rows) - limit, 0)):
-        row.drop_reason = "over_cap"
-
-
-def keep_high_entropy(rows: Sequence[TrainingSample], share: float) -> None:
-    """Steps that tie with the last one kept stay too, as a group's first steps often do."""
-    by_group = defaultdict(list)
-    for row in rows:
-        by_group[row.group].append(row.entropy)
-    cuts = {
-        group: sorted(values, reverse=True)[max(math.ceil(share * len(values) - 1e-9), 1) - 1]
-        for group, values in by_group.items()
-    }
-    for row in rows:
-        if row.entropy < cuts[row.group] * (1 - 1e-4):
-            row.drop_reason = "low_entropy"
+def drop_low_entropy(steps: Sequence[TrainingSample], share: float) -> None:
+    """Apply `data.entropy_share` to each group."""
+    groups = defaultdict[int, list[TrainingSample]](list)
+    for step in steps:
+        groups[step.group].append(step)
+    for group in groups.values():
+        for index in low_entropy_steps([step.entropy for step in group], share):
+            group[index].drop_reason = "low_entropy"
 
 
 def mini_batches(
-    rows: Sequence[TrainingSample], count: int, rng: random.Random
+    steps: Sequence[TrainingSample], count: int, rng: random.Random
 ) -> list[list[TrainingSample]]:
-    mixed = rng.sample(rows, len(rows))
-    return [mixed[start::count] for start in range(min(count, len(rows)))]
+    """Deal the steps at random into at most `count` batches, one for each optimizer step."""
+    shuffled = rng.sample(steps, len(steps))
+    return [shuffled[start::count] for start in range(min(count, len(steps)))]
 
 
-def loss_weights(rows: Sequence[TrainingSample], average: str) -> None:
-    def unit(row: TrainingSample) -> object:
-        return {"token": None, "sequence": row, "episode": (row.group, row.trajectory)}[average]
-
-    tokens = Counter[object]()
-    for row in rows:
-        tokens[unit(row)] += len(row.sample.reply)
-    for row in rows:
-        row.weight = 1 / (len(tokens) * tokens[unit(row)])
-
-
-def unused_trajectories(rows: Sequence[TrainingSample]) -> dict[str, str]:
-    used = {row.trajectory for row in kept(rows)}
-    return {row.trajectory: row.drop_reason for row in rows if row.trajectory not in used}
+def unused_trajectories(steps: Sequence[TrainingSample]) -> dict[str, str]:
+    """The episodes of which no step was trained on, each with the reason."""
+    used = {step.trajectory for step in kept(steps)}
+    return {step.trajectory: step.drop_reason for step in steps if step.trajectory not in used}

@@ -2,30 +2,34 @@
 
 import math
 import random
+import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from dart.algorithm import Tokens, kl_estimate, loss_weights
+from dart.algorithm._plugins import Means
+from dart.config import TrainConfig
 from dart.learn._requests import Load, Tokenized, Update, Updated
+from dart.learn.trainer._advantage_plugin import AdvantagePlugin
 from dart.learn.trainer._checkpoint import load_checkpoint, save_checkpoint
-from dart.learn.trainer._loss import Tokens, kl_estimate, policy_loss
-from dart.learn.trainer._metrics import Means, peak_gib
-from dart.learn.trainer._packing import MicroBatch, pack_rows, share_of
+from dart.learn.trainer._loss_plugin import LossPlugin, per_token
+from dart.learn.trainer._metrics import gather_means, peak_gib
+from dart.learn.trainer._packing import MicroBatch, pack, share_of
 from dart.learn.trainer._policy_model import PolicyModel
 from dart.learn.trainer._preprocessor import Preprocessor
 from dart.learn.trainer._process_group import ProcessGroup
 from dart.learn.trainer._samples import (
     TrainingSample,
-    cap,
-    compute_advantages,
-    keep_high_entropy,
+    drop_low_entropy,
+    drop_over_cap,
     kept,
-    loss_weights,
     mini_batches,
     unused_trajectories,
 )
@@ -34,192 +38,258 @@ from dart.records import Message, Sample
 _LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}
 
 
+@dataclass
+class _Progress:
+    """What the update under way has done so far."""
+
+    version: int = 0
+    """The version of the weights that it began with."""
+    started: float = field(default_factory=time.monotonic)
+    losses: list[float] = field(default_factory=list)
+    """With `grad_norms`, one for each optimizer step that was taken."""
+    grad_norms: list[float] = field(default_factory=list)
+    skipped_steps: int = 0
+    tokens: int = 0
+    packed_samples: int = 0
+    merged_samples: int = 0
+    means: Means = field(default_factory=Means)
+
+
 class Trainer:
+    """Under torchrun, every process has one, and all get the same requests."""
+
     def __init__(self, request: Load, process_group: ProcessGroup) -> None:
-        self._request, self._process_group = request, process_group
+        self._request = request
         self._settings = settings = request.settings
-        self._policy_model = policy_model = PolicyModel(request, process_group)
-        self._preprocessor = Preprocessor(policy_model, Path(request.folder), settings.max_length)
-        # A pack's own mask replaces the model's sliding window, so a pack must fit inside that.
-        window = getattr(policy_model.model.config.get_text_config(), "sliding_window", None)
-        self._pack_tokens = min(window or settings.micro_batch_tokens, settings.micro_batch_tokens)
-        self._work = Counter[str]()
-        self._untrained = request.checkpoint is None
-        self._parameters = list(policy_model.trained().values())
-        self._optimizer = torch.optim.AdamW(
-            self._parameters,
-            lr=settings.learning_rate or _LEARNING_RATES[settings.weights],
-            weight_decay=settings.weight_decay,
+        self._process_group = process_group
+        config_file = Path(request.config_file) if request.config_file else None
+        self._advantage = AdvantagePlugin(settings, config_file)
+        self._loss = LossPlugin(settings, config_file)
+
+        self._policy_model = model = PolicyModel(request, process_group)
+        model.logprob_model.entropy_has_gradient = not self._loss.is_built_in
+        self._preprocessor = Preprocessor(
+            model.input_builder, model.chat, Path(request.folder), settings.max_length
         )
-        # Made now, so that the first update needs as much memory as any other.
-        for one in self._parameters:
-            moments = {kind: torch.zeros_like(one) for kind in ("exp_avg", "exp_avg_sq")}
-            self._optimizer.state[one] = {"step": torch.tensor(0.0), **moments}
+        # A tree's mask replaces the model's sliding window, so the tree must fit inside that.
+        window = getattr(model.model.config.get_text_config(), "sliding_window", None)
+        self._max_tokens = min(window or settings.micro_batch_tokens, settings.micro_batch_tokens)
+
+        self._parameters = list(model.trained().values())
+        self._optimizer = _new_optimizer(self._parameters, settings)
+        self._is_base_model = request.checkpoint is None
         if request.checkpoint:
-            load_checkpoint(Path(request.checkpoint), policy_model, self._optimizer)
+            load_checkpoint(Path(request.checkpoint), model, self._optimizer)
+        self._progress = _Progress()
 
     def update(self, request: Update) -> Updated:
-        settings, started = self._settings, time.monotonic()
+        """Train on the request's groups, and write the checkpoint if anything changed."""
+        self._progress = progress = _Progress(request.version)
         rng = random.Random(f"{self._request.seed} {request.version}")
-        self._work.clear()
-        rows = self._choose(request, rng)
-        batches = mini_batches(kept(rows), settings.optimizer_steps, rng)
+        steps = self._compute_advantages(request)
+        self._select_steps(steps, rng)
+        batches = mini_batches(kept(steps), self._settings.optimizer_steps, rng)
         # The first mini-batch meets the old weights, so its training pass gives its old logprobs.
-        later = [
-            row
-            for batch in batches[1:]
-            for row in self._worth_a_pass(batch)
-            if not row.old_logprobs
-        ]
-        if later:
-            self.compute_old_logprobs(later)
-        means = Means()
-        steps = [self._step(batch, request.version, means) for batch in batches]
-        taken = [step for step in steps if step]
-        if not taken:
-            return Updated(None, {"skipped_steps": len(steps)}, unused_trajectories(rows))
-        reasons = Counter(f"set_aside_{row.drop_reason}" for row in rows if row.drop_reason)
-        metrics = {
-            "loss": sum(loss for loss, _ in taken) / len(taken),
-            "grad_norm": max(norm for _, norm in taken),
-            **{
-                name: mean
-                for name, mean in means.result(self._process_group).items()
-                if math.isfinite(mean)
-            },
-            "samples": len(kept(rows)),
-            "tokens": self._work["tokens"],
-            "merged_share": self._work["merged"] / self._work["rows"],
-            "skipped_steps": len(steps) - len(taken),
-            **reasons,
-            "seconds": time.monotonic() - started,
-        }
+        later = [step for batch in batches[1:] for step in self._with_a_gradient(batch)]
+        self._compute_old_logprobs([step for step in later if not step.old_logprobs])
+        for batch in batches:
+            self._optimizer_step(batch)
+
+        means = self._take_means()
+        unused = unused_trajectories(steps)
+        if not progress.losses:
+            return Updated(None, {"skipped_steps": progress.skipped_steps}, unused)
+        metrics = self._metrics(steps, means)
         folder = Path(request.checkpoint)
         digest = save_checkpoint(folder, self._policy_model, self._optimizer, self._process_group)
         metrics["peak_gib"] = peak_gib(self._policy_model.device, self._process_group)
         if self._process_group.leads:
             print(f"{folder.name}: {metrics}")
-        return Updated(digest, metrics, unused_trajectories(rows))
+        return Updated(digest, metrics, unused)
 
     def score(self, samples: Sequence[Sample]) -> list[list[float]]:
-        self.compute_old_logprobs(rows := [TrainingSample(sample) for sample in samples])
-        return [row.old_logprobs or [] for row in rows]
+        """Each reply's logprobs under the present weights."""
+        steps = [TrainingSample(sample) for sample in samples]
+        self._compute_old_logprobs(steps)
+        return [step.old_logprobs or [] for step in steps]
 
     def tokenize(self, steps: Sequence[tuple[list[Message], str]]) -> Tokenized:
+        """Samples from prompts and replies that no server has tokenized."""
         return self._preprocessor.tokenize(steps)
 
-    def _choose(self, request: Update, rng: random.Random) -> list[TrainingSample]:
-        rows, share = (
-            compute_advantages(request.groups, self._settings.advantage),
-            self._request.entropy_share,
-        )
-        self._preprocessor.screen(rows)
-        cap(kept(rows), self._settings.max_samples, rng)
-        if share < 1:
-            self.compute_old_logprobs(kept(rows))
-            keep_high_entropy(kept(rows), share)
-        return rows
+    def _compute_advantages(self, request: Update) -> list[TrainingSample]:
+        """Every step of the update. Advantages come from whole groups, before any is dropped."""
+        steps = [
+            TrainingSample(sample, number, trajectory.id)
+            for number, group in enumerate(request.groups)
+            for trajectory in group
+            for sample in trajectory.samples
+        ]
+        advantages = [
+            one for group in request.groups for one in self._advantage.of_each_step(group)
+        ]
+        # A user's function may draw random numbers, and every process must train on the same.
+        advantages = self._process_group.values_of_first(advantages)
+        for step, advantage in zip(steps, advantages, strict=True):
+            step.advantage = advantage
+        return steps
 
-    def _worth_a_pass(self, rows: list[TrainingSample]) -> list[TrainingSample]:
-        """Without a KL term, a step with no advantage has no gradient."""
-        return [row for row in rows if row.advantage or self._settings.kl] or rows
+    def _select_steps(self, steps: Sequence[TrainingSample], rng: random.Random) -> None:
+        self._preprocessor.drop_unreadable(steps)
+        drop_over_cap(kept(steps), self._settings.max_samples, rng)
+        if self._request.entropy_share < 1:
+            self._compute_old_logprobs(kept(steps))
+            drop_low_entropy(kept(steps), self._request.entropy_share)
 
-    def _pack(self, rows: Sequence[TrainingSample]) -> list[MicroBatch]:
-        readings = ((row, self._preprocessor.read(row.sample)) for row in rows)
-        packs = list(pack_rows(readings, self._pack_tokens))
-        self._work["tokens"] += sum(len(pack.keys) for pack in packs)
-        return packs
-
-    def _own_packs(self, packs: list[MicroBatch]) -> Iterator[MicroBatch]:
-        """While one is computed, the images of the next are decoded."""
-        own = share_of(packs, self._process_group.rank, self._process_group.world_size)
-        for number, pack in enumerate(own):
-            if vision := self._policy_model.input_builder.vision:
-                vision.expect(
-                    one for soon in own[number : number + 2] for one in soon.pictures.values()
-                )
-            yield pack
+    def _with_a_gradient(self, steps: list[TrainingSample]) -> list[TrainingSample]:
+        """Under dart's own loss and with no KL term, a step with no advantage has no gradient."""
+        if self._settings.kl or not self._loss.is_built_in:
+            return steps
+        return [step for step in steps if step.advantage] or steps
 
     @torch.no_grad()
-    def compute_old_logprobs(self, rows: Sequence[TrainingSample]) -> None:
-        """Give every row its logprobs and mean entropy under the present weights."""
-        lengths = [len(row.sample.reply) for row in rows]
-        table = torch.zeros(2, sum(lengths))
-        cells = dict(zip(rows, table.split(lengths, 1), strict=True))
-        for pack in self._own_packs(self._pack(rows)):
-            scores = torch.stack(
-                self._policy_model.logprob_model.score(pack, self._policy_model.input_builder)
-            ).cpu()
-            parts = scores.split([len(row.sample.reply) for row in pack.rows], 1)
-            for row, part in zip(pack.rows, parts, strict=True):
-                cells[row].copy_(part)
+    def _compute_old_logprobs(self, steps: Sequence[TrainingSample]) -> None:
+        """Give each step its logprobs and mean entropy under the present weights."""
+        if not steps:
+            return
+        # Each process fills in its own steps, so the sum over processes has them all.
+        table = torch.zeros(2, sum(_reply_lengths(steps)))
+        columns = dict(zip(steps, table.split(_reply_lengths(steps), 1), strict=True))
+        for batch in self._own_share(self._pack(steps)):
+            scores = torch.stack(self._policy_model.score(batch)).cpu()  # (2, reply tokens)
+            parts = scores.split(_reply_lengths(batch.steps), 1)
+            for step, part in zip(batch.steps, parts, strict=True):
+                columns[step].copy_(part)
         self._process_group.sum(table)
-        for row, (logprobs, entropies) in cells.items():
-            row.old_logprobs, row.entropy = logprobs.tolist(), float(entropies.mean())
+        for step, (logprobs, entropy) in columns.items():
+            step.old_logprobs = logprobs.tolist()
+            step.entropy = float(entropy.mean())
 
-    def _step(
-        self, rows: list[TrainingSample], version: int, means: Means
-    ) -> tuple[float, float] | None:
-        """The loss and the gradient's norm. None if either is not finite, and nothing changed."""
-        loss_weights(rows, self._settings.average)
-        packs = self._pack(self._worth_a_pass(rows))
-        for pack in packs:
-            self._work.update(merged=pack.merged, rows=len(pack.rows))
-        own = sum(
-            self._accumulate(pack, version, means, first=number == 0)
-            for number, pack in enumerate(self._own_packs(packs))
-        )
-        loss = float(self._process_group.sum(torch.tensor(float(own))))
-        total = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm)
-        norm = float(total.full_tensor() if isinstance(total, DTensor) else total)
-        if finite := math.isfinite(loss) and math.isfinite(norm):
+    def _optimizer_step(self, steps: list[TrainingSample]) -> None:
+        """Train on one mini-batch, unless its loss or gradient is not finite."""
+        episodes = [(step.group, step.trajectory) for step in steps]
+        weights = loss_weights(_reply_lengths(steps), episodes, self._settings.average)
+        for step, weight in zip(steps, weights, strict=True):
+            step.weight = weight
+
+        loss = self._accumulate_gradients(self._with_a_gradient(steps))
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm)
+        grad_norm = float(norm.full_tensor() if isinstance(norm, DTensor) else norm)
+        if math.isfinite(loss) and math.isfinite(grad_norm):
             self._optimizer.step()
-            self._untrained = False
-        for row in () if finite else rows:
-            row.drop_reason = "non_finite"
+            self._is_base_model = False
+            self._progress.losses.append(loss)
+            self._progress.grad_norms.append(grad_norm)
+        else:
+            self._progress.skipped_steps += 1
+            for step in steps:
+                step.drop_reason = "non_finite"
         self._optimizer.zero_grad()
-        return (loss, norm) if finite else None
 
-    def _accumulate(self, pack: MicroBatch, version: int, means: Means, *, first: bool) -> float:
-        policy_model, settings, reference = self._policy_model, self._settings, None
-        # Without a KL term, one micro-batch is enough for the log.
-        compares = policy_model.has_reference and (settings.kl or first)
-        if compares and not self._untrained:
-            with policy_model.reference() as logprob_model:
-                reference = logprob_model.score(pack, policy_model.input_builder)[0]
-        current, entropies = policy_model.logprob_model.score(pack, policy_model.input_builder)
-        if compares and self._untrained:  # it is still the base model
-            reference = current.detach()
-        if not pack.rows:
-            current.sum().backward()
-            return 0.0
-        replies = torch.repeat_interleave(
-            torch.tensor([len(row.sample.reply) for row in pack.rows])
-        )
+    def _accumulate_gradients(self, steps: Sequence[TrainingSample]) -> float:
+        """Gives the loss over all processes."""
+        batches = self._pack(steps)
+        self._progress.packed_samples += len(steps)
+        self._progress.merged_samples += sum(batch.merged for batch in batches)
+        losses = []
+        for number, batch in enumerate(self._own_share(batches)):
+            # Without a KL term, one micro-batch is enough for the metric.
+            loss = self._loss_of(batch, measures_kl=bool(self._settings.kl) or number == 0)
+            (loss * self._process_group.world_size).backward()  # FSDP averages over processes
+            # Reading it here would leave the GPU idle while the next batch is prepared.
+            losses.append(loss.detach())
+        return float(self._process_group.sum(torch.stack(losses).sum().cpu()))
 
-        def by_token(values: Sequence[float]) -> Tensor:
-            return torch.tensor(values)[replies].to(current.device)
+    def _loss_of(self, batch: MicroBatch, *, measures_kl: bool) -> Tensor:
+        """The micro-batch's share of the mini-batch's loss, as a scalar."""
+        model = self._policy_model
+        measures_kl = measures_kl and model.has_reference
+        reference = None
+        if measures_kl and not self._is_base_model:
+            reference = model.reference_logprobs(batch)
+        logprobs, entropy = model.score(batch)
+        if not batch.steps:  # a filler
+            return logprobs.sum()
 
-        def joined(lists: Sequence[list[float] | None], missing: Tensor) -> Tensor:
-            parts = zip(lists, missing.split(replies.bincount().tolist()), strict=True)
-            return torch.cat([part.new_tensor(given) if given else part for given, part in parts])
+        tokens = self._loss.tokens(batch.steps, logprobs, entropy)
+        self._measure(batch.steps, tokens)
+        losses = self._loss.of_each_token(tokens)
+        if measures_kl:
+            kl = kl_estimate(logprobs, logprobs.detach() if reference is None else reference)
+            self._progress.means.add("kl", kl)
+            if self._settings.kl:
+                losses = losses + self._settings.kl * kl
+        weights = per_token(batch.steps, [step.weight for step in batch.steps], losses.device)
+        return (losses * weights).sum()
 
-        samples = [row.sample for row in pack.rows]
-        old = joined([row.old_logprobs for row in pack.rows], current.detach())
-        # The pool's samples have no logprobs, which makes their importance weight 1.
-        sampled = joined([sample.logprobs for sample in samples], old)
-        advantages = by_token([row.advantage for row in pack.rows])
-        tokens = Tokens(current, old, sampled, advantages, replies.to(current.device))
-        losses, clipped = policy_loss(tokens, settings)
-        if reference is not None:
-            means.add("kl", kl := kl_estimate(current, reference))
-            losses = losses + settings.kl * kl if settings.kl else losses
-        loss = (losses * by_token([row.weight for row in pack.rows])).sum()
-        (loss * self._process_group.world_size).backward()  # FSDP averages the processes' gradients
-        gaps, known = (old - sampled).abs(), by_token([bool(one.logprobs) for one in samples])
-        fresh = by_token([one.version == version for one in samples])
-        means.add("logprob_gap", gaps[known])
-        means.add("fresh_logprob_gap", gaps[known & fresh])
-        means.add("clip_fraction", clipped)
-        means.add("entropy", entropies)
-        return loss.item()
+    def _pack(self, steps: Sequence[TrainingSample]) -> list[MicroBatch]:
+        entries = ((step, self._preprocessor.read(step.sample)) for step in steps)
+        batches = list(pack(entries, self._max_tokens))
+        self._progress.tokens += sum(len(batch.keys) for batch in batches)
+        return batches
+
+    def _own_share(self, batches: list[MicroBatch]) -> Iterator[MicroBatch]:
+        """This process's micro-batches. The images of the next ones are decoded meanwhile."""
+        own = share_of(batches, self._process_group.rank, self._process_group.world_size)
+        features = self._policy_model.input_builder.features
+        for number, batch in enumerate(own):
+            if features:
+                soon = own[number : number + 3]
+                features.prefetch(picture for one in soon for picture in one.pictures.values())
+            yield batch
+
+    def _measure(self, steps: Sequence[TrainingSample], tokens: Tokens) -> None:
+        means = self._progress.means
+        means.add("entropy", tokens.entropy)
+        gaps = (tokens.old_logprobs - tokens.sampled_logprobs).abs().cpu()
+        for step, gap in zip(steps, gaps.split(_reply_lengths(steps)), strict=True):
+            if step.sample.logprobs:
+                means.add("logprob_gap", gap)
+                if step.sample.version == self._progress.version:
+                    means.add("fresh_logprob_gap", gap)
+
+    def _take_means(self) -> dict[str, float]:
+        own = [self._progress.means, self._advantage.take_means(), self._loss.take_means()]
+        means = gather_means(own, self._process_group)
+        if "loss/clip_fraction" in means:  # the warnings of collapse read it by its plain name
+            means["clip_fraction"] = means.pop("loss/clip_fraction")
+        return means
+
+    def _metrics(
+        self, steps: Sequence[TrainingSample], means: dict[str, float]
+    ) -> dict[str, float]:
+        progress = self._progress
+        dropped = Counter(f"set_aside_{step.drop_reason}" for step in steps if step.drop_reason)
+        return {
+            "loss": statistics.fmean(progress.losses),
+            "grad_norm": max(progress.grad_norms),
+            **means,
+            "samples": len(kept(steps)),
+            "tokens": progress.tokens,
+            "merged_share": progress.merged_samples / progress.packed_samples,
+            "skipped_steps": progress.skipped_steps,
+            **dropped,
+            "seconds": time.monotonic() - progress.started,
+        }
+
+
+def _new_optimizer(
+    parameters: list[torch.nn.Parameter], settings: TrainConfig
+) -> torch.optim.Optimizer:
+    optimizer = torch.optim.AdamW(
+        parameters,
+        lr=settings.learning_rate or _LEARNING_RATES[settings.weights],
+        weight_decay=settings.weight_decay,
+    )
+    # Made now, so that the first update needs as much memory as any other.
+    for parameter in parameters:
+        optimizer.state[parameter] = {
+            "step": torch.tensor(0.0),
+            "exp_avg": torch.zeros_like(parameter),
+            "exp_avg_sq": torch.zeros_like(parameter),
+        }
+    return optimizer
+
+
+def _reply_lengths(steps: Sequence[TrainingSample]) -> list[int]:
+    return [len(step.sample.reply) for step in steps]

@@ -21,6 +21,8 @@ class Start(Struct):
     image_settings: dict[str, Any]
     api_key: str
     tool_parser: str = "hermes"
+    family: str = ""
+    config_file: str | None = None
 
 
 @asynccontextmanager
@@ -28,7 +30,15 @@ async def open_embedded_server(config: Config) -> AsyncIterator[tuple[str, str]]
     """Gives the server's loopback address and its key."""
     policy = config.policy
     key = secrets.token_urlsafe()
-    request = Start(policy.model, policy.device, config.image_settings, key, policy.tool_parser)
+    request = Start(
+        policy.model,
+        policy.device,
+        config.image_settings,
+        key,
+        policy.tool_parser,
+        policy.family,
+        str(config.origin.file) if config.origin.file else None,
+    )
     log = config.run.dir / "logs" / "policy.log"
     async with open_worker("model server", "dart.policy.embedded._server", log=log) as worker:
         port = await worker.call(request, int, timeout=_START_TIMEOUT)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from dart.models import ModelInputs
+from dart.models._inputs import ModelInputs
 from dart.policy.embedded._model import Layers, ServedModel
 
 

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 from starlette.exceptions import HTTPException
 
 from dart._support.images import png_size
-from dart.models import Picture, Turn
+from dart.models._chat import Turn
+from dart.models._features import Picture
 from dart.policy._messages import WireCall
 from dart.policy._tools import arguments_of
 

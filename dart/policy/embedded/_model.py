@@ -9,7 +9,8 @@ from peft import PeftModel
 from torch import Tensor
 from transformers import DynamicCache
 
-from dart.models import InputBuilder, ModelInputs, load_model, shared_length
+from dart.models._inputs import InputBuilder, ModelInputs, shared_length
+from dart.models._load import load_model
 
 Layers = list[tuple[Tensor, Tensor]]
 """Keys and values for each layer, shaped (batch, heads, tokens, width)."""
@@ -59,10 +60,11 @@ class ServedModel:
             self._model, self._peft, self._active = self._peft.unload(), None, None
 
     def replace_weights(self, name: str) -> None:
-        self._model.load_state_dict(load_model(name, self.device).state_dict())
+        replacement = load_model(self._input_builder.family, name, self.device)
+        self._model.load_state_dict(replacement.state_dict())
         self._prefills.clear()
-        if self._input_builder.vision:
-            self._input_builder.vision.forget()
+        if self._input_builder.features:
+            self._input_builder.features.clear()
 
     def forward(
         self,

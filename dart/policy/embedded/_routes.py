@@ -15,7 +15,8 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from dart.actors import Fault, RemoteError
-from dart.models import Chat, ImageMismatch, InputBuilder, ModelInputs
+from dart.models._chat import Chat
+from dart.models._inputs import ImageMismatch, InputBuilder, ModelInputs
 from dart.policy._messages import WireCall
 from dart.policy._tools import read_calls
 from dart.policy.embedded import Start

@@ -8,7 +8,9 @@ import uvicorn
 from anyio.abc import TaskGroup
 
 from dart.actors import serve_parent
-from dart.models import Chat, InputBuilder, load_model, pick_device
+from dart.models._chat import Chat
+from dart.models._inputs import InputBuilder
+from dart.models._load import find_family, load_model, pick_device
 from dart.policy.embedded import Start
 from dart.policy.embedded._engine import Engine
 from dart.policy.embedded._model import ServedModel
@@ -17,12 +19,11 @@ from dart.policy.embedded._routes import Routes
 
 async def _start(tasks: TaskGroup, request: Start) -> int:
     device = pick_device(request.device)
-    model = load_model(request.model, device).to(device)
-    input_builder = InputBuilder(model, request.model, request.image_settings)
+    family = find_family(request.model, request.image_settings, request.family, request.config_file)
+    model = load_model(family, request.model, device).to(device)
+    input_builder = InputBuilder(family, model)
     engine = Engine(ServedModel(model, input_builder))
-    app = Routes(
-        request, engine, input_builder, Chat(model, request.model, input_builder.vision)
-    ).app()
+    app = Routes(request, engine, input_builder, Chat(family, model)).app()
     settings = uvicorn.Config(
         app, log_level="warning", lifespan="off", timeout_keep_alive=60, timeout_graceful_shutdown=1
     )

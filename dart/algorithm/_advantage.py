@@ -1,0 +1,47 @@
+"""Advantages: how much better each episode of a group did than the others."""
+
+import statistics
+from collections.abc import Sequence
+
+from dart.records import Episode
+
+_EPSILON = 1e-6
+
+
+def episode_advantage(group: Sequence[Episode]) -> list[float]:
+    """GRPO's advantage, one number for each episode. This is `train.advantage = "episode"`.
+
+        A = (R - mean(R)) / (std(R) + 1e-6)
+
+    The mean and the sample deviation are over the group's rewards.
+    """
+    rewards = [_reward(episode) for episode in group]
+    return _standardise(rewards, population=rewards)
+
+
+def step_weighted_advantage(group: Sequence[Episode]) -> list[float]:
+    """DART-GUI's advantage, one number for each episode. This is `train.advantage = "step"`.
+
+        A = (R - mean(R)) / (std(R) + 1e-6)
+
+    In the mean and the sample deviation, an episode's reward counts once for each of its steps.
+    """
+    rewards = [_reward(episode) for episode in group]
+    step_rewards = [_reward(episode) for episode in group for _ in episode.steps]
+    return _standardise(rewards, population=step_rewards or rewards)
+
+
+ADVANTAGES = {"episode": episode_advantage, "step": step_weighted_advantage}
+"""The short names that `train.advantage` takes."""
+
+
+def _standardise(rewards: Sequence[float], population: Sequence[float]) -> list[float]:
+    mean = statistics.mean(population)
+    deviation = statistics.stdev(population) if len(population) > 1 else 1
+    return [(reward - mean) / (deviation + _EPSILON) for reward in rewards]
+
+
+def _reward(episode: Episode) -> float:
+    if episode.reward is None:
+        raise ValueError(f"episode {episode.id} was not scored, so it has no advantage")
+    return episode.reward

@@ -1,0 +1,50 @@
+"""`dart doctor`'s trial of the advantage and the loss, on made-up values and with no model."""
+
+from pathlib import Path
+
+import torch
+
+from dart.algorithm._plugins import PluginError
+from dart.learn._requests import CheckPlugins, Trajectory
+from dart.learn.trainer._advantage_plugin import AdvantagePlugin
+from dart.learn.trainer._loss_plugin import LossPlugin
+from dart.learn.trainer._samples import TrainingSample
+from dart.records import Sample
+
+_GROUPS = {
+    "mixed rewards": [1.0, 0.0, 0.0, 0.5],
+    "equal rewards": [0.0, 0.0],
+}
+
+
+def check_plugins(request: CheckPlugins) -> None:
+    """Raise what an update would raise."""
+    config_file = Path(request.config_file) if request.config_file else None
+    advantage = AdvantagePlugin(request.settings, config_file)
+    loss = LossPlugin(request.settings, config_file)
+    for name, rewards in _GROUPS.items():
+        try:
+            _try_group(rewards, advantage, loss)
+        except PluginError as error:
+            error.add_note(f"It was given a made-up group with {name}: {rewards}.")
+            raise
+
+
+def _try_group(rewards: list[float], advantage: AdvantagePlugin, loss: LossPlugin) -> None:
+    group = [_made_up_trajectory(member, reward) for member, reward in enumerate(rewards)]
+    samples = [sample for trajectory in group for sample in trajectory.samples]
+    steps = [
+        TrainingSample(sample, advantage=one)
+        for sample, one in zip(samples, advantage.of_each_step(group), strict=True)
+    ]
+    count = sum(len(sample.reply) for sample in samples)
+    logprobs = torch.linspace(-3, -0.01, count, requires_grad=True)
+    entropy = torch.linspace(2, 0.05, count, requires_grad=True)
+    loss.of_each_token(loss.tokens(steps, logprobs, entropy))
+
+
+def _made_up_trajectory(member: int, reward: float) -> Trajectory:
+    """Its episodes and replies differ in length, so that a result of the wrong shape shows."""
+    lengths = range(1, member + 2)
+    samples = [Sample([1, 2], [3] * length, [-1.0] * length, version=0) for length in lengths]
+    return Trajectory(f"made-up-{member}", reward, samples)

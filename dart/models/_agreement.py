@@ -1,0 +1,41 @@
+"""A fast path proves itself against plain transformers before it is used."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from dart.actors import describe, headline
+
+_FLOAT32_TOLERANCE = 1e-3
+_HALF_TOLERANCE = 0.1
+"""In 16 bits, two orders of the same arithmetic drift apart by a few percent over many layers."""
+
+Computation = Callable[[], Sequence[Tensor]]
+
+
+def agrees(name: str, *, fast: Computation, plain: Computation, dtype: torch.dtype) -> bool:
+    """Tell whether `fast` gives the tensors that `plain` gives, and print the verdict."""
+    expected = plain()
+    try:
+        errors = [_relative_error(*pair) for pair in zip(fast(), expected, strict=True)]
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as exception:  # noqa: BLE001 - the plain path still works
+        reason = headline(describe(exception)).partition("\n")[0]
+        print(f"{name} is switched off, as it failed with {reason}")
+        return False
+    error = float(torch.stack(errors).max())  # unlike Python's max, this keeps a NaN
+    tolerance = _FLOAT32_TOLERANCE if dtype == torch.float32 else _HALF_TOLERANCE
+    if error <= tolerance:
+        print(f"{name} is on, and differs from plain transformers by {error:.1e}")
+        return True
+    print(f"{name} is switched off, as it differs from plain transformers by {error:.1e}")
+    return False
+
+
+def _relative_error(found: Tensor, expected: Tensor) -> Tensor:
+    expected = expected.float()
+    size = expected.norm().clamp(min=torch.finfo(torch.float32).tiny)
+    error: Tensor = (found.float() - expected).norm() / size
+    return error

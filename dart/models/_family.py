@@ -1,0 +1,79 @@
+"""The seam between dart and a model's architecture."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import PIL.Image
+import torch
+import transformers
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an image of some size lies in a prompt."""
+
+    tokens: list[int]
+    """The token ids that replace the chat template's one placeholder."""
+    grid: tuple[int, int] | None = None
+    """The rows and columns of its image tokens, for a family whose positions need them."""
+
+
+class ModelFamily:
+    """A text model that is built like Llama. Other families override what differs."""
+
+    auto_class: Any = transformers.AutoModelForCausalLM
+    """The class of transformers that loads the model."""
+
+    def __init__(self, name: str, image_settings: Mapping[str, Any]) -> None:
+        self.name = name
+        """`policy.model`: a Hugging Face name or a folder."""
+        self.image_settings = image_settings
+        self.config: Any = transformers.AutoConfig.from_pretrained(name)
+
+    def load(self, name: str, dtype: torch.dtype) -> Any:
+        """Load a transformers model on the CPU, from `self.name` or from a checkpoint of it."""
+        return self.auto_class.from_pretrained(name, dtype=dtype, use_safetensors=True)
+
+    def language_model(self, model: Any) -> tuple[Any, Any]:
+        """The decoder and the head. LoRA and sharding work on the decoder's `layers`."""
+        return model.get_decoder(), model.get_output_embeddings()
+
+    def positions(self, tokens: Sequence[int], layouts: Sequence[Layout]) -> Tensor:
+        """The tokens' positions, shaped (tokens,), or (axes, tokens) if they have several axes."""
+        return torch.arange(len(tokens))
+
+
+class VisionFamily(ModelFamily, ABC):
+    """A model whose frozen vision tower gives one embedding for each image token."""
+
+    auto_class = transformers.AutoModelForImageTextToText
+
+    def __init__(self, name: str, image_settings: Mapping[str, Any]) -> None:
+        super().__init__(name, image_settings)
+        self.processor = self.load_processor()
+
+    @property
+    def image_token(self) -> int:
+        """The id of the tokens whose embeddings come from an image."""
+        return int(self.config.image_token_id)
+
+    def load_processor(self) -> Any:
+        """The processor, with `image_settings`. It is saved with a checkpoint of full weights."""
+        return transformers.AutoProcessor.from_pretrained(self.name, **self.image_settings)
+
+    @abstractmethod
+    def layout(self, image: PIL.Image.Image) -> Layout:
+        """The tokens that stand for an image. They may depend on its size alone."""
+
+    @abstractmethod
+    def pixels(self, image: PIL.Image.Image) -> dict[str, Tensor]:
+        """The tower's inputs for one image, on the CPU. It runs on a thread, ahead of time."""
+
+    def features(self, model: Any, pixels: Mapping[str, Tensor]) -> Tensor:
+        """One image's embeddings, shaped (image tokens, hidden size)."""
+        inputs = {name: tensor.to(model.device) for name, tensor in pixels.items()}
+        output = model.model.get_image_features(**inputs).pooler_output
+        return torch.cat(list(output)).flatten(0, -2)
