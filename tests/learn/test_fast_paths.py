@@ -1,0 +1,114 @@
+"""What makes a GPU fast must give the plain path's results, or be switched off."""
+
+import json
+import subprocess
+import sys
+from functools import partial
+
+import PIL.Image
+import pytest
+import torch
+from support.learners import assert_close, random_groups, record_gradients, trainer
+from support.runs import ROOT
+
+from dart.learn._requests import Update
+from dart.learn.trainer import _logprob_model
+from dart.models import _window_attention
+from dart.models._load import find_family, load_model
+
+only_qwen = pytest.mark.parametrize("tiny_vision_model", ["qwen"], indirect=True)
+
+
+@pytest.fixture
+def second_gradient(tiny_model, tmp_path):
+    """The second update's, since only then the adapter and the reference make a difference."""
+
+    def train(**settings):
+        learner = trainer(tiny_model, kl=0.5, learning_rate=0.02, **settings)
+        gradients = record_gradients(learner)
+        for seed in range(2):
+            learner.update(Update(random_groups(seed), str(tmp_path / "v")))
+        return gradients[1]
+
+    yield train
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("tokens", [1, 12], ids=["causal", "branching"])
+def test_padding_changes_no_gradient(second_gradient, monkeypatch, tokens):
+    expected = second_gradient(micro_batch_tokens=tokens)
+    monkeypatch.setitem(_logprob_model._LENGTH_MULTIPLES, "cpu", 16)
+    assert_close(second_gradient(micro_batch_tokens=tokens), expected, tolerance=1e-3)
+
+
+@pytest.mark.slow
+def test_compiled_layers_give_the_same_gradient(second_gradient, monkeypatch, capsys):
+    """Traced as on a GPU, but without generating kernels, which takes minutes on a CPU."""
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    assert_close(second_gradient(compile=True), second_gradient(), tolerance=1e-3)
+    printed = capsys.readouterr().out
+    assert "torch.compile for training with a mask is on" in printed
+    assert "torch.compile for scoring with a mask is on" in printed
+
+
+def wrong_values(output):
+    return 1.01 * output
+
+
+def wrong_gradient(output):
+    return 2 * output - output.detach()
+
+
+def no_compiler(output):
+    raise RuntimeError("found no C compiler")
+
+
+@pytest.mark.parametrize("flaw", [wrong_values, wrong_gradient, no_compiler])
+def test_a_compiler_that_disagrees_is_switched_off(second_gradient, monkeypatch, capsys, flaw):
+    def compile_badly(function, **_):
+        return lambda *args, **kw: flaw(function(*args, **kw))
+
+    monkeypatch.setattr(torch, "compile", compile_badly)
+    assert_close(second_gradient(compile=True), second_gradient())
+    assert "torch.compile for training with a mask is switched off" in capsys.readouterr().out
+
+
+def features_and_plain(folder, size):
+    family = find_family(str(folder), {})
+    model = load_model(family, family.name, torch.device("cpu"))
+    pixels = family.pixels(PIL.Image.effect_noise(size, 80).convert("RGB"))
+    [plain] = model.model.get_image_features(**pixels).pooler_output
+    return partial(family.features, model, pixels), plain
+
+
+@only_qwen
+@pytest.mark.parametrize("size", [(56, 56), (224, 112), (476, 140), (140, 644), (840, 532)])
+def test_the_tower_batches_its_windows(tiny_vision_model, monkeypatch, size):
+    features, plain = features_and_plain(tiny_vision_model, size)
+    features()
+    calls = []
+
+    def counted(*inputs):
+        calls.append(inputs)
+        return torch.nn.functional.scaled_dot_product_attention(*inputs)
+
+    monkeypatch.setattr(_window_attention, "scaled_dot_product_attention", counted)
+    torch.testing.assert_close(features(), plain, atol=1e-4, rtol=1e-4)
+    assert 2 <= len(calls) <= 4 + 1  # one block with windows, and one without
+
+
+@only_qwen
+def test_a_tower_that_disagrees_is_switched_off(tiny_vision_model, monkeypatch, capsys):
+    monkeypatch.setattr(_window_attention, "_rotate", lambda vectors, cos, sin: vectors)
+    features, plain = features_and_plain(tiny_vision_model, (224, 140))
+    torch.testing.assert_close(features(), plain)
+    assert "in the vision tower is switched off, as it differs" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_on_a_tiny_model(tmp_path):
+    flags = ["--model=tiny", "--no-compile", "--episodes", "7", "2", f"--out={tmp_path}/out.json"]
+    subprocess.run([sys.executable, "-m", "bench.gpu", *flags], cwd=ROOT, check=True, timeout=600)
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert report["agreement"]["gradient_cosine"] > 0.999
+    assert report["agreement"]["gradient_norm_ratio"] == pytest.approx(1, abs=0.01)
