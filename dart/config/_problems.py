@@ -16,7 +16,7 @@ Conflict = tuple[tuple[str, ...], str]
 """The keys involved, with the one to blame first, and the rest of a sentence about it."""
 
 _EXTRAS = {
-    "train": ("torch", "transformers", "peft", "PIL", "starlette", "uvicorn"),
+    "train": ("torch", "transformers", "peft", "PIL"),
     "browser": ("playwright", "miniwob"),
     "calculator": ("openai", "mcp"),
     "parquet": ("pyarrow",),

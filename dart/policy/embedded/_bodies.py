@@ -6,12 +6,11 @@ import hashlib
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
-from starlette.exceptions import HTTPException
 
 from dart._support.images import png_size
 from dart.models._chat import Turn
 from dart.models._features import Picture
-from dart.policy._messages import WireCall
+from dart.policy._messages import ChatMessage, ImagePart, TextPart, WireCall
 from dart.policy._tools import arguments_of
 
 _PNG_URL = "data:image/png;base64,"
@@ -19,44 +18,25 @@ _Zero = Annotated[float, Meta(ge=0, le=0)]
 _One = Annotated[float, Meta(ge=1, le=1)]
 
 
-class _Text(Struct, tag="text"):
-    text: str
+class Refusal(Exception):
+    """A request that the server will not serve, and the status to answer it with."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
 
 
-class _Url(Struct):
-    url: str
+class ChatBody(Struct):
+    """A request for a chat completion."""
 
-
-class _Image(Struct, tag="image_url"):
-    image_url: _Url
-
-
-class _Message(Struct):
-    role: str
-    content: str | list[_Text | _Image] | None = None
-    tool_calls: list[WireCall] = []
-    tool_call_id: str = ""
-
-    def turn(self) -> Turn:
-        content, more = self.content or "", dict[str, object]()
-        if self.tool_call_id:
-            more["tool_call_id"] = self.tool_call_id
-        if self.tool_calls:
-            more["tool_calls"] = [*map(_for_template, self.tool_calls)]
-        return Turn(
-            self.role, [content] if isinstance(content, str) else [*map(_part, content)], more
-        )
-
-
-class Completion(Struct):
     model: str
-    messages: Annotated[list[_Message], Meta(min_length=1)]
+    messages: Annotated[list[ChatMessage], Meta(min_length=1)]
     max_tokens: Annotated[int, Meta(ge=1)] = 512
     temperature: Annotated[float, Meta(ge=0)] = 1
     seed: int | None = None
     stop: list[str] = []
     tools: list[dict[str, Any]] | None = None
-    # What it cannot do is refused, not ignored.
+    # The types below allow only what the server does, so any other value is refused, not ignored.
     tool_choice: Literal["auto", "none"] = "auto"
     n: Literal[1] = 1
     top_k: Literal[-1, 0] = -1
@@ -67,35 +47,51 @@ class Completion(Struct):
     presence_penalty: _Zero = 0
 
 
-class Lora(Struct):
+class AdapterBody(Struct):
+    """A request to load or unload an adapter."""
+
     lora_name: str
     lora_path: str = ""
 
 
-class _Source(Struct):
+class _ReloadArguments(Struct):
     weights_path: str
 
 
-class Reload(Struct):
+class ReloadBody(Struct):
+    """A request to replace the full weights."""
+
     method: Literal["reload_weights"]
-    kwargs: _Source
+    kwargs: _ReloadArguments
+
+
+def to_turn(message: ChatMessage) -> Turn:
+    """Give a message as the model's chat template takes it."""
+    more: dict[str, object] = {}
+    if message.tool_call_id:
+        more["tool_call_id"] = message.tool_call_id
+    if message.tool_calls:
+        more["tool_calls"] = [_for_template(call) for call in message.tool_calls]
+    parts = [_to_part(part) for part in message.parts]
+    return Turn(message.template_role, parts or [""], more)
 
 
 def _for_template(call: WireCall) -> dict[str, object]:
     try:
         function = {"name": call.function.name, "arguments": arguments_of(call.to_record())}
     except ValueError:
-        raise HTTPException(400, "A tool call's arguments must be a JSON object.") from None
+        raise Refusal(400, "A tool call's arguments must be a JSON object.") from None
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _part(part: _Text | _Image) -> str | Picture:
-    if isinstance(part, _Text):
+def _to_part(part: TextPart | ImagePart) -> str | Picture:
+    if isinstance(part, TextPart):
         return part.text
     try:
-        png = base64.b64decode(part.image_url.url.removeprefix(_PNG_URL), validate=True)
+        png = base64.b64decode(part.url.removeprefix(_PNG_URL), validate=True)
     except (binascii.Error, ValueError):
         png = b""
-    if (size := png_size(png)) is None:
-        raise HTTPException(400, f"An image must be a whole PNG file, as {_PNG_URL}...")
+    size = png_size(png)
+    if size is None:
+        raise Refusal(400, f"An image must be a whole PNG file, as {_PNG_URL}...")
     return Picture(hashlib.sha256(png).hexdigest(), size, lambda: png)

@@ -1,12 +1,11 @@
 """The embedded server's process."""
 
-import socket
 from functools import partial
 
 import anyio
-import uvicorn
 from anyio.abc import TaskGroup
 
+from dart._support.serving import serve_http
 from dart.actors import serve_parent
 from dart.models._chat import Chat
 from dart.models._inputs import InputBuilder
@@ -14,24 +13,21 @@ from dart.models._load import find_family, load_model, pick_device
 from dart.policy.embedded import Start
 from dart.policy.embedded._engine import Engine
 from dart.policy.embedded._model import ServedModel
-from dart.policy.embedded._routes import Routes
+from dart.policy.embedded._routes import MAX_BODY_MIB, Routes
 
 
 async def _start(tasks: TaskGroup, request: Start) -> int:
+    """Load the model and start serving it, and give the port."""
     device = pick_device(request.device)
     family = find_family(request.model, request.image_settings, request.family, request.config_file)
     model = load_model(family, request.model, device).to(device)
     input_builder = InputBuilder(family, model)
     engine = Engine(ServedModel(model, input_builder))
-    app = Routes(request, engine, input_builder, Chat(family, model)).app()
-    settings = uvicorn.Config(
-        app, log_level="warning", lifespan="off", timeout_keep_alive=60, timeout_graceful_shutdown=1
-    )
-    listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    routes = Routes(request, engine, input_builder, Chat(family, model))
     tasks.start_soon(engine.run)
-    tasks.start_soon(uvicorn.Server(settings).serve, [listener])
-    return int(listener.getsockname()[1])
+    serve = partial(serve_http, routes.handle, routes.guard, max_body_mib=MAX_BODY_MIB)
+    port: int = await tasks.start(serve)
+    return port
 
 
 async def _main() -> None:
