@@ -16,6 +16,8 @@ _START_TIMEOUT = 3600  # the model may have to be downloaded
 
 
 class Start(Struct):
+    """What the server's process needs to load its model. It answers with its port."""
+
     model: str
     device: str
     image_settings: dict[str, Any]
@@ -27,7 +29,7 @@ class Start(Struct):
 
 @asynccontextmanager
 async def open_embedded_server(config: Config) -> AsyncIterator[tuple[str, str]]:
-    """Gives the server's loopback address and its key."""
+    """Run the embedded server beside the block, and give its loopback address and its key."""
     policy = config.policy
     key = secrets.token_urlsafe()
     request = Start(

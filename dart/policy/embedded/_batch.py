@@ -14,20 +14,25 @@ from dart.policy.embedded._model import Layers, ServedModel
 
 @dataclass(eq=False)
 class Generation:
+    """One reply in the making, which is a row of its batch."""
+
     adapter: str | None
     prompt: ModelInputs
     max_tokens: int
     temperature: float
     stop_tokens: Collection[int]
     rng: random.Random
-    """Its own, so that a seed gives the same reply whatever else is in the batch."""
+    """Each has its own, so that a seed gives the same reply whatever else is in the batch."""
     has_stop_text: Callable[[list[int]], bool] | None = None
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     finish_reason: str | None = None
 
     def draw(self, logits: Tensor) -> None:
-        """Like vLLM by default, it records the logprob from before temperature."""
+        """Sample the next token from `logits`, shaped (vocabulary,).
+
+        Like vLLM by default, it records the logprob from before temperature.
+        """
         logprobs = logits.cpu().log_softmax(-1)
         if logprobs.isnan().any():
             raise FloatingPointError("the model gave logits that are not numbers")
@@ -66,6 +71,7 @@ class Batch:
             self._decode()
 
     def _regroup(self, wanted: set[Generation], joining: list[tuple[Generation, Layers]]) -> None:
+        """Drop the rows that are not wanted, add those that join, and pad their caches anew."""
         kept = [index for index, row in enumerate(self._rows) if row in wanted]
         if len(kept) == len(self._rows) and not joining:
             return
@@ -84,7 +90,9 @@ class Batch:
         ]
 
     def _decode(self) -> None:
-        device, width = self._model.device, self._layers[0][0].shape[2]
+        device = self._model.device
+        first_keys, _ = self._layers[0]
+        width = first_keys.shape[2]
         lengths = torch.tensor([[_cached_length(row)] for row in self._rows], device=device)
         logits, self._layers = self._model.forward(
             self._adapter,

@@ -15,17 +15,23 @@ _MAX_RUNNING = 64
 
 @dataclass
 class AddAdapter:
+    """Load the adapter in `folder` under the name `adapter`."""
+
     adapter: str
     folder: str
 
 
 @dataclass
 class RemoveAdapter:
+    """Unload an adapter, once no generation uses it."""
+
     adapter: str
 
 
 @dataclass
 class ReplaceWeights:
+    """Take the full weights of the model or checkpoint `name`."""
+
     name: str
 
 
@@ -33,6 +39,8 @@ Job = Generation | AddAdapter | RemoveAdapter | ReplaceWeights
 
 
 class Engine:
+    """Does the jobs in its mailbox. Generations advance together, a token at a time."""
+
     def __init__(self, model: ServedModel) -> None:
         self.mailbox = Mailbox[Job, None]("the engine", _MAX_QUEUED)
         self._model = model
@@ -41,6 +49,7 @@ class Engine:
         self._retired: set[str] = set()
 
     async def run(self) -> None:
+        """Work until cancelled, taking in new jobs between tokens."""
         while True:
             if not self._running:
                 await self._accept(await self.mailbox.receive())
@@ -48,7 +57,7 @@ class Engine:
                 await self._accept(mail)
             if self._running:
                 await self._advance_oldest()
-            self._tidy()
+            self._drop_finished()
 
     async def _accept(self, envelope: Envelope[Job, None]) -> None:
         job = envelope.message
@@ -83,7 +92,8 @@ class Engine:
             for row in rows:
                 self._running.pop(row).fail(error)
 
-    def _tidy(self) -> None:
+    def _drop_finished(self) -> None:
+        """Answer the generations that are over, and free the batches and adapters they held."""
         for row, envelope in list(self._running.items()):
             if row.finish_reason or envelope.abandoned:
                 self._running.pop(row).reply(None)

@@ -20,17 +20,22 @@ _CACHE_BYTES = 192 * 2**20
 
 @dataclass(eq=False)
 class Prefill:
+    """What the model computed for one prompt."""
+
     adapter: str | None
     keys: list[int]
     layers: Layers
     logits: Tensor
-    """For the token after the prompt."""
+    """For the token after the prompt, shaped (1, vocabulary)."""
 
     def size(self) -> int:
+        """Count the bytes of its tensors."""
         return self.logits.nbytes + sum(keys.nbytes + values.nbytes for keys, values in self.layers)
 
 
 class ServedModel:
+    """A model with any number of adapters, of which one at most is active."""
+
     def __init__(self, model: Any, input_builder: InputBuilder) -> None:
         self._model = model
         self._input_builder = input_builder
@@ -44,6 +49,7 @@ class ServedModel:
         self.prefilled_tokens = 0
 
     def add_adapter(self, adapter: str, folder: str) -> None:
+        """Load the adapter in `folder` under the name `adapter`."""
         if self._peft is None:
             self._peft = PeftModel.from_pretrained(self._model, folder, adapter_name=adapter)
         else:
@@ -51,15 +57,20 @@ class ServedModel:
         self._activate(adapter)
 
     def remove_adapter(self, adapter: str) -> None:
+        """Unload an adapter, and forget the prompts that were read with it."""
         assert self._peft is not None
         self._prefills = [one for one in self._prefills if one.adapter != adapter]
-        if others := [name for name in self._peft.peft_config if name != adapter]:
+        others = [name for name in self._peft.peft_config if name != adapter]
+        if others:
             self._activate(others[-1])
             self._peft.delete_adapter(adapter)
         else:
-            self._model, self._peft, self._active = self._peft.unload(), None, None
+            self._model = self._peft.unload()
+            self._peft = None
+            self._active = None
 
     def replace_weights(self, name: str) -> None:
+        """Take the weights of the model or checkpoint `name`, and clear the caches."""
         replacement = load_model(self._input_builder.family, name, self.device)
         self._model.load_state_dict(replacement.state_dict())
         self._prefills.clear()
@@ -74,7 +85,11 @@ class ServedModel:
         image_rows: Tensor | None = None,
         **inputs: Tensor,
     ) -> tuple[Tensor, Layers]:
-        """The logits after each row's last token, and the extended keys and values."""
+        """Run the model on `keys`, shaped (batch, tokens), which follow the cached `layers`.
+
+        Gives the logits after each row's last token, shaped (batch, vocabulary), and the
+        extended layers.
+        """
         if adapter != self._active:
             self._activate(adapter)
         cache: Any = DynamicCache()
@@ -88,15 +103,20 @@ class ServedModel:
 
     def prefill(self, adapter: str | None, prompt: ModelInputs) -> Prefill:
         """Read a prompt, but not the part that starts a prompt read before."""
-        shared, nearest, keys = 0, None, prompt.keys
+        keys = prompt.keys
+        shared = 0
+        nearest = None
         for known in self._prefills:
-            if known.adapter == adapter:
-                if known.keys == keys:
-                    self._prefills.remove(known)
-                    self._prefills.append(known)
-                    return known
-                if (length := shared_length(known.keys, keys[:-1])) > shared:
-                    shared, nearest = length, known
+            if known.adapter != adapter:
+                continue
+            if known.keys == keys:
+                self._prefills.remove(known)
+                self._prefills.append(known)  # the most recently used is the last to be evicted
+                return known
+            length = shared_length(known.keys, keys[:-1])  # the last token must run, for logits
+            if length > shared:
+                shared = length
+                nearest = known
         past = [(k[:, :, :shared], v[:, :, :shared]) for k, v in nearest.layers] if nearest else []
         logits, layers = self.forward(
             adapter,
