@@ -1,5 +1,6 @@
 """The fixtures that several test files share, and the option that selects the fast tier."""
 
+import gc
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -27,6 +28,17 @@ def pytest_configure(config):
         config.add_cleanup(stack.close)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         config.stash[TAKE_ATTEMPTS] = stack.enter_context(fast_tier.traps(folder))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from walking torch's objects, during their import and after it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):

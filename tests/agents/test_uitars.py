@@ -169,6 +169,7 @@ def test_any_text_survives_from_reply_to_script(text):
     assert "".join(run for [run] in calls_in(command_for(action, (9, 9))[2])) == text
 
 
+@pytest.mark.slow
 def test_it_drives_miniwob_from_screenshots(tmp_path, vllm):
     def click_the_button(request):
         url = request["messages"][-1]["content"][-1]["image_url"]["url"]

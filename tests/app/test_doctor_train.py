@@ -5,6 +5,8 @@ from support.runs import run_dart, write_config
 
 from dart.testing import MODEL, error
 
+pytestmark = pytest.mark.slow
+
 IGNORE_ADAPTERS = """
 import sys
 if "dart.policy.embedded._server" in sys.orig_argv:

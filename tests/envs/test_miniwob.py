@@ -15,7 +15,7 @@ from dart.envs import create_provider
 from dart.records import Action
 from dart.testing import completion
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 TASKS = "click-button,click-option,enter-text,drag-box,click-scroll-list,click-dialog,click-tab"
 
 

@@ -35,6 +35,7 @@ def intercept(emulator, path, act):
     emulator.answer = lambda r: act(lambda: answer(r)) if r.path == path else answer(r)
 
 
+@pytest.mark.slow
 def test_the_whole_training_list_within_a_small_quota(tmp_path, emulator, vllm):
     vllm.reply, emulator.boot_seconds = replying("call_user()"), 0.1
     config = write_osworld(tmp_path, emulator, vllm, {f"t{n}": INFEASIBLE for n in range(181)})

@@ -5,6 +5,8 @@ import json
 import pytest
 from support.runs import ROOT, run_dart, status, write_config
 
+pytestmark = pytest.mark.slow
+
 TRAIN = "train.learning_rate = 0.005\ntrain.groups_per_update = 2\npolicy.max_tokens = 1\n"
 SABOTAGE = """
 import os, signal, sys

@@ -19,7 +19,7 @@ from dart.policy._checkpoint import require_whole
 from dart.records import Message
 from dart.store import RunFolder
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 SHORT_OF_MEMORY = """
 import os
 if os.environ.get("RANK") == "1":

@@ -60,6 +60,7 @@ def generated(folder, checkpoint, config, sample):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", ["lora", "full"])
 async def test_server_learner_and_transformers_agree(tiny_vision_model, configure, weights):
     config, firsts = configure(f"train.weights={weights}"), []
