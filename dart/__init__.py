@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from dart.actors import RemoteError
     from dart.agents import Agent
     from dart.app import Run, arun, open_run, run
-    from dart.config import Config, ConfigError, load_config
+    from dart.config import Config, ConfigError, Needs, load_config
     from dart.envs import Check, Environment, EnvProvider
     from dart.gateway import AgentFunction, Endpoint, Reward
     from dart.records import Event, Summary
@@ -22,6 +22,7 @@ __all__ = [
     "EnvProvider",
     "Environment",
     "Event",
+    "Needs",
     "RemoteError",
     "Reward",
     "Run",
@@ -36,7 +37,7 @@ _HOMES = {
     "actors": ("RemoteError",),
     "agents": ("Agent",),
     "app": ("Run", "arun", "open_run", "run"),
-    "config": ("Config", "ConfigError", "load_config"),
+    "config": ("Config", "ConfigError", "Needs", "load_config"),
     "envs": ("Check", "Environment", "EnvProvider"),
     "gateway": ("AgentFunction", "Endpoint", "Reward"),
     "records": ("Event", "Summary"),

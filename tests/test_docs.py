@@ -5,9 +5,11 @@ from pathlib import Path
 
 import anyio
 import pytest
-from support.runs import ROOT, game_config
+from support.fake_env import Hooks
+from support.runs import ROOT, game_config, png, stored_episodes
 
 import dart
+from dart.records import Action
 from dart.testing import MODEL, completion
 
 
@@ -34,6 +36,23 @@ def test_the_environment_example_with_the_agent_example(tmp_path, vllm):
     vllm.reply = lambda _: completion("one")
     config = game_config(tmp_path, vllm, "env.kind=echo:Echo", "agent.kind=parrot:Parrot")
     assert dart.run(config).success_rate == 0.5
+
+
+def test_the_example_of_an_agent_made_of_parts(tmp_path, vllm):
+    (tmp_path / "pointer.py").write_text(example("class Pointer"))
+    hooks = Hooks()
+    hooks.screenshot = png()  # 16 by 9 pixels, which the model sees as 392 by 224
+    call = '{"name": "click", "arguments": {"x": 196, "y": 112}}'
+    vllm.reply = lambda _: completion(f"<tool_call>{call}</tool_call>")
+    settings = ["agent.kind=pointer:Pointer", "agent.options.hint=Aim well.", "agent.max_images=2"]
+    short = ["tasks.names=one", "rollout.group_size=1", "rollout.max_steps=3"]
+    config = game_config(tmp_path, vllm, *settings, *short, hooks=hooks)
+    dart.run(config)
+    [episode] = anyio.run(stored_episodes, config)
+    last = episode.steps[2]
+    assert [message.role for message in last.prompt] == ["system", "user", "assistant", "user"]
+    assert last.prompt[0].parts[0].endswith("Aim well.")
+    assert last.actions == [Action("click", 8, 4.5)]
 
 
 def test_the_event_example(tmp_path, vllm):

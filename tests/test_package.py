@@ -12,7 +12,7 @@ from dart.config._problems import _installed_from
 
 def test_the_public_names():
     names = """Agent AgentFunction Check Config ConfigError Endpoint EnvProvider Environment Event
-        RemoteError Reward Run Summary arun load_config open_run run""".split()  # noqa: SIM905
+        Needs RemoteError Reward Run Summary arun load_config open_run run""".split()  # noqa: SIM905
     assert [getattr(dart, name).__name__ for name in dart.__all__] == names
 
 

@@ -38,6 +38,8 @@ def _stated_size(data: bytes) -> tuple[int, int]:
 
 
 def plain_png(width: int, height: int, grey: int = 128) -> bytes:
+    """Make a PNG file of one shade of grey."""
+
     def chunk(body: bytes) -> bytes:
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
@@ -46,7 +48,9 @@ def plain_png(width: int, height: int, grey: int = 128) -> bytes:
     return _SIGNATURE + chunk(header) + chunk(pixels) + chunk(b"IEND")
 
 
-def resized(width: int, height: int, max_pixels: int) -> tuple[int, int]:
+def resized(
+    width: int, height: int, max_pixels: int, min_pixels: int = MIN_PIXELS
+) -> tuple[int, int]:
     """The size that the model's processor makes of an image. Its points are in those pixels."""
     sides = (width, height)
     if max(sides) > 200 * min(sides):
@@ -55,7 +59,7 @@ def resized(width: int, height: int, max_pixels: int) -> tuple[int, int]:
     if math.prod(patches) * PATCH**2 > max_pixels:
         shrink = math.sqrt(width * height / max_pixels)
         patches = [max(1, math.floor(side / shrink / PATCH)) for side in sides]
-    elif math.prod(patches) * PATCH**2 < MIN_PIXELS:
-        grow = math.sqrt(MIN_PIXELS / (width * height))
+    elif math.prod(patches) * PATCH**2 < min_pixels:
+        grow = math.sqrt(min_pixels / (width * height))
         patches = [math.ceil(side * grow / PATCH) for side in sides]
     return patches[0] * PATCH, patches[1] * PATCH

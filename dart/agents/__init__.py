@@ -1,15 +1,14 @@
-"""From an observation to a prompt, and from a reply to actions."""
+"""From an observation to a prompt, and from a reply to actions.
 
-from dart.agents._base import Agent, images_in
-from dart.agents._factory import create_agent
-from dart.agents._rollout_context import Player, RolloutContext, finite, require_number
+The names in `__all__` are public: the `Agent` protocol, and the parts of dart's own agents.
+"""
 
-__all__ = [
-    "Agent",
-    "Player",
-    "RolloutContext",
-    "create_agent",
-    "finite",
-    "images_in",
-    "require_number",
-]
+from dart._support.tool_calls import Call
+from dart.agents._base import Agent
+from dart.agents._base import images_in as images_in
+from dart.agents._factory import create_agent as create_agent
+from dart.agents._history import HistoryWindow
+from dart.agents._parsers import parse_action_calls, parse_tool_calls
+from dart.agents._resizing import Resizing
+
+__all__ = ["Agent", "Call", "HistoryWindow", "Resizing", "parse_action_calls", "parse_tool_calls"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from dart.agents._base import first_shown
-from dart.agents._plain import parse_point
-from dart.config import AgentConfig
+from dart.agents._history import HistoryWindow
+from dart.agents._parsers import parse_point
+from dart.config import Config, Needs
 from dart.records import Action, Image, Message, Observation, Step
 
 _QUESTIONS = {
@@ -13,27 +13,32 @@ _QUESTIONS = {
 }
 
 
+@Needs(screenshots=True, options=())
 class Clicker:
-    def __init__(self, settings: AgentConfig) -> None:
-        self._settings = settings
+    """Asks for a button's label or for a point, as `agent.click_by` says."""
+
+    def __init__(self, config: Config) -> None:
+        self._click_by = config.agent.click_by
+        self._window = HistoryWindow(config)
 
     def prompt(
         self, observation: Observation, screenshot: Image | None, history: Sequence[Step]
     ) -> list[Message]:
+        """Show the screenshots alone, so that the model has to read the task from them."""
         if screenshot is None:
             raise ValueError("the clicker needs screenshots, and the environment gave none")
-        messages = []
-        for step in history[max(first_shown(history, self._settings), 0) :]:
-            messages += [step.prompt[-1], Message("assistant", (step.reply.strip(),))]
-        return [*messages, Message("user", (screenshot, _QUESTIONS[self._settings.click_by]))]
+        question = Message("user", (screenshot, _QUESTIONS[self._click_by]))
+        return [*self._window.messages(history), question]
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
-        answer = reply.strip().partition("\n")[0].strip(" .\"'")
-        if self._settings.click_by == "point":
+        """Read one click from the reply's first line."""
+        first_line = reply.strip().partition("\n")[0]
+        answer = first_line.strip(" .\"'")
+        if self._click_by == "point":
             point = parse_point(answer)
             return [Action("click", *point)] if point else []
-        for fold in (str, str.casefold):  # a page may have both "ok" and "Ok"
+        for normalize in (str, str.casefold):  # exact first: a page may have "ok" and "Ok"
             for element in observation.elements:
-                if fold(element.label) == fold(answer):
+                if normalize(element.label) == normalize(answer):
                     return [Action("click", element.x, element.y)]
         return []

@@ -3,24 +3,20 @@
 import inspect
 
 from dart.agents._base import Agent
-from dart.agents._clicker import Clicker
 from dart.agents._plain import PlainAgent
-from dart.agents.uitars import UiTars
-from dart.config import Config, ConfigError, load_code, place_of
+from dart.config import Config, ConfigError, load_kind, place_of
 
 
 def create_agent(config: Config) -> Agent:
-    """For the user's own agent, which has no environment, the plain one stands in."""
-    if config.agent.kind == "plain" or config.uses_gateway:
-        return PlainAgent(config.agent)
-    if config.agent.kind == "uitars":
-        return UiTars(config)
-    if config.agent.kind == "clicker":
-        return Clicker(config.agent)
-    factory, place = load_code(config, "agent.kind"), place_of(config, "agent.kind")
+    """Make the agent. The plain one stands in for an agent that plays through the gateway."""
+    if config.uses_gateway:
+        return PlainAgent(config)
+    factory = load_kind(config, "agent")
+    place = place_of(config, "agent.kind")
     if inspect.iscoroutinefunction(factory) or hasattr(factory, "__wrapped__"):
         raise ConfigError(f"{place} names a function that plays by itself. Remove env.kind.")
     agent: Agent = factory(config)
-    if missing := [name for name in ("prompt", "parse") if not hasattr(agent, name)]:
+    missing = [name for name in ("prompt", "parse") if not hasattr(agent, name)]
+    if missing:
         raise ConfigError(f"{place} gave an agent without {' or '.join(missing)}. Define it.")
     return agent

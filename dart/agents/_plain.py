@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from dart._support.images import Point
-from dart.agents._base import first_shown
-from dart.config import AgentConfig
+from dart.agents._history import HistoryWindow
+from dart.agents._parsers import parse_point
+from dart.config import Config, Needs
 from dart.records import Action, Element, Image, Message, Observation, Step
 
 _COMMANDS = "click {0}, type TEXT, press KEY, scroll up, scroll down or drag {0} to {0}"
@@ -16,36 +17,32 @@ _EXAMPLE = (
     Message("user", (f"Elements: red | teal (selected) | Send\n{_EXAMPLE_TASK}",)),
     Message("assistant", ("click Send",)),
 )
-_POINT = re.compile(r"\(?([0-9]{1,5})(?:, ?| )([0-9]{1,5})\)?")
 
 
+@Needs(options=())
 class PlainAgent:
-    def __init__(self, settings: AgentConfig) -> None:
-        self._settings = settings
+    """Names the elements in text, or shows the screenshot, and reads one command in reply."""
+
+    def __init__(self, config: Config) -> None:
+        self._shows_page_text = config.agent.page_text
+        self._window = HistoryWindow(config)
 
     def prompt(
         self, observation: Observation, screenshot: Image | None, history: Sequence[Step]
     ) -> list[Message]:
-        lines = []
-        if observation.text and self._settings.page_text:
-            lines.append(f"Page: {observation.text}")
-        if not screenshot:
-            listed = [
-                f"{name} ({element.state})" if element.state else name
-                for name, element in _by_name(observation).items()
-            ]
-            lines.append(f"Elements: {' | '.join(listed)}")
-        lines.append(f"Task: {observation.instruction}")
+        """List the commands, give an example, and show the window's steps and the observation."""
         commands = _COMMANDS.format("X,Y" if screenshot else "ELEMENT")
         messages = [Message("system", (f"Reply with one command: {commands}.",))]
-        messages += () if screenshot else _EXAMPLE
-        for step in history[max(first_shown(history, self._settings), 0) :]:
+        if not screenshot:
+            messages += _EXAMPLE
+        for step in self._window.steps(history):
             if step.actions:  # a small model would imitate its own babble
                 messages += [step.prompt[-1], Message("assistant", (_first_line(step.reply),))]
-        text = "\n".join(lines)
+        text = self._describe(observation, list_elements=not screenshot)
         return [*messages, Message("user", (screenshot, text) if screenshot else (text,))]
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
+        """Read the command on the reply's first line."""
         verb, _, rest = _first_line(reply).partition(" ")
         elements = _by_name(observation)
         match verb.lower():
@@ -58,11 +55,31 @@ class PlainAgent:
             case "scroll" if rest.lower() in ("up", "down", "left", "right"):
                 return [Action("scroll", direction=rest.lower())]
             case "drag":
-                for word in re.finditer(" to ", rest):
-                    start = _locate(rest[: word.start()], elements)
-                    if start and (end := _locate(rest[word.end() :], elements)):
-                        return [Action("drag", *start, *end)]
+                return _parse_drag(rest, elements)
         return []
+
+    def _describe(self, observation: Observation, *, list_elements: bool) -> str:
+        lines = []
+        if observation.text and self._shows_page_text:
+            lines.append(f"Page: {observation.text}")
+        if list_elements:
+            listed = [
+                f"{name} ({element.state})" if element.state else name
+                for name, element in _by_name(observation).items()
+            ]
+            lines.append(f"Elements: {' | '.join(listed)}")
+        lines.append(f"Task: {observation.instruction}")
+        return "\n".join(lines)
+
+
+def _parse_drag(text: str, elements: dict[str, Element]) -> list[Action]:
+    """A label may itself hold " to ", so each one is tried as the divider."""
+    for divider in re.finditer(" to ", text):
+        start = _locate(text[: divider.start()], elements)
+        end = _locate(text[divider.end() :], elements)
+        if start and end:
+            return [Action("drag", *start, *end)]
+    return []
 
 
 def _first_line(reply: str) -> str:
@@ -73,7 +90,8 @@ def _by_name(observation: Observation) -> dict[str, Element]:
     """Elements that share a label are numbered from the second on."""
     named: dict[str, Element] = {}
     for element in observation.elements:
-        name, number = element.label, 1
+        name = element.label
+        number = 1
         while name in named:
             number += 1
             name = f"{element.label} #{number}"
@@ -86,9 +104,3 @@ def _locate(text: str, elements: dict[str, Element]) -> Point | None:
         if element := elements.get(name):
             return element.x, element.y
     return parse_point(text)
-
-
-def parse_point(text: str) -> Point | None:
-    if point := _POINT.fullmatch(text):
-        return int(point[1]), int(point[2])
-    return None

@@ -7,36 +7,42 @@ from functools import partial
 import anyio
 
 from dart.actors import Fault, deadline
-from dart.config import Config, require_extra
-from dart.envs import Check, Provider
+from dart.config import Config, needs_of, require_extra
+from dart.envs import Check
 from dart.metrics import sinks_of
 from dart.policy import Policy, find_vllm
 from dart.records import Task
+from dart.rollout import Player
 from dart.store import check_database
 
 _GIB = 2**30
 _MIN_FREE = _GIB // 4
-_SCREENSHOT_BYTES = 400_000
+_SCREENSHOT_BYTES_PER_PIXEL = 400_000 / (1920 * 1080)
 _BUSY_MIB = 2048
 
 
 def local_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
+    """Return the checks of this machine's GPUs and disk."""
     return [Check("GPUs", partial(_gpus, config)), Check("disk", partial(_disk, config, tasks))]
 
 
 def model_checks(config: Config) -> list[Check]:
+    """Return a check for each of the user's model servers."""
     servers = Policy(config).servers
     return [Check("model", partial(servers.describe, url)) for url in config.policy.urls]
 
 
 def database_check(config: Config) -> Check:
+    """Return the check that the store's database can be used."""
     return Check("database", partial(check_database, config))
 
 
-def slow_checks(config: Config, provider: Provider) -> list[Check]:
+def slow_checks(player: Player) -> list[Check]:
+    """Return the checks that start something: an environment, or dart's own model servers."""
+    config = player.config
     own_servers = [] if config.policy.urls else [Check("model", partial(_start_servers, config))]
     sinks = [Check("metrics", partial(_sink, name)) for name in sinks_of(config)]
-    return [*provider.slow_checks(), *own_servers, *sinks]
+    return [*player.slow_checks(), *own_servers, *sinks]
 
 
 async def _sink(name: str) -> str:
@@ -72,16 +78,15 @@ async def _gpus(config: Config) -> str:
         raise Fault(f"nvidia-smi failed: {output[:300]} Check the NVIDIA driver.")
     cards = {row[0]: row[1:] for row in (line.split(", ") for line in output.splitlines())}
     notes = []
-    for gpu, key in ((str(number), key) for number, key in wanted.items()):
+    for number, key in wanted.items():
+        gpu = str(number)
         if len(cards.get(gpu, ())) != 2:
             raise Fault(f"there is no GPU {gpu}. Set {key} to some of {', '.join(cards)}.")
         used, total = cards[gpu]
-        busy = (
-            f", of which {used} are in use (free them)"
-            if used.isdigit() and int(used) > _BUSY_MIB
-            else ""
-        )
-        notes.append(f"{gpu} has {total} MiB{busy}")
+        note = f"{gpu} has {total} MiB"
+        if used.isdigit() and int(used) > _BUSY_MIB:
+            note += f", of which {used} are in use (free them)"
+        notes.append(note)
     return "; ".join(notes)
 
 
@@ -90,10 +95,20 @@ async def _disk(config: Config, tasks: Sequence[Task]) -> str:
     free = shutil.disk_usage(folder).free
     if free < _MIN_FREE:
         raise Fault(f"{folder} has only {free >> 20} MiB free. Make room, or move run.dir.")
+    found = f"{free / _GIB:.0f} GiB free in {folder}"
+    needed = _screenshot_bytes(config, tasks)
+    if not needed:
+        return found
+    advice = ", so move run.dir or lower rollout.passes" if needed > free else ""
+    return f"{found}; screenshots may take {needed / _GIB:.1f} GiB{advice}"
+
+
+def _screenshot_bytes(config: Config, tasks: Sequence[Task]) -> float:
+    """What they take if every episode uses all its steps. 0 if their size is not declared."""
+    screen_size = needs_of(config).screen_size
+    if not (screen_size and config.uses_screenshots):
+        return 0
     rollout = config.rollout
     steps = len(tasks) * rollout.passes * rollout.group_size * rollout.max_steps
-    found, need = f"{free / _GIB:.0f} GiB free in {folder}", steps * _SCREENSHOT_BYTES
-    if not (need and config.env.kind == "osworld"):
-        return found
-    advice = ", so move run.dir or lower rollout.passes" if need > free else ""
-    return f"{found}; screenshots may take {need / _GIB:.1f} GiB{advice}"
+    width, height = screen_size
+    return steps * width * height * _SCREENSHOT_BYTES_PER_PIXEL

@@ -6,81 +6,98 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from dart._support.images import plain_png
 from dart.actors import ErrorDict, Fault, describe
 from dart.app._checks import database_check, local_checks, model_checks, slow_checks
 from dart.app._log import open_log
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.config import Config, ConfigError
-from dart.envs import Check, EnvProvider, Provider, first_observation
+from dart.envs import Check
 from dart.learn import try_training
-from dart.records import Observation, Task
+from dart.records import Task
+from dart.rollout import Player
 from dart.store import RunFolder
 from dart.tasks import split_tasks
+
+_BLOCKED = "it depends on a failure above"
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check: what it found, its error, or why it was skipped."""
+
     name: str
     text: str = ""
     error: ErrorDict | None = None
     skipped: bool = False
 
 
+Report = Callable[[Finding], None]
+
+
 async def examine(
-    config: Config, observer: Observer, report: Callable[[Finding], None], *, train: bool = False
+    config: Config, observer: Observer, report: Report, *, train: bool = False
 ) -> None:
-    """A failure does not stop the checks that do not depend on it."""
+    """Make every check. A failure does not stop the checks that do not depend on it."""
     if train and not config.train:
         raise ConfigError(f"{config.origin.file}: has no [train] for --train to try. Add one.")
-    provider, tasks = None, list[Task]()
+    player = None
+    tasks: list[Task] = []
     try:
-        provider, tasks = load_parts(config)
+        player, tasks = load_parts(config)
+        config = player.config
         report(Finding("tasks", _describe_tasks(config, tasks)))
     except ConfigError as error:
         report(Finding("tasks", error=describe(error)))
-        report(Finding("env", "it depends on a failure above", skipped=True))
-    reachable = (
-        [await _make(check, report) for check in provider.quick_checks()] if provider else []
-    )
-    others = [*model_checks(config), database_check(config), *local_checks(config, tasks)]
-    passed = {check.name: await _make(check, report) for check in others}
-    if provider is None:
+        report(Finding("env", _BLOCKED, skipped=True))
+    env_checks = player.quick_checks() if player else []
+    env_passed = [await _run_check(check, report) for check in env_checks]
+    other_checks = [*model_checks(config), database_check(config), *local_checks(config, tasks)]
+    passed = {check.name: await _run_check(check, report) for check in other_checks}
+    if player is None:
         return
-    blocked = {"VM": not all(reachable), "model": not passed["GPUs"]}
-    blocked["training"] = blocked["model"] or not passed.get("model", True)
-    slow = slow_checks(config, provider)
+
+    blocked = set()
+    if not all(env_passed):
+        blocked.add("VM")
+    if not passed["GPUs"]:
+        blocked |= {"model", "training"}
+    if not passed.get("model", True):
+        blocked.add("training")
+    checks = slow_checks(player)
     if train:  # it starts the model servers itself
-        slow = [check for check in slow if check.name != "model"]
-        slow.append(Check("training", partial(_try_training, config, provider, report)))
+        checks = [check for check in checks if check.name != "model"]
+        checks.append(Check("training", partial(_try_training, player, report)))
     if RunFolder(config.run.dir).is_live():
-        for check in slow:
+        for check in checks:
             report(Finding(check.name, "a run is using it", skipped=True))
         return
-    with using_folder(config, provider, observer):
-        for check in slow:
-            if blocked.get(check.name):
-                report(Finding(check.name, "it depends on a failure above", skipped=True))
+    with using_folder(player, observer):
+        for check in checks:
+            if check.name in blocked:
+                report(Finding(check.name, _BLOCKED, skipped=True))
             else:
-                await _make(check, report)
+                await _run_check(check, report)
 
 
 async def prepare(config: Config, observer: Observer) -> None:
-    provider, _ = load_parts(config)
-    with using_folder(config, provider, observer):
-        await provider.prepare()
+    """Install and download what the config's tasks need."""
+    player, _ = load_parts(config)
+    with using_folder(player, observer):
+        await player.prepare()
 
 
 @contextmanager
-def using_folder(config: Config, provider: Provider, observer: Observer) -> Iterator[None]:
-    """The folder keeps the logs, and the record of VMs in case this is killed."""
-    folder = RunFolder(config.run.dir)
-    with folder.lock(), open_log(folder.logs / "dart.jsonl", observer) as provider.log:
+def using_folder(player: Player, observer: Observer) -> Iterator[None]:
+    """Lock the run's folder. It keeps the logs, and the record of VMs in case this is killed."""
+    folder = RunFolder(player.config.run.dir)
+    with folder.lock(), open_log(folder.logs / "dart.jsonl", observer) as log:
+        player.use_log(log)
         yield
 
 
-async def _make(check: Check, report: Callable[[Finding], None]) -> bool:
+async def _run_check(check: Check, report: Report) -> bool:
+    """Report the check's finding, and tell whether it passed."""
     try:
         finding = Finding(check.name, await check.run())
     except Exception as exception:  # noqa: BLE001 - it is the finding
@@ -89,25 +106,17 @@ async def _make(check: Check, report: Callable[[Finding], None]) -> bool:
     return finding.error is None
 
 
-async def _try_training(
-    config: Config, provider: Provider, report: Callable[[Finding], None]
-) -> str:
+async def _try_training(player: Player, report: Report) -> str:
     failures = []
 
     def tell(name: str, found: str | Exception) -> None:
         if isinstance(found, str):
-            return report(Finding(name, found))
-        failures.append(found)
-        report(Finding(name, error=describe(found)))
+            report(Finding(name, found))
+        else:
+            failures.append(found)
+            report(Finding(name, error=describe(found)))
 
-    if config.env.kind == "osworld":  # no VM has to boot for this
-        instruction = max((task.data["instruction"] for task in provider.tasks()), key=len)
-        observation = Observation(instruction, screenshot=plain_png(1920, 1080))
-    elif isinstance(provider, EnvProvider):
-        observation = (await first_observation(provider))[1]
-    else:  # the prompts of the user's own agent are not known ahead
-        observation = Observation(max((str(task.data) for task in provider.tasks()), key=len))
-    await try_training(config, observation, tell)
+    await try_training(player.config, await player.example_observation(), tell)
     if failures:
         raise Fault("it would go wrong as shown above")
     return "sampled, updated, published and sampled again"
@@ -115,10 +124,16 @@ async def _try_training(
 
 def _describe_tasks(config: Config, tasks: Sequence[Task]) -> str:
     split = split_tasks(config, tasks)
-    apart = config.eval.file or config.eval.held_out
-    uses = f"; {len(split.train)} to train on, {len(split.eval)} to evaluate on" if apart else ""
-    overlap = split.overlap_warning() if config.train else None
+    text = f"{len(tasks)} loaded"
     tags = Counter(tag for task in tasks for tag in task.tags)
-    counts = "".join(f", {count} {tag}" for tag, count in sorted(tags.items()))
-    aside = "".join(f"; {t.id} is set aside, as {t.unsupported}" for t in tasks if t.unsupported)
-    return f"{len(tasks)} loaded{counts}{aside}{uses}" + (f". {overlap}" if overlap else "")
+    for tag, count in sorted(tags.items()):
+        text += f", {count} {tag}"
+    for task in tasks:
+        if task.unsupported:
+            text += f"; {task.id} is set aside, as {task.unsupported}"
+    if config.eval.file or config.eval.held_out:
+        text += f"; {len(split.train)} to train on, {len(split.eval)} to evaluate on"
+    overlap = split.overlap_warning()
+    if overlap and config.train:
+        text += f". {overlap}"
+    return text

@@ -20,6 +20,8 @@ _CHOICES = "Give base, latest, best, a version's number or a checkpoint's folder
 
 @dataclass(frozen=True)
 class EvalTarget:
+    """A model or checkpoint to evaluate, and the config that does so."""
+
     label: str
     config: Config
     """It does not train, and its folder is this target's own, so an evaluation resumes."""
@@ -29,38 +31,44 @@ class EvalTarget:
 
 
 async def find_eval_target(config: Config, wanted: str | None, run: Summary | None) -> EvalTarget:
-    """By default the run's newest checkpoint, or the base model if it has none."""
-    folder = _locate(config, wanted or ("latest" if run and run.checkpoint else "base"), run)
-    policy, weights, digest = config.policy, None, ""
-    own = folder and folder.parent == RunFolder(config.run.dir).checkpoint(0).parent
-    version = int(folder.name[1:]) if folder and own and folder.name[1:].isdigit() else None
+    """Find what to evaluate: by default the run's newest checkpoint, or else the base model."""
+    default = "latest" if run and run.checkpoint else "base"
+    folder = _locate(config, wanted or default, run)
+    version = _own_version(config, folder) if folder else 0
+    policy = config.policy
+    weights = None
+    digest = ""
     if folder:
         digest = await anyio.to_thread.run_sync(weights_digest, folder)
-        number, name = version or 0, f"dart-eval-{digest}"
+        name = f"dart-eval-{digest}"
         if (folder / "adapter_config.json").is_file():
-            weights = Weights(number, name, adapter=folder)
+            weights = Weights(version, name, adapter=folder)
             policy = replace(policy, vllm_args=(*lora_flags(_rank(folder)), *policy.vllm_args))
         elif policy.urls:
-            weights = Weights(number, name, checkpoint=folder)
+            weights = Weights(version, name, checkpoint=folder)
         else:
             policy = replace(policy, model=str(folder))
+
     base = await anyio.to_thread.run_sync(_times_written, policy.model)
-    identity = repr(
-        [digest, policy.model, base, config.run.seed, config.env.kind, config.agent.kind]
-    )
-    stem = f"v{version}" if version else "checkpoint" if folder else "base"
-    home = (
-        config.run.dir
-        / "evaluations"
-        / f"{stem}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-    )
+    identity = [digest, policy.model, base, config.run.seed, config.env.kind, config.agent.kind]
+    suffix = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
+    unnumbered = "checkpoint" if folder else "base"
+    stem = f"v{version}" if version else unnumbered
+    home = config.run.dir / "evaluations" / f"{stem}-{suffix}"
     trains_full = config.train is not None and config.train.weights == "full"
     return EvalTarget(
-        f"version {version}" if version else str(folder or config.policy.model),
-        replace(config, train=None, policy=policy, run=replace(config.run, dir=home)),
-        weights,
-        trains_full or bool(weights and weights.checkpoint),
+        label=f"version {version}" if version else str(folder or config.policy.model),
+        config=replace(config, train=None, policy=policy, run=replace(config.run, dir=home)),
+        weights=weights,
+        may_reload=trains_full or bool(weights and weights.checkpoint),
     )
+
+
+def _own_version(config: Config, folder: Path) -> int:
+    """The version of one of this run's checkpoints, and 0 for any other folder."""
+    is_own = folder.parent == RunFolder(config.run.dir).checkpoint(0).parent
+    number = folder.name[1:]
+    return int(number) if is_own and number.isdigit() else 0
 
 
 def _locate(config: Config, wanted: str, run: Summary | None) -> Path | None:

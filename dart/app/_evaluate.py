@@ -8,7 +8,7 @@ from dart.app._eval_target import EvalTarget, find_eval_target
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.app._run import run_observed
-from dart.config import Config, ConfigError
+from dart.config import Config, ConfigError, load_plugins
 from dart.records import Task
 from dart.rollout import eval_fingerprint
 from dart.store import RunFolder, Trial, open_for_reading
@@ -27,22 +27,30 @@ class EvalResult:
 
 @dataclass(frozen=True)
 class Examination:
+    """What `dart eval` found: each target's result on the same tasks."""
+
     eval_results: Sequence[EvalResult]
     tasks: Sequence[Task]
     warning: str | None
 
 
 async def evaluate(config: Config, wanted: Sequence[str | None], observer: Observer) -> Examination:
+    """Evaluate each of the wanted models or checkpoints on the config's evaluation tasks."""
+    config = load_plugins(config)
     if config.eval.episodes == 0:
         raise ConfigError(f"{config.origin.file}: eval.episodes is 0. Raise or remove it.")
-    run, trained = None, set[str]()
+    run = None
+    trained: set[str] = set()
     if RunFolder(config.run.dir).read_manifest():
         async with open_for_reading(config.run.dir, config.store.url) as reader:
-            run, trained = await reader.summary(), await reader.trained_tasks()
+            run = await reader.summary()
+            trained = await reader.trained_tasks()
     targets = [await find_eval_target(config, name, run) for name in wanted]
-    split = split_tasks(config, load_parts(targets[0].config)[1])
+    _, tasks = load_parts(targets[0].config)
+    split = split_tasks(config, tasks)
     is_trained = config.train or any(target.weights for target in targets)
-    if warning := split.overlap_warning(trained) if is_trained else None:
+    warning = split.overlap_warning(trained) if is_trained else None
+    if warning:
         observer.tell(warning, warning=True)
     eval_results = [await _evaluate_target(target, split.eval, observer) for target in targets]
     return Examination(eval_results, split.eval, warning)
@@ -51,7 +59,8 @@ async def evaluate(config: Config, wanted: Sequence[str | None], observer: Obser
 async def _evaluate_target(
     target: EvalTarget, tasks: Sequence[Task], observer: Observer
 ) -> EvalResult:
-    config, version = target.config, target.weights.version if target.weights else 0
+    config = target.config
+    version = target.weights.version if target.weights else 0
 
     async def read() -> EvalResult:
         async with open_for_reading(config.run.dir, config.store.url) as reader:

@@ -14,6 +14,8 @@ _MAX_UNSAVED = 100
 
 
 class Incidents:
+    """Logs each event of the supervisor tree at once, and stores the restarts when it can."""
+
     def __init__(self, store: Store, log: FilteringBoundLogger) -> None:
         self._store = store
         self._log = log

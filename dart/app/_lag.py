@@ -13,19 +13,25 @@ _MAX_MS = 10_000
 
 
 class LoopLag:
+    """Counts by how many milliseconds each of its own short sleeps overran."""
+
     def __init__(self) -> None:
         self._milliseconds = Counter[int]()
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         task_status.started()
         while runtime().real:
-            await anyio.sleep_until(due := anyio.current_time() + _INTERVAL)
-            self._milliseconds[min(math.ceil((anyio.current_time() - due) * 1000), _MAX_MS)] += 1
+            due = anyio.current_time() + _INTERVAL
+            await anyio.sleep_until(due)
+            lag = math.ceil((anyio.current_time() - due) * 1000)
+            self._milliseconds[min(lag, _MAX_MS)] += 1
         await anyio.sleep_forever()
 
     def p99_ms(self) -> int | None:
+        """Return the 99th percentile of the lag, or None if nothing was measured."""
         left = self._milliseconds.total() / 100
         for lag, count in sorted(self._milliseconds.items(), reverse=True):
-            if (left := left - count) < 0:
+            left -= count
+            if left < 0:
                 return lag
         return None

@@ -70,14 +70,16 @@ class _Inbox(Observer):
         self._thread = threading.get_ident()
 
     def hear(self, event: Event) -> None:
-        self._dropped += len(self._events) == self._events.maxlen
+        if len(self._events) == self._events.maxlen:
+            self._dropped += 1
         self._events.append(event)
         if threading.get_ident() == self._thread:
             self.changed.notify()
 
     def take(self) -> Event | None:
         if count := self._dropped:
-            self._dropped, message = 0, f"{count} events were not read in time. The log has them."
+            self._dropped = 0
+            message = f"{count} events were not read in time. The log has them."
             return Event("dropped", runtime().now(), "warning", message, {"count": count})
         return self._events.popleft() if self._events else None
 
@@ -86,8 +88,9 @@ class _Inbox(Observer):
 async def open_run(config: Config) -> AsyncIterator[Run]:
     """Run beside the block. Leaving it stops the run cleanly, if that has not ended."""
     failure = None
+    started = Run()
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon((started := Run())._go, config)
+        tasks.start_soon(started._go, config)
         try:
             yield started
         except Exception as exception:  # noqa: BLE001 - raised outside the group, which wraps

@@ -1,22 +1,29 @@
 """Everything that can be refused before anything starts."""
 
 from dart.actors import keep_secret
-from dart.agents import create_agent
-from dart.config import Config, ConfigError, require_extra
-from dart.envs import Provider, create_provider
-from dart.gateway import GatewayPlayer
+from dart.config import Config, ConfigError, load_plugins, needs_of, require_extra
+from dart.envs import create_provider
+from dart.gateway import create_gateway_player
 from dart.records import Task
+from dart.rollout import EnvPlayer, Player
 
 
-def load_parts(config: Config) -> tuple[Provider, list[Task]]:
+def load_parts(config: Config) -> tuple[Player, list[Task]]:
+    """Make the player and load its tasks. Go on with `player.config`, which has its defaults."""
     keep_secret(config.env.token, config.policy.api_key)
-    needs = {"train": config.loads_model, "browser": config.env.kind == "miniwob"}
-    needs["calculator"] = config.agent.kind.startswith("dart.calculator:")
-    require_extra(*(extra for extra, needed in needs.items() if needed))
-    provider = GatewayPlayer(config) if config.uses_gateway else create_provider(config)
-    create_agent(config)  # one that cannot be made is refused now
-    tasks = provider.tasks()
+    config = load_plugins(config)
+    keep_secret(config.env.token, config.policy.api_key)  # a plug-in's defaults may have set them
+    extras = ["train"] if config.loads_model else []
+    require_extra(*extras, *needs_of(config).extras)
+    player = _create_player(config)
+    tasks = player.tasks()
     if all(task.unsupported for task in tasks):
         why = f" that can run ({tasks[0].id}: {tasks[0].unsupported})" if tasks else ""
         raise ConfigError(f"{config.origin.file}: gave no task{why}. Add at least one.")
-    return provider, tasks
+    return player, tasks
+
+
+def _create_player(config: Config) -> Player:
+    if config.uses_gateway:
+        return create_gateway_player(config)
+    return EnvPlayer(config, create_provider(config))

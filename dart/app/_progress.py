@@ -9,6 +9,8 @@ from dart.records import Counts, Event
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a run has come, and how busy its slots are."""
+
     done: float
     """From 0 to 1."""
     episodes: Counts

@@ -14,8 +14,8 @@ from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.app._tree import Tree
 from dart.config import Config, ConfigError
-from dart.envs import Provider
 from dart.records import RunState, Summary, Task
+from dart.rollout import Player
 from dart.store import Store, open_for_run
 from dart.tasks import TaskSplit, split_tasks
 
@@ -23,6 +23,7 @@ _LAST_WRITE_TIMEOUT = 10
 
 
 def backend_options(config: Config) -> dict[str, Any]:
+    """Return the arguments with which anyio runs on the event loop of `run.backend`."""
     if config.run.backend == "trio":
         return {"backend": "trio"}
     return {"backend": "asyncio", "backend_options": {"use_uvloop": config.run.backend == "uvloop"}}
@@ -31,21 +32,22 @@ def backend_options(config: Config) -> dict[str, Any]:
 async def run_observed(
     config: Config, observer: Observer, target: EvalTarget | None = None
 ) -> Summary:
+    """Run or resume. Whatever goes wrong is raised as a `ConfigError` or a `RemoteError`."""
     try:
-        return await run_parts(config, *load_parts(config), observer, target)
+        player, tasks = load_parts(config)
+        return await run_parts(player, tasks, observer, target)
     except Exception as exception:  # noqa: BLE001 - raised again as data
-        if (error := describe(exception))["type"] == ConfigError.__name__:
+        error = describe(exception)
+        if error["type"] == ConfigError.__name__:
             raise ConfigError(*error["message"].splitlines()) from None
         raise RemoteError(error) from None
 
 
 async def run_parts(
-    config: Config,
-    provider: Provider,
-    tasks: Sequence[Task],
-    observer: Observer,
-    target: EvalTarget | None = None,
+    player: Player, tasks: Sequence[Task], observer: Observer, target: EvalTarget | None = None
 ) -> Summary:
+    """Open the store, and run the supervisor tree to its end. With a `target`, only evaluate."""
+    config = player.config
     split = split_tasks(config, tasks)
     if target:
         split = TaskSplit((), split.eval)
@@ -58,7 +60,7 @@ async def run_parts(
             before = await reader.counts()
             verb = "Resuming" if before.scored else "Starting"
             log.info("run", message=f"{verb} {config.policy.model} in {store.folder.path}")
-            provider.log = log
+            player.use_log(log)
             await store.set_tasks(tasks)
             for task in tasks:
                 if task.unsupported:
@@ -66,18 +68,19 @@ async def run_parts(
             warning = split.overlap_warning(await reader.trained_tasks())
             if warning and config.train and config.eval.episodes != 0:
                 log.warning("overlap", message=warning)
-            tree = Tree(config, provider, split, store, reader, before, log, observer, target)
+            tree = Tree(player, split, store, reader, before, log, observer, target)
             state: RunState = "interrupted"
             error = None
             try:
-                for check in (*provider.quick_checks(), *local_checks(config, split.train)):
+                for check in (*player.quick_checks(), *local_checks(config, split.train)):
                     await check.run()
                 await tree.root()
                 if config.train and config.eval.episodes != 0:
                     _require_final_evaluation(await reader.summary())
                 state = "finished"
             except Exception as exception:
-                state, error = "failed", describe(exception)
+                state = "failed"
+                error = describe(exception)
                 raise
             finally:
                 log.info("ended", state=state, error=error, loop_lag_p99_ms=tree.lag.p99_ms())

@@ -14,13 +14,11 @@ from dart.app._eval_target import EvalTarget
 from dart.app._incidents import Incidents
 from dart.app._lag import LoopLag
 from dart.app._progress import Observer, Progress
-from dart.config import Config
-from dart.envs import Provider
 from dart.learn import Learner, filter_groups, publish_versions
 from dart.metrics import Feed, sinks_of
 from dart.policy import Policy, Weights
 from dart.records import Counts
-from dart.rollout import Scheduler
+from dart.rollout import Player, Scheduler
 from dart.store import Reader, Store, keep_within_limit
 from dart.tasks import TaskSplit
 
@@ -34,10 +32,11 @@ _vital = partial(_service, restart="temporary", significant=True)
 
 
 class Tree:
+    """The parts of one run. Awaiting `root()` runs them."""
+
     def __init__(
         self,
-        config: Config,
-        provider: Provider,
+        player: Player,
         tasks: TaskSplit,
         store: Store,
         reader: Reader,
@@ -47,15 +46,22 @@ class Tree:
         target: EvalTarget | None,
     ) -> None:
         """With a `target`, it only evaluates that."""
-        self._config, self._provider, self._observer = config, provider, observer
-        self._policy = policy = Policy(config, may_reload=bool(target and target.may_reload))
+        config = player.config
+        self._config = config
+        self._player = player
+        self._observer = observer
+        policy = Policy(config, may_reload=bool(target and target.may_reload))
+        self._policy = policy
         self._restores = bool(target and target.weights and config.policy.urls)
-        self._scheduler = Scheduler(config, tasks, provider, policy, store, counts, log)
-        self.incidents, self.lag = Incidents(store, log), LoopLag()
-        services = [replace(child, start_timeout=_START_TIMEOUT) for child in provider.services()]
+        self._scheduler = Scheduler(config, tasks, player, policy, store, counts, log)
+        self.incidents = Incidents(store, log)
+        self.lag = LoopLag()
+
+        services = [replace(child, start_timeout=_START_TIMEOUT) for child in player.services()]
         environment = _vital("services", Supervisor(services, budget=_SERVICE_BUDGET))
         servers = _vital("policy", partial(policy.servers.serve, self.incidents.note))
-        publishers, learners = [], []
+        publishers = []
+        learners = []
         if config.train:
             publishers = [
                 _vital("publisher", partial(publish_versions, config, store, policy, log))
@@ -71,9 +77,10 @@ class Tree:
             publishers = [_vital("publisher", partial(self._serve_only, target.weights))]
         retention = _service("retention", partial(keep_within_limit, config, store, log))
         cleaners = [_vital("cleaning", Supervisor([retention], budget=_SERVICE_BUDGET))]
+        sinks = [] if target else sinks_of(config)
         feeds = [
             _service(sink, Feed(sink, config, store, reader, self._episodes, log).run)
-            for sink in ([] if target else sinks_of(config))
+            for sink in sinks
         ]
         children = [
             _vital("incidents", self.incidents.serve),
@@ -104,7 +111,8 @@ class Tree:
         return self._scheduler.counts, self._scheduler.recent_successes
 
     def _progress(self) -> Progress:
-        counts, version = self._scheduler.counts, self._policy.current.version
+        counts = self._scheduler.counts
+        version = self._policy.current.version
         done = counts.scored / max(counts.scored + self._scheduler.episodes_left(), 1)
         if self._config.train and self._config.train.max_updates:
             done = max(done, min(version / self._config.train.max_updates, 0.99))
@@ -113,7 +121,7 @@ class Tree:
             episodes=msgspec.structs.replace(counts),
             recent_successes=tuple(self._scheduler.recent_successes),
             version=version,
-            environments=self._provider.slots.statistics(),
+            environments=self._player.slots.statistics(),
             model_slots=self._policy.slots.statistics(),
         )
 

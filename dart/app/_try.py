@@ -25,12 +25,18 @@ _START_TIMEOUT = 24 * 3600  # each part has tighter deadlines of its own
 async def try_episode(
     config: Config, wanted: str | None, observer: Observer, on_step: Callable[[Step], None]
 ) -> tuple[Episode, list[str]]:
-    """Also gives the end of a command's output. Its logs and screenshots go to `try` in run.dir."""
+    """Play one episode, and return it with the end of a command's output.
+
+    Its logs and screenshots go to `try` in run.dir.
+    """
     if config.policy.gpus and RunFolder(config.run.dir).is_live():
         raise ConfigError(f"{config.run.dir}: a run here is using policy.gpus. Stop it first.")
     config = replace(config, train=None, run=replace(config.run, dir=config.run.dir / "try"))
-    provider, tasks = load_parts(config)
-    task, policy, output = _choose(config, tasks, wanted), Policy(config), list[str]()
+    player, tasks = load_parts(config)
+    config = player.config
+    task = _choose(config, tasks, wanted)
+    policy = Policy(config)
+    output: list[str] = []
     episode = Episode(
         id=runtime().new_id(),
         task_id=task.id,
@@ -45,12 +51,12 @@ async def try_episode(
         task_status.started()
         observer.tell(f"Playing {task.id}.")
         episode.started_at = runtime().now()
-        runner = Runner(config, provider, policy)
+        runner = Runner(player, policy)
         output.extend(await runner.play(episode, task, None, config.rollout.max_steps, on_step))
 
-    parts = [*provider.services(), Child("policy", policy.servers.serve), Child("episode", play)]
-    with using_folder(config, provider, observer):
-        for check in provider.quick_checks():
+    parts = [*player.services(), Child("policy", policy.servers.serve), Child("episode", play)]
+    with using_folder(player, observer):
+        for check in player.quick_checks():
             await check.run()
         observer.tell(f"Starting {config.policy.model}.")
         await Supervisor([*map(_once, parts)])()
@@ -68,8 +74,10 @@ def _choose(config: Config, tasks: Sequence[Task], wanted: str | None) -> Task:
     """By id, or else by its place in the list."""
     if wanted is None:
         return next(task for task in tasks if not task.unsupported)
-    places = {str(number): task for number, task in enumerate(tasks, 1)}
-    if (task := (places | {task.id: task for task in tasks}).get(wanted)) is None:
+    by_place = {str(number): task for number, task in enumerate(tasks, 1)}
+    by_id = {task.id: task for task in tasks}
+    task = by_id.get(wanted) or by_place.get(wanted)
+    if task is None:
         advice = suggest(wanted, (task.id for task in tasks[:10_000]))
         raise ConfigError(f"{config.origin.file}: has no task {wanted!r}. {advice}")
     if task.unsupported:

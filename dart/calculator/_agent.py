@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from dart.actors import boundary, deadline, watchdog
+from dart.config import Needs
 
 if TYPE_CHECKING:  # slow to load, and the calculator's own process needs few of them
     from mcp import Client
@@ -27,6 +28,7 @@ _EXAMPLES = (
 )
 
 
+@Needs(extras=["calculator"])
 @asynccontextmanager
 async def agent() -> AsyncIterator["AgentFunction"]:
     from mcp import Client, StdioServerParameters

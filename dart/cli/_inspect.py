@@ -10,10 +10,12 @@ import msgspec
 from dart.cli._exit import FINISHED
 from dart.config import ConfigError
 from dart.report import (
+    chat_warning,
     export_dart_gui,
     export_rows,
     format_summary,
     format_timeline,
+    printable,
     read_timeline,
 )
 from dart.store import open_for_reading
@@ -42,6 +44,8 @@ def export(folder: Path, format: str, out: Path, successes: bool) -> int:
             if format == "dart-gui":
                 return f"{await export_dart_gui(reader, out)} scored episodes"
             count = await export_rows(reader, out, format, successes=successes)
+            if successes and (warning := chat_warning(await reader.settings())):
+                print(printable(warning), file=sys.stderr)
             return f"{count} {'steps of successful training episodes' if successes else 'attempts'}"
 
     print(f"Wrote {anyio.run(write)} to {out}", file=sys.stderr)

@@ -7,7 +7,7 @@ import msgspec
 
 from dart import sim
 from dart.cli._exit import FINISHED
-from dart.config import load_config
+from dart.config import load_config, with_plugin_defaults
 from dart.sim import Forecast, Input
 
 _HEADINGS = ("VMs", "servers", "learner GPUs", "episodes/h", "trained/h")
@@ -25,7 +25,7 @@ _REMEDIES = {
 
 
 def plan(config_file: Path, overrides: list[str], earlier: Path | None, as_json: bool) -> int:
-    config = load_config(config_file, overrides)
+    config = with_plugin_defaults(load_config(config_file, overrides))
     inputs, coming = sim.plan(config, earlier)
     forecasts = []
     if not as_json:

@@ -1,26 +1,24 @@
 """Settings that are each of the right type, but wrong in form or wrong together."""
 
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from dart.config._agent_checks import agent_conflicts
-from dart.config._code import names_code
+from dart._support.tool_calls import STYLES
+from dart.config._kind_checks import kind_conflicts
 from dart.config._learning_checks import learning_conflicts
 from dart.config._problems import Conflict, suggest
 from dart.config._schema import Config
 
-_ENV_KINDS = ("miniwob", "osworld")
 OWN_FLAGS = ("--host", "--port", "--api-key", "--served-model-name", "--tensor-parallel-size")
 
 
 def find_conflicts(config: Config) -> Iterator[Conflict]:
+    """Yield every conflict that shows without importing the user's code."""
     yield from _addresses(config)
-    yield from _environment(config)
-    yield from agent_conflicts(config)
-    yield from _osworld(config)
+    yield from _episodes(config)
+    yield from kind_conflicts(config)
     yield from _policy(config)
     yield from _fleet(config)
     yield from learning_conflicts(config)
@@ -49,42 +47,11 @@ def _addresses(config: Config) -> Iterator[Conflict]:
             yield ("store.url",), "takes no options. Remove what follows the database's name."
 
 
-def _environment(config: Config) -> Iterator[Conflict]:
-    kind, tasks = config.env.kind, config.tasks
-    if kind not in (*_ENV_KINDS, "none") and not names_code(kind):
-        advice = suggest(kind, [*_ENV_KINDS, "package.module:factory"])
-        yield ("env.kind",), f"cannot be {kind!r}. {advice}"
-    if tasks.names and tasks.file:
+def _episodes(config: Config) -> Iterator[Conflict]:
+    if config.tasks.names and config.tasks.file:
         yield ("tasks.file", "tasks.names"), "and tasks.names are both set. Keep one."
-    if kind == "osworld" and not (tasks.names or tasks.file):
-        yield ("tasks.file", "tasks.names"), "is missing. Name a task list under [tasks]."
-    if kind == "miniwob" and not (tasks.names or tasks.file or tasks.generator):
-        yield (
-            ("tasks.names", "tasks.file", "env.kind", "agent.kind"),
-            'is missing. Add names = ["click-button"] under [tasks].',
-        )
-
-
-def _osworld(config: Config) -> Iterator[Conflict]:
-    env, python = config.env, config.osworld.python
-    if env.kind != "osworld":
-        if config.osworld.upstream_rules:
-            yield ("osworld.upstream_rules", "env.kind"), 'needs env.kind = "osworld". Remove it.'
-        return
-    if not env.urls:
-        yield (
-            ("env.urls",),
-            'is missing. Add the emulator server, urls = ["http://127.0.0.1:50003"], under [env], '
-            "or set OSWORLD_BASE_URL.",
-        )
-    if not env.token:
-        yield ("env.token",), "is missing. Set OSWORLD_TOKEN, in the environment or in .env."
-    if not config.tasks.root:
-        yield ("tasks.root",), "is missing. Name the folder that holds <domain>/<id>.json."
-    if python and not shutil.which(python):
-        yield ("osworld.python",), f"names {python}, which is not a program. Correct or remove it."
-    if max(env.settle_after_reset, 3 * env.settle_after_action) >= env.timeout:
-        yield ("env.timeout",), "leaves no time for the screen to settle. Raise it."
+    if config.agent.drop_images > config.agent.max_images:
+        yield ("agent.drop_images", "agent.max_images"), "is more than agent.max_images. Lower it."
 
 
 def _fleet(config: Config) -> Iterator[Conflict]:
@@ -113,17 +80,14 @@ def _policy(config: Config) -> Iterator[Conflict]:
     loaded_here = config.train or not policy.urls
     if loaded_here and policy.model.startswith("/") and not Path(policy.model).is_dir():
         yield ("policy.model",), f"names the folder {policy.model}, which does not exist."
-    if config.uses_screenshots and config.env.observe == "text":
-        yield ("env.observe",), 'cannot be "text" with OSWorld, UI-TARS or the clicker. Remove it.'
-    if any(re.search(r"m(ax|in)_pixels", key) for key in policy.processor) and (
-        config.agent.kind == "uitars"
-    ):
-        yield ("policy.processor",), "sets the image size. Use policy.max_pixels."
-    devices = {"policy.device": policy.device, "train.device": (config.train or policy).device}
+    if policy.tool_parser not in STYLES and not policy.gpus:  # vLLM has parsers of its own
+        advice = suggest(policy.tool_parser, STYLES)
+        yield ("policy.tool_parser", "policy.gpus"), f"cannot be {policy.tool_parser!r}. {advice}"
+    devices = {"policy.device": policy.device}
+    if config.train:
+        devices["train.device"] = config.train.device
     for key, device in devices.items():
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device) and (
-            config.train or key == "policy.device"
-        ):
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
             yield (key,), f"cannot be {device!r}. Use auto, cpu, mps, cuda or cuda:N."
 
 

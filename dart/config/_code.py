@@ -16,19 +16,23 @@ _SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh", ".rb")
 
 
 def names_code(value: str) -> bool:
+    """Tell whether a setting's value has the form `package.module:name`."""
     return re.fullmatch(r"\w[\w.]*:\w+", value) is not None
 
 
 def place_of(config: Config, key: str) -> str:
+    """Return the start of a message about a setting: the config's file and the key."""
     return f"{config.origin.file or 'config'}: {key}"
 
 
 def hash_code(config: Config) -> tuple[str, ...]:
-    """Of the command's scripts, and the modules beside the config that its settings name."""
-    named = filter(names_code, (config.agent.kind, config.agent.reward, config.env.kind))
-    files = [name.partition(":")[0].replace(".", "/") + ".py" for name in named]
+    """Hash the command's scripts, and the modules beside the config that evaluations depend on."""
+    settings = (config.agent.kind, config.agent.reward, config.env.kind, config.policy.family)
+    modules = [value.partition(":")[0] for value in settings if names_code(value)]
+    files = [module.replace(".", "/") + ".py" for module in modules]
     files += [part for part in config.agent.command if part.endswith(_SCRIPTS)]
-    folder, hashes = config.origin.file.parent if config.origin.file else Path(), []
+    folder = config.origin.file.parent if config.origin.file else Path()
+    hashes = []
     for name in files:
         with suppress(OSError, ValueError), (folder / name).open("rb") as file:
             hashes.append(hashlib.file_digest(file, "sha256").hexdigest())

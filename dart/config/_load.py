@@ -3,33 +3,24 @@
 import re
 import tomllib
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, get_origin
 
 import msgspec
-from msgspec.structs import FieldInfo, fields, replace
+from msgspec.structs import replace
 
 from dart.config._checks import find_conflicts
 from dart.config._code import hash_code
+from dart.config._defaults import with_defaults
+from dart.config._fields import FIELDS, accepts, convert, default_of, explain, split_at_commas
+from dart.config._kinds import NO_ENVIRONMENT, built_in_needs, may_play_alone
 from dart.config._nesting import TOO_DEEP, has_too_long_key, is_too_deep
 from dart.config._problems import ConfigError, read_text, suggest
 from dart.config._schema import SECTIONS, Config, Origin
 from dart.config._variables import UnsetVariable, expand, read_variables
 
 _MAX_PROBLEMS = 50
-_FIELDS = {name: {key.name: key for key in fields(section)} for name, section in SECTIONS.items()}
-_PLAIN_WORDS = {
-    "`int`": "a whole number",
-    "`int | null`": "a whole number",
-    "`float`": "a number",
-    "`float | null`": "a number",
-    "`str`": "text in quotes",
-    "`bool`": "true or false",
-    "`array`": "a list",
-    "`object`": "a table",
-}
 
 
 def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
@@ -73,15 +64,15 @@ class _Loader:
                 self._report(name, f"is not a section. {_suggest_key(name, SECTIONS)}")
             elif not isinstance(table, dict):
                 self._report(name, f"is a section. Write [{name}] above its keys.")
-        self._fill_in_osworld()
-        self._leave_out_environment()
         sections = {
             name: self._section(name)
             for name in SECTIONS
             if name != "train" or name in self._document
         }
         store_url = str(self._table("store").get("url", ""))
-        config = Config(**sections, origin=Origin(self._path.absolute(), store_url))
+        written = tuple(f"{name}.{key}" for name in SECTIONS for key in self._table(name))
+        origin = Origin(self._path.absolute(), store_url, written=written)
+        config = self._with_built_in_defaults(Config(**sections, origin=origin))
         # A rejected value is replaced by its default, which must not cause a second complaint.
         rejected = set(self._problems)
         for keys, problem in find_conflicts(config):
@@ -99,7 +90,7 @@ class _Loader:
         if not (equals and name):
             self._report(key, "is incomplete. Write --set section.key=value.")
             return
-        field = _FIELDS.get(section, {}).get(name)
+        field = FIELDS.get(section, {}).get(name)
         try:
             value = _parse(f"value = {text}")["value"]
         except RecursionError:
@@ -108,10 +99,10 @@ class _Loader:
         except ValueError:
             value = text
         if field is not None and not isinstance(value, str):
-            value = text if _accepts(field, "text") else value
+            value = text if accepts(field, "text") else value
         by_commas = field and get_origin(field.type) is tuple and key != "agent.command"
         if by_commas and not isinstance(value, list):
-            value = [item.strip() for item in str(value).strip("[]").split(",") if item.strip()]
+            value = split_at_commas(str(value).strip("[]"))
         if isinstance(table := self._document.setdefault(section, {}), dict):
             parent, dot, child = name.partition(".")
             if dot and isinstance(table.get(parent, {}), dict):
@@ -119,48 +110,40 @@ class _Loader:
             else:
                 table[name] = value
 
-    def _fill_in_osworld(self) -> None:
-        """From the variables that OSWorld's own client reads."""
-        env = self._table("env")
-        if env.get("kind") == "osworld":
-            if urls := self._variables.get("OSWORLD_BASE_URL"):
-                env.setdefault("urls", [url.strip() for url in urls.split(",") if url.strip()])
-            if "OSWORLD_TOKEN" in self._variables:
-                env.setdefault("token", "${OSWORLD_TOKEN}")
-
-    def _leave_out_environment(self) -> None:
-        kind = str(self._table("agent").get("kind", ""))
-        with suppress(UnsetVariable):
-            kind = str(expand(kind, self._variables))
-        if (kind == "command" or ":" in kind) and isinstance(self._document.get("env", {}), dict):
-            self._document.setdefault("env", {}).setdefault("kind", "none")
+    def _with_built_in_defaults(self, config: Config) -> Config:
+        """The agent's come first, since they decide whether there is an environment."""
+        if may_play_alone(config) and "env.kind" not in config.origin.written:
+            config = replace(config, env=replace(config.env, kind=NO_ENVIRONMENT))
+        config = with_defaults(config, "agent", built_in_needs("agent", config.agent.kind))
+        return with_defaults(config, "env", built_in_needs("env", config.env.kind))
 
     def _table(self, section: str) -> dict[str, Any]:
         table = self._document.get(section)
         return table if isinstance(table, dict) else {}
 
     def _section(self, section: str) -> Any:
-        known, table, values = _FIELDS[section], self._table(section), {}
-        for name, value in table.items():
+        known = FIELDS[section]
+        values = {}
+        for name, value in self._table(section).items():
             key = f"{section}.{name}"
             if name not in known:
                 self._report(key, f"is not a setting. {_suggest_key(name, known)}")
                 continue
             try:
-                values[name] = _convert(expand(value, self._variables), known[name])
+                values[name] = convert(expand(value, self._variables), known[name])
             except UnsetVariable as unset:
                 where = self._folder / ".env"
                 self._report(
                     key, f"uses ${{{unset}}}, which is not set. Export it or add it to {where}."
                 )
             except msgspec.ValidationError as error:
-                self._report(key, _explain(error, value, known[name]))
+                self._report(key, explain(error, value, known[name]))
         for name, field in known.items():
             if field.required and name not in values:
                 self._report(
                     f"{section}.{name}", f'is missing. Add {name} = "..." under [{section}].'
                 )
-            values[name] = self._anchor(name, values.get(name, _default(field)))
+            values[name] = self._anchor(name, values.get(name, default_of(field)))
         return SECTIONS[section](**values)
 
     def _anchor(self, name: str, value: Any) -> Any:
@@ -186,7 +169,9 @@ class _Loader:
 
     @cached_property
     def _lines(self) -> dict[str, str]:
-        section, lines = "", dict[str, str]()
+        """The line of each key in the file, as `:N`."""
+        section = ""
+        lines: dict[str, str] = {}
         for number, line in enumerate(self._text.split("\n"), 1):
             if header := re.match(r"\s*\[\s*([\w.-]+)\s*]", line):
                 found = section = header[1]
@@ -196,12 +181,6 @@ class _Loader:
                 continue
             lines.setdefault(found, f":{number}")
         return lines
-
-
-def _default(field: FieldInfo) -> Any:
-    if field.default_factory is not msgspec.NODEFAULT:
-        return field.default_factory()
-    return "" if field.required else field.default
 
 
 def _expand_home(path: Path) -> Path:
@@ -218,36 +197,7 @@ def _exists(path: Path) -> bool:
         return False
 
 
-def _convert(value: Any, field: FieldInfo) -> Any:
-    def to_path(_: type, text: Any) -> Path:
-        if not isinstance(text, str) or not text or "\0" in text:
-            raise TypeError("Expected a path in quotes")
-        return Path(text)
-
-    # Lax, because ${NAME} always gives text, also where a number is wanted.
-    return msgspec.convert(value, field.type, strict=False, dec_hook=to_path)
-
-
-def _accepts(field: FieldInfo, value: Any) -> bool:
-    try:
-        _convert(value, field)
-    except msgspec.ValidationError:
-        return False
-    return True
-
-
-def _explain(error: msgspec.ValidationError, value: Any, field: FieldInfo) -> str:
-    if get_origin(field.type) is Literal:
-        return f"cannot be {value!r}. {suggest(str(value), get_args(field.type))}"
-    expected = re.sub(r", got `.*?`", "", str(error)).replace("Expected", "must be")
-    for jargon, words in _PLAIN_WORDS.items():
-        expected = expected.replace(jargon, words)
-    if " - at " in expected:
-        return f"has an item that {expected.partition(' - at ')[0]}."
-    return f"{expected}."
-
-
 def _suggest_key(name: str, known: Iterable[str]) -> str:
-    if homes := [f"[{section}]" for section, keys in _FIELDS.items() if name in keys]:
+    if homes := [f"[{section}]" for section, keys in FIELDS.items() if name in keys]:
         return f"It belongs under {' or '.join(homes)}."
     return suggest(name, known)

@@ -15,7 +15,7 @@ from dart.actors import Fault
 Conflict = tuple[tuple[str, ...], str]
 """The keys involved, with the one to blame first, and the rest of a sentence about it."""
 
-_EXTRAS = {
+EXTRAS = {
     "train": ("torch", "transformers", "peft", "PIL"),
     "browser": ("playwright", "miniwob"),
     "calculator": ("openai", "mcp"),
@@ -64,7 +64,7 @@ def require_extra(*extras: str) -> None:
     missing = {
         extra: absent
         for extra in extras
-        if (absent := [name for name in _EXTRAS[extra] if importlib.util.find_spec(name) is None])
+        if (absent := [name for name in EXTRAS[extra] if importlib.util.find_spec(name) is None])
     }
     if missing:
         packages = ", ".join(name for absent in missing.values() for name in absent)

@@ -94,6 +94,8 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     """Whether text observations show the page's text as well as its elements."""
     click_by: Literal["label", "point"] = "label"
     """How the clicker says where to click."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Free-form settings for your own agent."""
 
 
 class PolicyConfig(Section, frozen=True, kw_only=True):
@@ -166,6 +168,8 @@ class Origin(Struct, frozen=True):
     """As written, with `${NAME}` unexpanded."""
     code: tuple[str, ...] = ()
     """Hashes of the user's scripts that it names, as they were when it was loaded."""
+    written: tuple[str, ...] = ()
+    """The keys that the file and the overrides set, which no plug-in's default replaces."""
 
     def __repr__(self) -> str:
         return f"<Origin {self.file}>"
@@ -188,20 +192,29 @@ class Config(Section, frozen=True, kw_only=True):
     plan: PlanConfig = PlanConfig()
     origin: Origin = Origin()
 
+    # These three import `_kinds` late, because it imports this module.
+
     @property
     def uses_screenshots(self) -> bool:
-        needed = self.env.kind == "osworld" or self.agent.kind in ("clicker", "uitars")
-        return needed or self.env.observe == "screenshot"
+        """Whether observations have screenshots. To tell, it may import a plug-in."""
+        from dart.config._kinds import needs_of
+
+        return self.env.observe == "screenshot" or needs_of(self).screenshots
 
     @property
     def uses_gateway(self) -> bool:
         """Whether the user's own agent plays whole episodes, with no environment of dart's."""
-        return self.env.kind == "none"
+        from dart.config._kinds import uses_gateway
+
+        return uses_gateway(self)
 
     @property
     def image_settings(self) -> dict[str, Any]:
-        pixels = {"min_pixels": MIN_PIXELS, "max_pixels": self.policy.max_pixels}
-        return self.policy.processor | (pixels if self.agent.kind == "uitars" else {})
+        """`policy.processor`, and the agent's own. To tell, it may import a plug-in."""
+        from dart.config._kinds import needs_of
+
+        declared = needs_of(self).image_settings
+        return {**self.policy.processor, **(declared(self) if declared else {})}
 
     @property
     def loads_model(self) -> bool:

@@ -10,10 +10,17 @@ import msgspec
 from dart.config._load import read_toml
 from dart.config._problems import ConfigError
 from dart.config._schema import Config
+from dart.config._stored_needs import needs_to_store
 from dart.config._variables import UnsetVariable, expand, read_variables
 
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):(.*)@")
 _FALLBACK = "DART_STORE_PASSWORD"
+_MAY_BE_SECRET = {
+    "env": ("token", "options"),
+    "agent": ("command", "options"),
+    "policy": ("api_key", "vllm_args"),
+    "train": ("torchrun_args", "options"),
+}
 
 
 def without_password(url: str) -> str:
@@ -27,12 +34,15 @@ def without_password(url: str) -> str:
 
 
 def public_settings(config: Config) -> dict[str, Any]:
-    """The settings as plain data, without anything that may be a secret."""
+    """The settings and the declared needs as plain data, without what may be a secret."""
     settings: dict[str, Any] = msgspec.to_builtins(config, enc_hook=str)
-    del settings["origin"], settings["policy"]["api_key"], settings["policy"]["vllm_args"]
-    del settings["env"]["token"], settings["env"]["options"], settings["agent"]["command"]
-    if config.train:
-        del settings["train"]["torchrun_args"], settings["train"]["options"]
+    del settings["origin"]
+    for section, names in _MAY_BE_SECRET.items():
+        if settings[section]:
+            settings[section] = {
+                name: value for name, value in settings[section].items() if name not in names
+            }
+    settings["needs"] = msgspec.to_builtins(needs_to_store(config))
     settings["store"]["url"] = without_password(config.store.url)
     return settings
 

@@ -1,13 +1,10 @@
-"""Where episodes are played."""
+"""Where episodes are played.
 
-from dart.envs._base import Check, Environment, EnvProvider, Provider, first_observation
+Each environment's `__init__.py` declares its needs. `load_config` reads them there, so it imports
+the provider only when one is made.
+"""
+
+from dart.envs._base import Check, Environment, EnvProvider
 from dart.envs._factory import create_provider
 
-__all__ = [
-    "Check",
-    "EnvProvider",
-    "Environment",
-    "Provider",
-    "create_provider",
-    "first_observation",
-]
+__all__ = ["Check", "EnvProvider", "Environment", "create_provider"]

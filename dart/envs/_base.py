@@ -7,46 +7,61 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import anyio
-import structlog
 from anyio.abc import TaskStatus
 
 from dart.actors import Child, LeasePool, deadline
-from dart.config import Config
+from dart.config import Config, needs_of
 from dart.records import Action, Ending, Observation, Task
-from dart.tasks import read_task_names
+from dart.tasks import read_task_names, table_tasks
 
 
 class Environment(Protocol):
     """Serves one episode. Whatever it raises is a fault, so a bad action must not raise."""
 
-    async def observe(self) -> Observation: ...
+    async def observe(self) -> Observation:
+        """Return what the agent sees now."""
 
     async def act(self, action: Action) -> bool:
         """Carry out the action, and tell whether that ended the episode."""
 
-    async def score(self, ending: Ending) -> float: ...
+    async def score(self, ending: Ending) -> float:
+        """Return the reward of the episode, which has ended in this way."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that `dart doctor` tries."""
+
     name: str
     run: Callable[[], Awaitable[str]]
     """Says what it found, or raises an error that gives the fix."""
 
 
-class Provider:
-    """What a run's episodes draw on besides the model: tasks, slots and shared services."""
+class EnvProvider(ABC):
+    """Hands out environments, and holds what they share. A subclass is a valid `env.kind`."""
 
     def __init__(self, config: Config) -> None:
+        import structlog  # slow to load, and `load_config` imports this module
+
         self.config = config
         self.slots = LeasePool(config.env.max_concurrent)
         """An episode holds one while its environment is open. Resize it to follow a quota."""
         self.start_timeout = config.env.timeout
+        """Seconds that `open` may take."""
         self.log = structlog.wrap_logger(structlog.ReturnLogger())
         """Becomes the run's log before anything starts. A `message` also goes to the user."""
+        self.table_notes: list[str] = []
+        """What was left out of the task table. dart tells the user once the log is open."""
+
+    @abstractmethod
+    def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[Environment]:
+        """Start one episode's environment. Equal seeds must give the same instance of the task."""
 
     def tasks(self) -> list[Task]:
-        """Called once, before anything starts. Raise `ConfigError` for bad input."""
+        """Load the tasks, before anything starts. Raise `ConfigError` for bad input."""
+        if needs_of(self.config).task_table:
+            self.table_notes.clear()
+            return table_tasks(self.config, self.table_notes.append)
         return [Task(name, domain=name.rpartition("/")[0]) for name in read_task_names(self.config)]
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
@@ -55,40 +70,36 @@ class Provider:
         await anyio.sleep_forever()
 
     def services(self) -> list[Child]:
-        """In place of `serve`, for parts that restart apart."""
+        """Return the parts to supervise. Override it in place of `serve`, to restart them apart."""
         return [Child("environment", self.serve)]
 
     async def check(self) -> None:
         """Raise while no episode can run. This tells an outage from a broken task."""
+        return
 
     def quick_checks(self) -> list[Check]:
-        """For `dart doctor` and the start of a run. They must spend nothing."""
+        """Return the checks for `dart doctor` and the start of a run. They must spend nothing."""
         return []
 
     def slow_checks(self) -> list[Check]:
-        """For `dart doctor` alone."""
-        return []
+        """Return the checks for `dart doctor` alone. By default, it opens the first task."""
+        return [Check("env", self._open_one)]
 
     async def prepare(self) -> None:
         """Install and download ahead, for `dart prepare`."""
+        return
 
-
-class EnvProvider(Provider, ABC):
-    """Hands out environments. A subclass is a valid `package.module:factory`."""
-
-    @abstractmethod
-    def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[Environment]:
-        """Equal seeds must give the same instance of the task."""
-
-    def slow_checks(self) -> list[Check]:
-        return [Check("env", self._open_one)]
+    async def example_observation(self) -> Observation:
+        """Return an observation for `dart doctor --train`. By default, it opens the first task."""
+        _, observation = await _observe_first_task(self)
+        return observation
 
     async def _open_one(self) -> str:
-        task, observation = await first_observation(self)
+        task, observation = await _observe_first_task(self)
         return f"opened {task.id}: {observation.instruction}"
 
 
-async def first_observation(provider: EnvProvider) -> tuple[Task, Observation]:
+async def _observe_first_task(provider: EnvProvider) -> tuple[Task, Observation]:
     task = next(task for task in provider.tasks() if not task.unsupported)
     async with anyio.create_task_group() as services:
         await services.start(provider.serve)

@@ -1,6 +1,30 @@
-"""A user's own agent, which plays whole episodes and reaches the policy through the gateway."""
+"""A user's own agent, which plays whole episodes and reaches the policy through the gateway.
 
-from dart.gateway._player import GatewayPlayer
+`load_config` reads the needs that are declared here, so the player is imported only when made.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from dart.config import Config, Conflict, Needs, names_code
 from dart.gateway._protocols import AgentFunction, Endpoint, Reward
 
-__all__ = ["AgentFunction", "Endpoint", "GatewayPlayer", "Reward"]
+if TYPE_CHECKING:
+    from dart.rollout import Player
+
+__all__ = ["AgentFunction", "Endpoint", "Reward", "create_gateway_player"]
+
+
+def _conflicts(config: Config) -> Iterator[Conflict]:
+    if config.agent.reward and not names_code(config.agent.reward):
+        yield ("agent.reward",), 'must look like "package.module:function". Correct it.'
+    if config.data.pool_from:
+        yield ("data.pool_from",), "cannot serve your own agent, whose pool is this run. Remove it."
+
+
+@Needs(task_table=True, conflicts=_conflicts, slot_name="agent")
+def create_gateway_player(config: Config) -> "Player":
+    """Make the player for an agent that has no environment of dart's."""
+    from dart.gateway._player import GatewayPlayer
+
+    return GatewayPlayer(config)

@@ -5,26 +5,43 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import anyio
 
 from dart.actors import open_process
-from dart.config import Config, ConfigError, place_of
+from dart.config import Config, ConfigError, Conflict, Needs, place_of
 from dart.gateway._faults import AgentCrashed, NoReward
 from dart.gateway._protocols import Endpoint
+from dart.gateway._runner import AgentRunner
 
 MAX_OUTPUT_MIB = 64
+_MAX_OPTIONS_KIB = 100  # Linux allows a variable 128
 _RESULT_BYTES = 2**20
-_SHOWN_LINES, _SHOWN_BYTES = 25, 4000
-_HOW = 'End it with a line such as {"reward": 1.0}, or set agent.reward.'
+_SHOWN_LINES = 25
+_SHOWN_BYTES = 4000
 
 
-class Command:
+def _conflicts(config: Config) -> Iterator[Conflict]:
+    command = config.agent.command
+    if not (command and command[0]):
+        yield ("agent.command",), 'is missing. Add command = ["python", "agent.py"] under [agent].'
+    if any("\0" in part for part in command):
+        yield ("agent.command",), "holds a null character. Remove it."
+    if len(_options_as_json(config)) > _MAX_OPTIONS_KIB * 2**10:
+        yield ("agent.options",), f"is over {_MAX_OPTIONS_KIB} KiB. Put the rest in a file."
+
+
+@Needs(plays_alone=True, reads=["agent.command"], conflicts=_conflicts)
+class Command(AgentRunner):
+    """Starts `agent.command` with the task on its standard input, and reads its output."""
+
     def __init__(self, config: Config) -> None:
         self._folder = config.origin.file.parent if config.origin.file else Path.cwd()
-        self._command = [_find(config, self._folder), *config.agent.command[1:]]
+        self._command = [_find_program(config, self._folder), *config.agent.command[1:]]
+        self._options = _options_as_json(config)
         self._gives_reward = not config.agent.reward
         self._scratch = config.run.dir / "scratch"
 
@@ -32,76 +49,95 @@ class Command:
         return f"{self._command[0]}, started in {self._folder}"
 
     def clear(self) -> None:
-        """Remove what a crash left."""
+        """Remove the input and output files that a crash left."""
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     async def run(self, task: dict[str, Any], endpoint: Endpoint, output: list[str]) -> Any:
-        """However it ends, `output` gets the end of what the program wrote."""
+        """Run the program to its end. However it ends, `output` gets the last that it wrote."""
         self._scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name:
-            given, out, errors = (Path(name, file) for file in ("stdin", "stdout", "stderr"))
-            given.write_text(json.dumps(task) + "\n")  # ASCII, which reads alike in any locale
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+            stdin, stdout, stderr = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
+            stdin.write_text(json.dumps(task) + "\n")  # ASCII, which reads alike in any locale
             try:
-                await self._wait_for(endpoint, given, out, errors)
-                text = _end_of(out, _RESULT_BYTES).replace(endpoint.api_key, "***")
+                await self._run_process(endpoint, stdin, stdout, stderr)
+                text = _tail(stdout, _RESULT_BYTES).replace(endpoint.api_key, "***")
             finally:
-                for label, path in (("standard output", out), ("standard error", errors)):
-                    text_end = _end_of(path, 2 * _SHOWN_BYTES).replace(endpoint.api_key, "***")
-                    if shown := "\n".join(text_end[-_SHOWN_BYTES:].splitlines()[-_SHOWN_LINES:]):
-                        output.append(f"The end of its {label}:\n{shown}")
+                for label, path in (("standard output", stdout), ("standard error", stderr)):
+                    if lines := _last_lines(path, endpoint.api_key):
+                        output.append(f"The end of its {label}:\n{lines}")
         return _reward_in(text) if self._gives_reward else text
 
-    async def _wait_for(self, endpoint: Endpoint, given: Path, out: Path, errors: Path) -> None:
-        with given.open("rb") as stdin, out.open("wb") as stdout:
+    async def _run_process(
+        self, endpoint: Endpoint, stdin: Path, stdout: Path, stderr: Path
+    ) -> None:
+        with stdin.open("rb") as input_file, stdout.open("wb") as output_file:
             async with open_process(
                 "agent",
                 self._command,
-                log=errors,
-                env=_variables(endpoint),
+                log=stderr,
+                env=self._variables(endpoint),
                 grace=2,
                 cwd=self._folder,
-                stdin=stdin,
-                stdout=stdout,
+                stdin=input_file,
+                stdout=output_file,
             ) as process:
-                code = None
-                while code is None:
+                exit_code = None
+                while exit_code is None:
                     with anyio.move_on_after(0.5):
-                        code = await process.wait()
-                    if _size(out, errors) > MAX_OUTPUT_MIB * 2**20:
+                        exit_code = await process.wait()
+                    if _total_size(stdout, stderr) > MAX_OUTPUT_MIB * 2**20:
                         raise AgentCrashed(f"the agent wrote over {MAX_OUTPUT_MIB} MiB of output.")
-                if code:
+                if exit_code:
                     raise AgentCrashed(f"the agent {await process.how_it_ended()}.")
 
+    def _variables(self, endpoint: Endpoint) -> dict[str, str]:
+        no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+        if no_proxy != "*":
+            no_proxy = f"{no_proxy},127.0.0.1".lstrip(",")
+        return {
+            "OPENAI_BASE_URL": endpoint.base_url,
+            "OPENAI_API_BASE": endpoint.base_url,  # LangChain and LiteLLM prefer it if it is set
+            "OPENAI_API_KEY": endpoint.api_key,
+            "DART_AGENT_OPTIONS": self._options,
+            "no_proxy": no_proxy,
+            "NO_PROXY": no_proxy,
+            "PYTHONUNBUFFERED": "1",
+        }
 
-def _find(config: Config, folder: Path) -> str:
-    """On PATH, or else beside dart's own Python, whose environment may not be activated."""
+
+def _options_as_json(config: Config) -> str:
+    return json.dumps(config.agent.options, default=str)  # TOML has dates, and JSON has none
+
+
+def _find_program(config: Config, folder: Path) -> str:
+    """Look on PATH, and then beside dart's own Python, whose environment may not be activated."""
     name = os.path.expanduser(config.agent.command[0])  # noqa: PTH111 - Path would drop a "./"
     wanted = str(folder / name) if "/" in name else name
-    if found := shutil.which(wanted) or shutil.which(wanted, path=Path(sys.executable).parent):
-        return str(Path(found).absolute())
-    raise ConfigError(
-        f"{place_of(config, 'agent.command')} starts with {name!r}, which is not a program. "
-        'Give the program and each argument apart, as in ["python", "agent.py"].'
-    )
+    found = shutil.which(wanted) or shutil.which(wanted, path=Path(sys.executable).parent)
+    if found is None:
+        raise ConfigError(
+            f"{place_of(config, 'agent.command')} starts with {name!r}, which is not a program. "
+            'Give the program and each argument apart, as in ["python", "agent.py"].'
+        )
+    return str(Path(found).absolute())
 
 
-def _variables(endpoint: Endpoint) -> dict[str, str]:
-    # LangChain and LiteLLM prefer the older name if it is set.
-    urls = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), endpoint.base_url)
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
-    direct = direct if direct == "*" else f"{direct},127.0.0.1".lstrip(",")
-    proxies = dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
-    return urls | proxies | {"OPENAI_API_KEY": endpoint.api_key, "PYTHONUNBUFFERED": "1"}
-
-
-def _size(*paths: Path) -> int:
+def _total_size(*paths: Path) -> int:
     return sum(path.stat().st_size for path in paths)
 
 
-def _end_of(path: Path, size: int) -> str:
+def _last_lines(path: Path, secret: str) -> str:
+    # More is read than is shown, so that the cut leaves no part of the secret unmasked.
+    text = _tail(path, 2 * _SHOWN_BYTES).replace(secret, "***")
+    return "\n".join(text[-_SHOWN_BYTES:].splitlines()[-_SHOWN_LINES:])
+
+
+def _tail(path: Path, size: int) -> str:
+    """The last `size` bytes of a file, as text."""
     try:
         with path.open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+            end = file.seek(0, os.SEEK_END)
+            file.seek(max(end - size, 0))
             return file.read(size).decode("utf-8-sig", errors="replace").strip()
     except FileNotFoundError:
         return ""
@@ -109,9 +145,12 @@ def _end_of(path: Path, size: int) -> str:
 
 def _reward_in(text: str) -> object:
     try:
-        last = json.loads(text.rpartition("\n")[2])
+        last_line = json.loads(text.rpartition("\n")[2])
     except (ValueError, RecursionError):
-        last = None
-    if not (isinstance(last, dict) and "reward" in last):
-        raise NoReward(f"the agent's output does not end with a reward. {_HOW}")
-    return last["reward"]
+        last_line = None
+    if not (isinstance(last_line, dict) and "reward" in last_line):
+        raise NoReward(
+            "the agent's output does not end with a reward. "
+            'End it with a line such as {"reward": 1.0}, or set agent.reward.'
+        )
+    return last_line["reward"]

@@ -4,28 +4,30 @@ from dart.actors import Fault
 
 
 class AgentFault(Fault):
+    """A failure of the user's own agent."""
+
     def __init__(self, message: str) -> None:
         super().__init__(message, boundary="agent")
 
 
 class AgentCrashed(AgentFault):
-    pass
+    """The agent raised, or exited with a code other than 0."""
 
 
 class AgentHung(AgentFault):
-    pass
+    """The agent went `agent.timeout` without a model call or an end."""
 
 
 class NoReward(AgentFault):
-    pass
+    """The agent's reward or answer is missing, or its reward is not finite."""
 
 
 class NoModelCall(AgentFault):
-    pass
+    """The agent ended without calling the model."""
 
 
 class CallAbandoned(AgentFault):
-    pass
+    """The agent left a model call before its answer, and did not repeat it."""
 
 
 class BadRequest(AgentFault):

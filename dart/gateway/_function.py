@@ -4,72 +4,126 @@ import copy
 import inspect
 import json
 import math
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import anyio
 from anyio.abc import TaskStatus
 
-from dart.actors import Fault, RemoteError, describe, headline
-from dart.config import Config, ConfigError, load_code, place_of
+from dart.actors import Child, Fault, RemoteError, describe, headline
+from dart.config import Config, ConfigError, place_of
 from dart.gateway._faults import AgentCrashed
 from dart.gateway._protocols import AgentFunction, Endpoint
+from dart.gateway._runner import AgentRunner
+from dart.gateway._stalls import watch_for_stalls
 
 
-class Function:
-    """The setting names the function, or an async context manager that yields it."""
+class Function(AgentRunner):
+    """Calls `code`: the agent itself, or its set-up, an async context manager that yields it.
 
-    def __init__(self, config: Config) -> None:
-        self._name, self._place = config.agent.kind, place_of(config, "agent.kind")
-        self._code = load_code(config, "agent.kind")
-        self._has_set_up = inspect.isasyncgenfunction(getattr(self._code, "__wrapped__", None))
-        self._play: AgentFunction | None = None
-        if not self._has_set_up:
-            self._require_agent(self._code)
+    Whichever it is gets `agent.options` as keyword arguments.
+    """
+
+    def __init__(self, config: Config, code: Callable[..., Any]) -> None:
+        self._config = config
+        self._name = config.agent.kind
+        self._code = code
+        self._options = config.agent.options
+        self._has_set_up = inspect.isasyncgenfunction(getattr(code, "__wrapped__", None))
+        self._agent: AgentFunction | None = None
+        """None while the set-up is not running."""
+        if self._has_set_up:
+            self._require_options_taken()
+            self._require_set_up_signature()
+        else:
+            self._require_async(code)
+            self._require_options_taken()
+            self._require_signature(code, self._options)
 
     def __str__(self) -> str:
         return f"{self._name}, in dart's process"
 
-    async def serve(self, *, task_status: TaskStatus[None]) -> None:
-        async with self._code() if self._has_set_up else nullcontext(self._code) as play:
-            self._require_agent(play)
-            try:
-                self._play = play
-                task_status.started()
-                await anyio.sleep_forever()
-            finally:
-                self._play = None
+    def services(self, warn: Callable[[str], None]) -> list[Child]:
+        """Return the set-up, and the watch for an agent that blocks the event loop."""
+        return [Child("agent", self._serve), Child("stalls", partial(watch_for_stalls, warn))]
 
-    def check(self) -> AgentFunction:
-        if self._play is None:
-            raise Fault(f"the set-up of {self._name} is not running", boundary="agent")
-        return self._play
+    def check(self) -> None:
+        """Raise while the set-up is not running."""
+        self._running_agent()
 
     async def run(self, task: dict[str, Any], endpoint: Endpoint, output: list[str]) -> Any:
-        play = self.check()
+        """Call the agent with a copy of the task. What it raises becomes `AgentCrashed`."""
+        agent = self._running_agent()
         try:
-            result = await play(copy.deepcopy(task), endpoint)
+            return await agent(copy.deepcopy(task), endpoint)
         except (Exception, SystemExit) as exception:  # noqa: BLE001 - raised again as a fault
-            error = json.loads(json.dumps(describe(exception)).replace(endpoint.api_key, "***"))
+            masked = json.dumps(describe(exception)).replace(endpoint.api_key, "***")
+            error = json.loads(masked)
             raise AgentCrashed(f"the agent raised {headline(error)}") from RemoteError(error)
         finally:
             # However it ended, even out of calls, its tools' absence may be why.
-            if self._play is not play and anyio.current_effective_deadline() != -math.inf:
+            is_cancelled = anyio.current_effective_deadline() == -math.inf
+            if self._agent is not agent and not is_cancelled:
                 raise Fault(
                     f"the set-up of {self._name} ended during the episode", boundary="agent"
                 )
-        return result
 
-    def _require_agent(self, found: Any) -> None:
-        call = type(found).__call__
-        if not any(map(inspect.iscoroutinefunction, (found, inspect.unwrap(found), call))):
+    async def _serve(self, *, task_status: TaskStatus[None]) -> None:
+        async with self._set_up() as agent:
+            if self._has_set_up:
+                self._require_async(agent)
+                self._require_signature(agent, {})
+            try:
+                self._agent = agent
+                task_status.started()
+                await anyio.sleep_forever()
+            finally:
+                self._agent = None
+
+    def _set_up(self) -> AbstractAsyncContextManager[Any]:
+        code = partial(self._code, **self._options)
+        return code() if self._has_set_up else nullcontext(code)
+
+    def _running_agent(self) -> AgentFunction:
+        if self._agent is None:
+            raise Fault(f"the set-up of {self._name} is not running", boundary="agent")
+        return self._agent
+
+    def _require_async(self, agent: Any) -> None:
+        candidates = (agent, inspect.unwrap(agent), type(agent).__call__)
+        if not any(map(inspect.iscoroutinefunction, candidates)):
             raise ConfigError(
-                f"{self._place} gives no async function. Write `async def agent(task, endpoint)`, "
-                'use kind = "command" for a program that blocks, or set env.kind for a dart.Agent.'
+                f"{place_of(self._config, 'agent.kind')} gives no async function. Write "
+                '`async def agent(task, endpoint)`, use kind = "command" for a program that '
+                "blocks, or set env.kind for a dart.Agent."
             )
+
+    def _require_signature(self, agent: Any, options: dict[str, Any]) -> None:
         try:
-            inspect.signature(found).bind({}, None)
-        except TypeError:
+            inspect.signature(agent).bind({}, None, **options)
+        except TypeError as error:
             raise ConfigError(
-                f"{self._place} gives a function that does not take (task, endpoint). Change it."
+                f"{place_of(self._config, 'agent.kind')} gives a function that does not take "
+                f"(task, endpoint) and the keys of agent.options: {error}. Change it."
             ) from None
+
+    def _require_set_up_signature(self) -> None:
+        try:
+            inspect.signature(self._code).bind(**self._options)
+        except TypeError as error:
+            raise ConfigError(
+                f"{place_of(self._config, 'agent.options')} does not fit {self._name}: {error}. "
+                "Add it there."
+            ) from None
+
+    def _require_options_taken(self) -> None:
+        for name in self._options:
+            try:
+                inspect.signature(self._code).bind_partial(**{name: None})
+            except TypeError:
+                raise ConfigError(
+                    f"{place_of(self._config, 'agent.options')} has {name!r}, which {self._name} "
+                    "does not take. Give the function a parameter of that name, or remove it."
+                ) from None

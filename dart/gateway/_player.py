@@ -7,91 +7,63 @@ from typing import Any
 
 import anyio
 import anyio.lowlevel
+import structlog
 from anyio.abc import TaskStatus
+from structlog.typing import FilteringBoundLogger
 
-from dart.actors import Child, boundary, deadline
-from dart.agents import RolloutContext, finite, require_number
-from dart.config import Config, load_code
-from dart.envs import Check, Provider
-from dart.gateway._calls import Calls
-from dart.gateway._command import Command
+from dart.actors import Child, LeasePool, boundary, deadline
+from dart.config import Config, load_code, load_kind
+from dart.envs import Check
+from dart.gateway._calls import EpisodeCalls
 from dart.gateway._faults import AgentFault, AgentHung, NoModelCall, NoReward
 from dart.gateway._function import Function
-from dart.gateway._gateway import Gateway
 from dart.gateway._protocols import Reward
-from dart.gateway._stalls import watch_for_stalls
-from dart.records import Task
+from dart.gateway._runner import AgentRunner
+from dart.gateway._server import GatewayServer
+from dart.records import Observation, Task
+from dart.rollout import Player, RolloutContext, as_finite, require_finite
 from dart.store import RunFolder
 from dart.tasks import table_tasks
 
-_TICKS = 50
+_TICKS_PER_TIMEOUT = 50
 
 
-class GatewayPlayer(Provider):
+class GatewayPlayer(Player):
+    """Gives the user's agent a task and an endpoint, and records its model calls as steps."""
+
     boundary = "agent"
 
     def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self._form = Command(config) if config.agent.kind == "command" else Function(config)
+        self.config = config
+        self._slots = LeasePool(config.env.max_concurrent)
+        self._log = structlog.wrap_logger(structlog.ReturnLogger())
+        self._runner = _create_runner(config)
         self._reward: Reward | None = None
         if config.agent.reward:
             self._reward = load_code(config, "agent.reward")
-        self._gateway = Gateway(config.policy.model)
-        self._notes: list[str] = []
-        self._tasks = table_tasks(config, self._notes.append)
-        self._warned: set[str] = set()
-
-    def tasks(self) -> list[Task]:
-        return self._tasks
-
-    def services(self) -> list[Child]:
-        gateway = Child("gateway", self._serve_gateway)
-        if isinstance(self._form, Command):
-            return [gateway]
-        stalls = partial(watch_for_stalls, lambda text: self.log.warning("stall", message=text))
-        return [gateway, Child("agent", self._form.serve), Child("stalls", stalls)]
-
-    async def check(self) -> None:
-        self._gateway.check()
-        if isinstance(self._form, Function):
-            self._form.check()
-
-    def slow_checks(self) -> list[Check]:
-        return [Check("agent", self._describe)]
+        self._server = GatewayServer(config.policy.model)
+        self._table_notes: list[str] = []
+        self._tasks = table_tasks(config, self._table_notes.append)
+        self._warned_of: set[str] = set()
 
     async def play(self, rollout: RolloutContext) -> None:
-        calls = Calls(rollout, RunFolder(self.config.run.dir), self._warn_unenforced)
+        """Run the agent to its end, and score the episode unless a model call failed."""
+        calls = EpisodeCalls(rollout, RunFolder(self.config.run.dir), self._warn_unenforced)
         rollout.mark("opened")
-        result, fault = await self._run(rollout, calls)
+        result, fault = await self._run_agent(rollout, calls)
         try:
             calls.raise_failure(fault)
             rollout.mark("scoring")
-            reward = await self._settle(rollout, calls, result, fault)
+            reward = await self._decide_reward(rollout, calls, result, fault)
         except AgentFault as failure:
             failure.args = ("\n".join([str(failure), *rollout.output]),)
             raise
-        rollout.score(calls.spent or "finished", reward)
+        rollout.score(calls.spent_budget or "finished", reward)
 
-    async def _settle(
-        self, rollout: RolloutContext, calls: Calls, result: Any, fault: AgentFault | None
-    ) -> float:
-        try:
-            if fault:
-                raise fault
-            if not rollout.episode.steps:
-                raise NoModelCall(
-                    "the agent made no model call. Its client must take the address and the key "
-                    "that it is given, as OPENAI_BASE_URL and OPENAI_API_KEY or as `endpoint`."
-                )
-            return await self._score(rollout.task, result)
-        except AgentFault:
-            if not calls.spent:
-                raise
-            await self.check()  # it may have hung on tools that were gone
-            return self.config.agent.spent_reward
-
-    async def _run(self, rollout: RolloutContext, calls: Calls) -> tuple[Any, AgentFault | None]:
-        """What the agent gave, or how it failed."""
+    async def _run_agent(
+        self, rollout: RolloutContext, calls: EpisodeCalls
+    ) -> tuple[Any, AgentFault | None]:
+        """Return what the agent gave, or how it failed."""
         result = None
         fault: AgentFault | None = None
 
@@ -108,63 +80,149 @@ class GatewayPlayer(Provider):
             )
             tasks.cancel_scope.cancel()
 
-        async with self._gateway.admit(calls) as endpoint, anyio.create_task_group() as tasks:
+        async with self._server.admit(calls) as endpoint, anyio.create_task_group() as tasks:
             tasks.start_soon(end_on_failure)
             tasks.start_soon(end_on_hang)
             try:
-                result = await self._form.run(rollout.task.data, endpoint, rollout.output)
+                result = await self._runner.run(rollout.task.data, endpoint, rollout.output)
             except AgentFault as caught:
                 fault = fault or caught
             tasks.cancel_scope.cancel()
         await anyio.lowlevel.checkpoint()  # a bare `except` may have swallowed the run's stop
         return result, fault
 
-    async def _until_hung(self, rollout: RolloutContext, calls: Calls) -> None:
-        """It counts ticks, so that time at a breakpoint is no more than one of them."""
-        idle, steps = 0, 0
-        while idle < _TICKS:
-            await anyio.sleep(self.config.agent.timeout / _TICKS)
-            active = calls.is_waiting() or steps < len(rollout.episode.steps)
-            idle, steps = 0 if active else idle + 1, len(rollout.episode.steps)
+    async def _until_hung(self, rollout: RolloutContext, calls: EpisodeCalls) -> None:
+        """It counts ticks and not seconds, so that time at a breakpoint is only one tick."""
+        idle_ticks = 0
+        steps_seen = 0
+        while idle_ticks < _TICKS_PER_TIMEOUT:
+            await anyio.sleep(self.config.agent.timeout / _TICKS_PER_TIMEOUT)
+            steps = len(rollout.episode.steps)
+            if calls.is_waiting() or steps > steps_seen:
+                idle_ticks = 0
+            else:
+                idle_ticks += 1
+            steps_seen = steps
 
-    async def _score(self, task: Task, result: Any) -> float:
-        if result is None:
-            wanted, advice = ("answer", '""') if self._reward else ("reward", "a low one")
+    async def _decide_reward(
+        self, rollout: RolloutContext, calls: EpisodeCalls, result: Any, fault: AgentFault | None
+    ) -> float:
+        """An agent that failed after running out of calls or context earns `spent_reward`."""
+        try:
+            if fault:
+                raise fault
+            if not rollout.episode.steps:
+                raise NoModelCall(
+                    "the agent made no model call. Its client must take the address and the key "
+                    "that it is given, as OPENAI_BASE_URL and OPENAI_API_KEY or as `endpoint`."
+                )
+            if self._reward is None:
+                return _own_reward(result)
+            return await self._score_answer(self._reward, rollout.task, result)
+        except AgentFault:
+            if not calls.spent_budget:
+                raise
+            await self.check()  # it may have hung on tools that were gone
+            return self.config.agent.spent_reward
+
+    async def _score_answer(self, reward: Reward, task: Task, answer: Any) -> float:
+        if answer is None:
             raise NoReward(
-                f"the agent gave no {wanted}, but None. Give {advice} if the model has no answer."
+                'the agent gave no answer, but None. Give "" if the model has no answer.'
             )
-        if self._reward is None:
-            if (reward := finite(result)) is None:
-                raise NoReward(f"the agent's reward is {result!r:.200}, not a finite number.")
-            return reward
-        score = partial(self._reward, copy.deepcopy(task.data), result)
+        score = partial(reward, copy.deepcopy(task.data), answer)
         with boundary("reward"), deadline(self.config.env.timeout, self.config.agent.reward):
             given = await anyio.to_thread.run_sync(score, abandon_on_cancel=True)
-            given = await given if inspect.isawaitable(given) else given
+            if inspect.isawaitable(given):
+                given = await given
             await anyio.lowlevel.checkpoint()  # it may have swallowed its deadline
-            return require_number(given)
-
-    async def _serve_gateway(self, *, task_status: TaskStatus[None]) -> None:
-        while self._notes:
-            self.log.info("table", message=self._notes.pop(0))
-        if isinstance(self._form, Command) and not self.slots.statistics().in_use:
-            self._form.clear()
-        await self._gateway.serve(task_status=task_status)
+            return require_finite(given)
 
     def _warn_unenforced(self, name: str) -> None:
-        if name not in self._warned:
-            self._warned.add(name)
+        if name not in self._warned_of:
+            self._warned_of.add(name)
             message = (
                 f"The agent's {name} is put to the model in words, and not enforced, since "
                 "training needs replies that were sampled freely."
             )
-            self.log.warning("unenforced", message=message)
+            self._log.warning("unenforced", message=message)
 
-    async def _describe(self) -> str:
-        notes, self._notes = self._notes, []
+    @property
+    def slots(self) -> LeasePool:
+        """The bound on how many agents run at once."""
+        return self._slots
+
+    def use_log(self, log: FilteringBoundLogger) -> None:
+        """Write warnings to this log from now on."""
+        self._log = log
+
+    def tasks(self) -> list[Task]:
+        """Return the rows of the task table."""
+        return self._tasks
+
+    def services(self) -> list[Child]:
+        """Return the gateway's server, and what the agent needs beside it."""
+
+        def warn(message: str) -> None:
+            self._log.warning("stall", message=message)
+
+        return [Child("gateway", self._serve), *self._runner.services(warn)]
+
+    async def _serve(self, *, task_status: TaskStatus[None]) -> None:
+        while self._table_notes:
+            self._log.info("table", message=self._table_notes.pop(0))
+        if not self._slots.statistics().in_use:
+            self._runner.clear()
+        await self._server.serve(task_status=task_status)
+
+    async def check(self) -> None:
+        """Raise while the server or the agent's set-up is down."""
+        self._server.check()
+        self._runner.check()
+
+    def quick_checks(self) -> list[Check]:
+        """Return no checks, since what is cheap to check was checked when the player was made."""
+        return []
+
+    def slow_checks(self) -> list[Check]:
+        """Return the check that starts the services once."""
+        return [Check("agent", self._try_services)]
+
+    async def _try_services(self) -> str:
+        notes = self._table_notes
+        self._table_notes = []  # they go into the finding, and not into the log as well
         with deadline(self.config.agent.timeout, "the agent's set-up"):
             async with anyio.create_task_group() as tasks:
                 for child in self.services():
                     await tasks.start(child.run)
                 tasks.cancel_scope.cancel()
-        return " ".join([f"{self._form}.", *notes, f"To play: dart try {self.config.origin.file}"])
+        advice = f"To play: dart try {self.config.origin.file}"
+        return " ".join([f"{self._runner}.", *notes, advice])
+
+    async def prepare(self) -> None:
+        """Do nothing, since the user installs what their agent needs."""
+
+    async def example_observation(self) -> Observation:
+        """Return the longest row, which stands in for prompts that only the agent knows."""
+        return Observation(max((str(task.data) for task in self._tasks), key=len))
+
+
+def _create_runner(config: Config) -> AgentRunner:
+    code = load_kind(config, "agent")
+    is_runner = inspect.isclass(code) and issubclass(code, AgentRunner)
+    if is_runner:
+        runner: AgentRunner = code(config)
+        return runner
+    return Function(config, code)
+
+
+def _own_reward(result: Any) -> float:
+    """The reward that an agent gave itself."""
+    if result is None:
+        raise NoReward(
+            "the agent gave no reward, but None. Give a low one if the model has no answer."
+        )
+    reward = as_finite(result)
+    if reward is None:
+        raise NoReward(f"the agent's reward is {result!r:.200}, not a finite number.")
+    return reward

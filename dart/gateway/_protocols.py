@@ -14,10 +14,14 @@ class Endpoint:
 
 
 class AgentFunction(Protocol):
+    """An agent that plays whole episodes. It may take `agent.options` as further keywords."""
+
     async def __call__(self, task: dict[str, Any], endpoint: Endpoint, /) -> Any:
-        """Play one row of the table. Gives the reward, or with `agent.reward` the answer."""
+        """Play one row of the table. Return the reward, or with `agent.reward` the answer."""
 
 
 class Reward(Protocol):
+    """Scores an agent's answer to one row of the table."""
+
     def __call__(self, task: dict[str, Any], answer: Any, /) -> float | Awaitable[float]:
-        """Whatever it raises is a fault, so a wrong answer must not make it raise."""
+        """Return the reward. Whatever it raises is a fault, so a wrong answer must not raise."""

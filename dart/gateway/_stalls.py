@@ -14,15 +14,20 @@ _DEBUGGERS = ("bdb.py", "pydevd")
 
 
 async def watch_for_stalls(warn: Callable[[str], None], *, task_status: TaskStatus[None]) -> None:
-    loop, beat, over = threading.get_ident(), threading.Event(), threading.Event()
+    """Beat on the event loop. A thread warns, once, when the beat stops."""
+    loop_thread = threading.get_ident()
+    beat = threading.Event()
+    over = threading.Event()
 
     def watch() -> None:
         while not over.wait(_SECONDS):
-            if not beat.is_set() and (place := _place(loop)):
-                return warn(
+            place = "" if beat.is_set() else _blocking_line(loop_thread)
+            if place:
+                warn(
                     f"The agent has blocked the run for {_SECONDS} s, at {place}. An async agent "
                     'must use an async client, such as AsyncOpenAI. Or use kind = "command".'
                 )
+                return
             beat.clear()
 
     threading.Thread(target=watch, name="dart stalls", daemon=True).start()
@@ -35,7 +40,7 @@ async def watch_for_stalls(warn: Callable[[str], None], *, task_status: TaskStat
         over.set()
 
 
-def _place(thread: int) -> str:
+def _blocking_line(thread: int) -> str:
     """The innermost line of the user's code. Empty at a breakpoint."""
     stack = traceback.extract_stack(sys._current_frames().get(thread))
     if any(name in frame.filename for frame in stack for name in _DEBUGGERS):

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +13,7 @@ from structlog.typing import FilteringBoundLogger
 from dart._support.runtime import runtime
 from dart.actors import Worker
 from dart.agents import create_agent, images_in
-from dart.agents.uitars import with_box_markers
-from dart.config import Config, ConfigError
+from dart.config import Config, ConfigError, agent_conditions, needs_of
 from dart.learn._recordings import Turns, replay
 from dart.learn._requests import Request, Tokenize, Tokenized
 from dart.records import SUCCESS, Task
@@ -22,6 +22,7 @@ from dart.store.trajectories import find_folders, read_outline
 
 _TOKENIZE_TIMEOUT = 600
 _MEANING_OF_REPLIES = (("agent", "kind"), ("agent", "click_by"), ("policy", "max_pixels"))
+"""A stored run's replies mean the same here only if it agrees on these settings."""
 
 
 async def fill_pool(
@@ -31,40 +32,52 @@ async def fill_pool(
     worker: Worker[Request],
     log: FilteringBoundLogger,
 ) -> None:
+    """Import the successes of every source, and remove imported ones that none of them has."""
     store.folder.pins.hold("pool")  # screenshots are copied before a row names them
     try:
-        await _fill(config, tasks, store, worker, log)
+        held = await store.history.imported_ids()
+        wanted: set[str] = set()
+        for source in config.data.pool_from:
+            report = await _Importer(config, tasks, store, worker, held).take(source)
+            report.write_to(log, source)
+            wanted.update(report.keys)
+        await store.history.remove_imported(held - wanted)
     finally:
         store.folder.pins.release("pool")
 
 
-async def _fill(
-    config: Config,
-    tasks: Sequence[Task],
-    store: Store,
-    worker: Worker[Request],
-    log: FilteringBoundLogger,
-) -> None:
-    held = await store.history.imported_ids()
-    filler = _Filler(config, tasks, store, worker, held)
-    for source in config.data.pool_from:
-        if RunFolder(source).read_manifest():
-            async with open_for_reading(source) as reader:
-                await filler.take_run(reader)
+def pool_key(config: Config, name: str) -> str:
+    """Name an imported success. A change to how prompts are made gives another key."""
+    recipe = msgspec.json.encode([name, agent_conditions(config.agent), config.image_settings])
+    return hashlib.sha256(recipe).hexdigest()[:32]
+
+
+@dataclass
+class _Report:
+    """What became of one source's episodes."""
+
+    keys: list[str] = field(default_factory=list)
+    """Of the successes that the pool has from it."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """How many were left out, by reason."""
+    problems: list[str] = field(default_factory=list)
+    """Why some cannot be read."""
+
+    def write_to(self, log: FilteringBoundLogger, source: Path) -> None:
+        message = f"The pool has {len(self.keys)} successes from {source}"
+        for reason, count in self.left_out.items():
+            message += f"; {count} {reason}"
+        if self.problems:
+            message += f"; {len(self.problems)} cannot be read, such as {self.problems[0]}"
         else:
-            await filler.take_folders(source)
-        counts, problems = filler.take_report()
-        found = counts.pop("", 0)
-        left_out = "".join(f"; {count} {why}" for why, count in counts.items())
-        example = f", such as {problems[0]}" if problems else "."
-        message = f"The pool has {found} successes from {source}{left_out}{example}"
-        (log.warning if problems or not found else log.info)(
-            "pool", problems=problems, message=message
-        )
-    await store.history.remove_imported(held - filler.wanted)
+            message += "."
+        write = log.warning if self.problems or not self.keys else log.info
+        write("pool", problems=self.problems, message=message)
 
 
-class _Filler:
+class _Importer:
+    """Imports one source: a run of dart's, or a folder of DART-GUI's trajectories."""
+
     def __init__(
         self,
         config: Config,
@@ -73,85 +86,95 @@ class _Filler:
         worker: Worker[Request],
         held: set[str],
     ) -> None:
-        self.wanted: set[str] = set()
-        self._config, self._store, self._worker, self._held = config, store, worker, held
+        self._config = config
         self._task_ids = {task.id for task in tasks}
-        self._counts, self._problems = Counter[str](), list[str]()
+        self._store = store
+        self._worker = worker
+        self._held = held
+        self._training_reply = needs_of(config).training_reply
+        self._report = _Report()
 
-    def take_report(self) -> tuple[Counter[str], list[str]]:
-        """How many were left out for each reason, or taken (""), and why some are unreadable."""
-        counts, problems = self._counts, self._problems
-        self._counts, self._problems = Counter(), []
-        if problems:
-            counts["cannot be read"] = len(problems)
-        return counts, problems
+    async def take(self, source: Path) -> _Report:
+        if RunFolder(source).read_manifest():
+            async with open_for_reading(source) as reader:
+                await self._take_run(reader)
+        else:
+            await self._take_trajectories(source)
+        return self._report
 
-    async def take_run(self, reader: Reader) -> None:
+    async def _take_run(self, reader: Reader) -> None:
+        await self._require_same_meaning(reader)
+        for episode_id, task_id in await reader.successes():
+            if key := self._key_if_new(episode_id, task_id):
+                await self._take_episode(reader, episode_id, key)
+
+    async def _require_same_meaning(self, reader: Reader) -> None:
         settings = await reader.settings()
-        for section, name in _MEANING_OF_REPLIES if settings else ():
-            if (theirs := settings[section][name]) != getattr(getattr(self._config, section), name):
+        if not settings:  # that run never began
+            return
+        for section, name in _MEANING_OF_REPLIES:
+            theirs = settings[section][name]
+            if theirs != getattr(getattr(self._config, section), name):
                 raise ConfigError(
                     f"{reader.folder.path}: this run's replies are for {section}.{name} = "
                     f"{theirs!r}. Use that, or take the run out of data.pool_from."
                 )
-        for episode_id, task_id in await reader.successes():
-            if key := self._key_if_new(episode_id, task_id):
-                episode = await reader.episode(episode_id)
-                turns = [(step.prompt, step.reply) for step in episode.steps]
-                try:
-                    await runtime().on_disk(partial(self._copy_images, reader.folder, turns))
-                except FileNotFoundError as error:
-                    # That run may be live, and have pruned it just now.
-                    if not (episode := await reader.episode(episode_id)).pruned:
-                        self._problems.append(f"{error.filename}: is missing. Restore it.")
-                        continue
-                if episode.pruned:
-                    self._counts["were pruned by store.keep_gib"] += 1
-                    continue
-                source = f"{reader.folder.path}#{episode_id}"
-                await self._add(key, task_id, source, episode.reward or SUCCESS, turns)
 
-    async def take_folders(self, source: Path) -> None:
-        agent, blobs = create_agent(self._config), self._store.folder
+    async def _take_episode(self, reader: Reader, episode_id: str, key: str) -> None:
+        episode = await reader.episode(episode_id)
+        turns = [(step.prompt, step.reply) for step in episode.steps]
+        try:
+            await runtime().on_disk(partial(self._copy_images, reader.folder, turns))
+        except FileNotFoundError as error:
+            episode = await reader.episode(episode_id)  # a live run may have pruned it just now
+            if not episode.pruned:
+                self._report.problems.append(f"{error.filename}: is missing. Restore it.")
+                return
+        if episode.pruned:
+            self._report.left_out["were pruned by store.keep_gib"] += 1
+            return
+        source = f"{reader.folder.path}#{episode_id}"
+        await self._add(key, episode.task_id, source, episode.reward or SUCCESS, turns)
+
+    def _copy_images(self, origin: RunFolder, turns: Turns) -> None:
+        for image in {image for prompt, _ in turns for image in images_in(prompt)}:
+            self._store.folder.save_image(origin.image_path(image.sha256).read_bytes())
+
+    async def _take_trajectories(self, source: Path) -> None:
+        agent = create_agent(self._config)
         for folder in await runtime().on_disk(partial(find_folders, source)):
             try:
                 outline = await runtime().on_disk(partial(read_outline, folder))
                 names = [outline.task_id, f"{outline.domain}/{outline.task_id}"]
                 task_id = next((name for name in names if name in self._task_ids), "")
                 if outline.is_evaluation:
-                    self._counts["are from evaluations"] += 1
+                    self._report.left_out["are from evaluations"] += 1
                 elif outline.reward < SUCCESS:
-                    self._counts["are failures"] += 1
+                    self._report.left_out["are failures"] += 1
                 elif key := self._key_if_new(folder.name, task_id):
-                    turns = await runtime().on_disk(partial(replay, folder, outline, agent, blobs))
+                    read_turns = partial(replay, folder, outline, agent, self._store.folder)
+                    turns = await runtime().on_disk(read_turns)
                     await self._add(key, task_id, str(folder), outline.reward, turns)
             except ConfigError as error:
-                self._problems.append(str(error))
+                self._report.problems.append(str(error))
 
     def _key_if_new(self, name: str, task_id: str) -> str | None:
-        """A change to how prompts are made gives another key."""
+        """Return the key to import a success under. One that needs no import is only reported."""
         if task_id not in self._task_ids:
-            self._counts["are of tasks that are not trained on"] += 1
+            self._report.left_out["are of tasks that are not trained on"] += 1
             return None
-        recipe = msgspec.json.encode([name, self._config.agent, self._config.image_settings])
-        if (key := hashlib.sha256(recipe).hexdigest()[:32]) not in self._held:
-            return key
-        self._count(key)
-        return None
+        key = pool_key(self._config, name)
+        if key in self._held:
+            self._report.keys.append(key)
+            return None
+        return key
 
     async def _add(self, key: str, task_id: str, source: str, reward: float, turns: Turns) -> None:
-        if self._config.agent.kind == "uitars":
-            turns = [(prompt, with_box_markers(reply)) for prompt, reply in turns]
+        if self._training_reply:
+            turns = [(prompt, self._training_reply(reply)) for prompt, reply in turns]
         answer = await self._worker.call(Tokenize(turns), Tokenized, timeout=_TOKENIZE_TIMEOUT)
         if answer.problem:
-            return self._problems.append(f"{source}: {answer.problem}.")
+            self._report.problems.append(f"{source}: {answer.problem}.")
+            return
         await self._store.history.add_imported(key, task_id, source, reward, answer.samples)
-        self._count(key)
-
-    def _count(self, key: str) -> None:
-        self._counts[""] += 1
-        self.wanted.add(key)
-
-    def _copy_images(self, origin: RunFolder, turns: Turns) -> None:
-        for image in {image for prompt, _ in turns for image in images_in(prompt)}:
-            self._store.folder.save_image(origin.image_path(image.sha256).read_bytes())
+        self._report.keys.append(key)

@@ -14,10 +14,12 @@ Turns = list[tuple[list[Message], str]]
 
 
 def replay(folder: Path, outline: Outline, agent: Agent, blobs: RunFolder) -> Turns:
-    """The prompts are made anew, so that they are those that this run would have sent."""
+    """Read a trajectory's replies, each with the prompt that this run's agent would have sent."""
     history: list[Step] = []
-    for name, reply in read_exchanges(folder / MESSAGES)[0]:
-        observation = Observation(outline.instruction, screenshot=(png := read_png(folder, name)))
+    exchanges = read_exchanges(folder / MESSAGES)[0]
+    for image_name, reply in exchanges:
+        png = read_png(folder, image_name)
+        observation = Observation(outline.instruction, screenshot=png)
         screenshot = blobs.save_image(png)
         step = unsampled_step(agent.prompt(observation, screenshot, history), reply)
         actions = agent.parse(reply, observation)
@@ -26,6 +28,7 @@ def replay(folder: Path, outline: Outline, agent: Agent, blobs: RunFolder) -> Tu
 
 
 def unsampled_step(prompt: list[Message], reply: str) -> Step:
+    """Make a step that no server sampled, to stand in an agent's history."""
     return Step(
         prompt=prompt,
         reply=reply,

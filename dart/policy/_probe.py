@@ -1,26 +1,29 @@
 """Asking a server for one token, to see what it really returns."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 
 import httpx
 
 from dart._support.images import PATCH, plain_png, resized
-from dart.config import Config
+from dart.config import Config, needs_of
 from dart.policy._protocol import Completion, ContextFull, encode_chat, encode_image, is_cache_miss
 from dart.policy._replica import Choose, Replica
 from dart.policy._server_client import Refused, unfit
 from dart.records import Image, Message
 
 _QWEN_IMAGE_TOKEN = 151655
-_DESKTOP, _PAGE = (1920, 1080), (160, 210)
+_STRAY_TOKENS = 3
+"""With no more of that token for an image, the model is of another family."""
+_SMALL_SCREEN = (160, 210)
 
 
 async def probe(
     config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
 ) -> Completion:
-    """Unlike /health, this shows that it generates."""
+    """Ask for one token. Unlike /health, this shows that the server generates."""
     replica.healthy = False
     completion = await _ask(client, replica, choose, Message("user", ("Hi",)), {})
     require_trainable(config, completion, replica)
@@ -41,13 +44,13 @@ async def examine(
         replica.takes_tools = await _takes_tools(client, replica, choose, completion)
     if config.uses_screenshots:
         await _probe_image(config, client, replica, choose)
-        replica.keeps_images = config.agent.max_images > 1 and await _keeps_images(
-            client, replica, choose
-        )
+        repeats_images = config.agent.max_images > 1
+        replica.keeps_images = repeats_images and await _keeps_images(client, replica, choose)
     return completion
 
 
 def require_trainable(config: Config, completion: Completion, replica: Replica) -> None:
+    """Raise if the run trains, and the completion lacks what training needs."""
     if config.train and not completion.prompt_token_ids:
         raise unfit(
             f"{replica} does not return the prompt's token ids, which training needs. "
@@ -60,7 +63,7 @@ def require_trainable(config: Config, completion: Completion, replica: Replica) 
 async def _probe_image(
     config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
 ) -> None:
-    size = _DESKTOP if config.env.kind == "osworld" else _PAGE
+    size = needs_of(config).screen_size or _SMALL_SCREEN
     count = min(config.agent.max_images, config.rollout.max_steps)
     message = Message("user", ("Hi", *[Image("probe", *size)] * count))
     try:
@@ -73,16 +76,26 @@ async def _probe_image(
             "Use a vision model, raise its --max-model-len and --limit-mm-per-prompt, "
             "or lower agent.max_images."
         ) from None
-    width, height = resized(*size, config.policy.max_pixels)
-    counted, expected = (
-        completion.prompt_token_ids.count(_QWEN_IMAGE_TOKEN) // count,
-        width * height // PATCH**2,
-    )
-    if config.agent.kind == "uitars" and counted > 3 and counted != expected:
+    counted = completion.prompt_token_ids.count(_QWEN_IMAGE_TOKEN) // count
+    if counted > _STRAY_TOKENS:
+        _require_same_resizing(config, replica, size, counted)
+
+
+def _require_same_resizing(
+    config: Config, replica: Replica, size: tuple[int, int], counted: int
+) -> None:
+    """An agent that declares `max_pixels` scales its clicks by the size that this implies."""
+    image_settings = needs_of(config).image_settings
+    declared = dict(image_settings(config)) if image_settings else {}
+    if "max_pixels" not in declared:
+        return
+    width, height = resized(*size, declared["max_pixels"], declared.get("min_pixels", 0))
+    expected = width * height // PATCH**2
+    if counted != expected:
         raise unfit(
             f"{replica} makes {counted} tokens of a screenshot, and policy.max_pixels implies "
             f"{expected}, so clicks would miss. Start it with --mm-processor-kwargs "
-            f'\'{{"min_pixels": 78400, "max_pixels": {config.policy.max_pixels}}}\'.'
+            f"'{json.dumps(declared)}'."
         )
 
 
@@ -103,11 +116,12 @@ async def _takes_tools(
 
 async def _keeps_images(client: httpx.AsyncClient, replica: Replica, choose: Choose) -> bool:
     """It must miss an image that it has not seen, and read one that it has as it did then."""
-    png = plain_png(*_PAGE)
+    png = plain_png(*_SMALL_SCREEN)
     name = hashlib.sha256(png).hexdigest()
 
     async def ask(name: str, *, only_named: bool) -> list[int]:
-        message, held = Message("user", (Image(name, *_PAGE),)), {name} if only_named else set()
+        message = Message("user", (Image(name, *_SMALL_SCREEN),))
+        held = {name} if only_named else set()
         completion = await _ask(client, replica, choose, message, {name: encode_image(png)}, held)
         return completion.prompt_token_ids
 

@@ -23,15 +23,19 @@ _ONLY_AN_ECHO = re.compile(r"See (root cause|stack trace)|EngineDeadError|initia
 
 
 def gpu_sets(config: Config) -> list[Sequence[int]]:
-    gpus, size = config.policy.gpus, config.policy.tensor_parallel
+    """Split `policy.gpus` into the GPUs of each server."""
+    gpus = config.policy.gpus
+    size = config.policy.tensor_parallel
     return [gpus[start : start + size] for start in range(0, len(gpus), size)]
 
 
 def set_name(gpus: Sequence[int]) -> str:
+    """Name the server on these GPUs, for logs and reports."""
     return f"vllm-gpu{'-'.join(map(str, gpus))}"
 
 
 def find_vllm(config: Config) -> str:
+    """Find the vLLM program, on PATH or beside dart's own Python."""
     wanted = config.policy.vllm
     if found := shutil.which(wanted) or shutil.which(wanted, path=Path(sys.executable).parent):
         return found
@@ -42,12 +46,13 @@ def find_vllm(config: Config) -> str:
 
 
 def lora_flags(rank: int) -> list[str]:
+    """Return the flags with which vLLM serves adapters of this rank."""
     rank = next((allowed for allowed in _LORA_RANKS if allowed >= rank), rank)
     return ["--enable-lora", "--max-lora-rank", str(rank), "--max-loras", "2"]
 
 
 def serve_command(config: Config, port: int) -> list[str]:
-    """The user's flags come last, and so win."""
+    """Return the command line of one server. The user's flags come last, and so win."""
     policy = config.policy
     flags = {"--host": "127.0.0.1", "--port": str(port), "--generation-config": "vllm"}
     flags["--tensor-parallel-size"] = str(policy.tensor_parallel)
@@ -65,12 +70,19 @@ def serve_command(config: Config, port: int) -> list[str]:
 
 @asynccontextmanager
 async def open_vllm(config: Config, gpus: Sequence[int]) -> AsyncIterator[tuple[str, str]]:
-    """Gives the address and key once it listens. If it dies, the block raises."""
+    """Start a server, and give its address and key once it listens. If it dies, this raises."""
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
-    url, key, name = f"http://127.0.0.1:{port}", secrets.token_urlsafe(), set_name(gpus)
-    env = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    env |= {"VLLM_API_KEY": key, "PYTHONUNBUFFERED": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+    url = f"http://127.0.0.1:{port}"
+    key = secrets.token_urlsafe()
+    name = set_name(gpus)
+    env = {
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "VLLM_API_KEY": key,
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+        "PYTHONUNBUFFERED": "1",
+    }
     if config.train and config.train.weights == "full":
         env["VLLM_SERVER_DEV_MODE"] = "1"
     log = config.run.dir / "logs" / f"{name}.log"

@@ -1,5 +1,6 @@
 """A run's records, for people and for other programs."""
 
+from dart.report._chat import chat_warning
 from dart.report._dart_gui import export_dart_gui
 from dart.report._export import export_rows
 from dart.report._scores import format_scores, to_scores
@@ -9,6 +10,7 @@ from dart.report._transcript import Transcript
 
 __all__ = [
     "Transcript",
+    "chat_warning",
     "export_dart_gui",
     "export_rows",
     "format_duration",

@@ -1,13 +1,27 @@
 """Successful training episodes as chat messages, for supervised fine-tuning."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from dart.agents import images_in
-from dart.agents.uitars import with_box_markers
-from dart.config import ConfigError
+from dart.config import ConfigError, built_in_needs, stored_needs
 from dart.records import SUCCESS, Episode, Image, Message
 from dart.store import RunFolder
+
+
+def _training_reply(settings: dict[str, Any]) -> Callable[[str], str] | None:
+    """Only that of dart's own agents, since reading a run must not import code that it names."""
+    return built_in_needs("agent", settings.get("agent", {}).get("kind", "")).training_reply
+
+
+def chat_warning(settings: dict[str, Any]) -> str | None:
+    """Return what to tell the user if a run's replies are exported without being rewritten."""
+    if stored_needs(settings).rewrites_replies and not _training_reply(settings):
+        return (
+            "The replies are as the server gave them. Apply the training_reply of "
+            f"{settings['agent']['kind']} to them yourself, since an export imports no plug-in."
+        )
+    return None
 
 
 class Chats:
@@ -15,9 +29,9 @@ class Chats:
 
     def __init__(self, folder: RunFolder, settings: dict[str, Any]) -> None:
         self.has_images = any((folder.path / "blobs").glob("??/"))
-        self.has_tools = settings.get("env", {}).get("kind") == "none"
+        self.has_tools = stored_needs(settings).uses_gateway
         self._folder = folder
-        self._marks_boxes = settings.get("agent", {}).get("kind") == "uitars"
+        self._training_reply = _training_reply(settings)
 
     def rows(self, episode: Episode) -> Iterator[dict[str, Any]]:
         """Evaluations are left out, so that they stay held out, and so are replies cut short."""
@@ -26,10 +40,13 @@ class Chats:
         for number, step in enumerate(episode.steps):
             if step.finish_reason == "length":
                 continue
-            text = with_box_markers(step.reply) if self._marks_boxes else step.reply
+            text = self._training_reply(step.reply) if self._training_reply else step.reply
             reply = Message("assistant", (text,), tuple(step.tool_calls))
             row = {"id": episode.id, "task_id": episode.task_id, "step": number}
-            row |= {"reward": episode.reward, "messages": [*map(self._said, [*step.prompt, reply])]}
+            row |= {
+                "reward": episode.reward,
+                "messages": [*map(self._to_chat, [*step.prompt, reply])],
+            }
             if self.has_images:
                 paths = (self._folder.image_path(one.sha256) for one in images_in(step.prompt))
                 row["images"] = [*map(str, paths)]
@@ -40,20 +57,20 @@ class Chats:
                 )
             yield row | {"tools": step.tools} if self.has_tools else row
 
-    def _said(self, message: Message) -> dict[str, Any]:
-        said: dict[str, Any] = {"role": message.role}
+    def _to_chat(self, message: Message) -> dict[str, Any]:
+        chat: dict[str, Any] = {"role": message.role}
         if self.has_images:
-            said["content"] = [
+            chat["content"] = [
                 {"type": "image"} if isinstance(part, Image) else {"type": "text", "text": part}
                 for part in message.parts
             ]
         else:
-            said["content"] = "\n".join(part for part in message.parts if isinstance(part, str))
+            chat["content"] = "\n".join(part for part in message.parts if isinstance(part, str))
         if message.tool_call_id:
-            said["tool_call_id"] = message.tool_call_id
+            chat["tool_call_id"] = message.tool_call_id
         for call in message.tool_calls:
             function = {"name": call.name, "arguments": call.arguments}
-            said.setdefault("tool_calls", []).append(
+            chat.setdefault("tool_calls", []).append(
                 {"id": call.id, "type": "function", "function": function}
             )
-        return said
+        return chat

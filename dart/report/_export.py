@@ -22,7 +22,8 @@ async def export_rows(
     """Gives the number of rows. An older file is replaced only once the new one is whole."""
     if reader.folder.owns(out):
         raise ConfigError(f"{out}: is one of the run's own files. Choose another --out.")
-    chats, count = Chats(reader.folder, await reader.settings()) if successes else None, 0
+    chats = Chats(reader.folder, await reader.settings()) if successes else None
+    count = 0
 
     def take(episode: Episode) -> None:
         nonlocal count

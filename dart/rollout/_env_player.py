@@ -5,53 +5,66 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 import anyio
+from structlog.typing import FilteringBoundLogger
 
 from dart._support.runtime import runtime
-from dart.actors import Fault, boundary, deadline
-from dart.agents import Agent, RolloutContext, images_in, require_number
+from dart.actors import Child, Fault, LeasePool, boundary, deadline
+from dart.agents import create_agent, images_in
 from dart.config import Config
-from dart.envs import Environment, EnvProvider
+from dart.envs import Check, Environment, EnvProvider
 from dart.policy import ContextFull, encode_image
-from dart.records import Action, Ending, Image, Step
+from dart.records import Action, Ending, Image, Observation, Step, Task
+from dart.rollout._context import RolloutContext, require_finite
+from dart.rollout._player import Player
 from dart.store import RunFolder
 
 _AGENT_ENDINGS: dict[str, Ending] = {"finished": "finished", "call_user": "gave_up"}
 
 
-class EnvPlayer:
+class EnvPlayer(Player):
+    """Steps the config's agent through environments. All else is left to their provider."""
+
     boundary = "environment"
 
-    def __init__(self, config: Config, provider: EnvProvider, agent: Agent) -> None:
-        self._config = config
+    def __init__(self, config: Config, provider: EnvProvider) -> None:
+        self.config = config
         self._provider = provider
-        self._agent = agent
+        self._agent = create_agent(config)
         self._folder = RunFolder(config.run.dir)
 
     async def play(self, rollout: RolloutContext) -> None:
-        provider, timeout = self._provider, self._config.env.timeout
+        """Open an environment, take steps until the episode ends, and score it."""
+        provider = self._provider
+        timeout = self.config.env.timeout
         async with AsyncExitStack() as stack:
-            # The environment may open cancel scopes, so this one has to enclose them.
-            starting = stack.enter_context(anyio.move_on_after(provider.start_timeout))
+            # It bounds the opening and the closing. The environment may enter cancel scopes of
+            # its own, so this one has to enclose the whole episode.
+            scope = stack.enter_context(anyio.move_on_after(provider.start_timeout))
             opening = provider.open(rollout.task, rollout.episode.seed)
             environment = await stack.enter_async_context(opening)
-            starting.deadline = math.inf
+            scope.deadline = math.inf
             rollout.episode.marks |= getattr(environment, "marks", {})
             rollout.mark("opened")
             ending = await self._take_steps(rollout, environment)
             rollout.mark("scoring")
             with deadline(timeout, "scoring"):
-                rollout.score(ending, require_number(await environment.score(ending)))
-            starting.deadline = anyio.current_time() + timeout
-        if starting.cancelled_caught:
+                reward = await environment.score(ending)
+                rollout.score(ending, require_finite(reward))
+            scope.deadline = anyio.current_time() + timeout
+        if scope.cancelled_caught:
             raise Fault(f"starting took more than {provider.start_timeout:g} s")
 
     async def _take_steps(self, rollout: RolloutContext, environment: Environment) -> Ending:
-        images = dict[str, bytes]()
-        upstream = self._config.osworld.upstream_rules  # its last step gives up without a reply
-        # Under its rules, a reply that makes DART-GUI's parser raise ends the episode.
-        is_garbled = getattr(self._agent, "is_garbled", None) if upstream else None
-        for _ in range(max(rollout.max_steps - upstream, 1)):
-            if (step := await self._take_step(rollout, environment, images)) is None:
+        max_steps = rollout.max_steps
+        is_garbled = None
+        if self.config.osworld.upstream_rules:
+            # DART-GUI gives up at the last step without a reply, and at one that it cannot parse.
+            max_steps = max(max_steps - 1, 1)
+            is_garbled = getattr(self._agent, "is_garbled", None)
+        images: dict[str, bytes] = {}
+        for _ in range(max_steps):
+            step = await self._take_step(rollout, environment, images)
+            if step is None:
                 return "context_full"
             rollout.add(step)
             if is_garbled and is_garbled(step.reply):
@@ -63,12 +76,18 @@ class EnvPlayer:
     async def _take_step(
         self, rollout: RolloutContext, environment: Environment, images: dict[str, bytes]
     ) -> Step | None:
-        """None if the context is full. `images` keeps the encoded ones that the prompt shows."""
+        """Observe and sample a reply, or return None if the context is full.
+
+        `images` holds the encoded screenshots that the latest prompt shows, by their hashes.
+        """
         episode = rollout.episode
-        with deadline(self._config.env.timeout, "observing"):
+        with deadline(self.config.env.timeout, "observing"):
             observation = await environment.observe()
-        observed_at, png, screenshot = runtime().now(), observation.screenshot, None
+        observed_at = runtime().now()
         episode.instruction = observation.instruction.encode(errors="replace").decode()
+
+        png = observation.screenshot
+        screenshot = None
         if png is not None:
             screenshot = self._folder.name_image(png)
             images[screenshot.sha256] = encode_image(png)
@@ -76,7 +95,9 @@ class EnvPlayer:
             prompt = self._agent.prompt(observation, screenshot, episode.steps)
         for dropped in images.keys() - {shown.sha256 for shown in images_in(prompt)}:
             del images[dropped]
-        seed, failure = rollout.seed_for(len(episode.steps)), None
+
+        seed = rollout.seed_for(len(episode.steps))
+        failure = None
         async with anyio.create_task_group() as storing:
             if png is not None:  # during the model call, so that the environment waits for no disk
                 storing.start_soon(self._save, png, screenshot)
@@ -88,6 +109,7 @@ class EnvPlayer:
             return None
         if failure:  # if the first prompt is too long, the policy has done nothing to be scored
             raise failure
+
         with boundary("agent"):
             actions = self._agent.parse(call.completion.text, observation)
         return call.to_step(prompt, observed_at=observed_at, screenshot=screenshot, actions=actions)
@@ -97,10 +119,43 @@ class EnvPlayer:
             await runtime().on_disk(partial(self._folder.save_image, png, image))
 
     async def _act(self, environment: Environment, actions: list[Action]) -> Ending | None:
+        """Carry out the actions, up to one that ends the episode."""
         for action in actions:
             if action.kind in _AGENT_ENDINGS:
                 return _AGENT_ENDINGS[action.kind]
-            with deadline(self._config.env.timeout, "acting"):
+            with deadline(self.config.env.timeout, "acting"):
                 if await environment.act(action):
                     return "done"
         return None
+
+    # The rest of `Player` is the provider's.
+
+    @property
+    def slots(self) -> LeasePool:
+        return self._provider.slots
+
+    def use_log(self, log: FilteringBoundLogger) -> None:
+        self._provider.log = log
+        for note in self._provider.table_notes:
+            log.info("table", message=note)
+
+    def tasks(self) -> list[Task]:
+        return self._provider.tasks()
+
+    def services(self) -> list[Child]:
+        return self._provider.services()
+
+    async def check(self) -> None:
+        await self._provider.check()
+
+    def quick_checks(self) -> list[Check]:
+        return self._provider.quick_checks()
+
+    def slow_checks(self) -> list[Check]:
+        return self._provider.slow_checks()
+
+    async def prepare(self) -> None:
+        await self._provider.prepare()
+
+    async def example_observation(self) -> Observation:
+        return await self._provider.example_observation()

@@ -7,24 +7,18 @@ import anyio
 
 from dart._support.runtime import runtime
 from dart.actors import describe
-from dart.agents import Player, RolloutContext, create_agent
-from dart.config import Config
-from dart.envs import EnvProvider, Provider
-from dart.gateway import GatewayPlayer
 from dart.policy import Policy, Weights
 from dart.records import Episode, Step, Task
-from dart.rollout._env_player import EnvPlayer
+from dart.rollout._context import RolloutContext
+from dart.rollout._player import Player
 
 
 class Runner:
-    def __init__(self, config: Config, provider: Provider, policy: Policy) -> None:
-        self._config, self._policy = config, policy
-        self._player: Player
-        if isinstance(provider, EnvProvider):
-            self._player = EnvPlayer(config, provider, create_agent(config))
-        else:
-            assert isinstance(provider, GatewayPlayer)
-            self._player = provider
+    """Has the player play an attempt, and turns whatever happens into the episode's outcome."""
+
+    def __init__(self, player: Player, policy: Policy) -> None:
+        self._player = player
+        self._policy = policy
 
     async def play(
         self,
@@ -36,13 +30,13 @@ class Runner:
     ) -> list[str]:
         """Fill in `episode`, which has its outcome when this returns or is cancelled.
 
-        Gives the end of a command's output.
+        `pinned` names the weights of an evaluation. Returns the end of a command's output.
         """
         output: list[str] = []
         try:
             async with self._policy.session(pinned) as session:
                 rollout = RolloutContext(
-                    self._config, episode, task, session, max_steps, on_step, output
+                    self._player.config, episode, task, session, max_steps, on_step, output
                 )
                 await self._player.play(rollout)
         except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as exception:
@@ -52,7 +46,8 @@ class Runner:
                 raise
             # Failing to close the environment does not undo a score.
             if episode.outcome == "running":
-                episode.outcome, episode.fault = "fault", describe(exception, self._player.boundary)
+                episode.outcome = "fault"
+                episode.fault = describe(exception, self._player.boundary)
         finally:
             episode.ended_at = runtime().now()
             if episode.outcome == "running":

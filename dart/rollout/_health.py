@@ -7,10 +7,16 @@ from contextlib import contextmanager
 import anyio
 from structlog.typing import FilteringBoundLogger
 
+from dart._support.backoff import backoff
 from dart.actors import ErrorDict, Fault, RemoteError, Signal, deadline, describe, headline
+
+_FIRST_DELAY = 0.2
+_MAX_DELAY = 5
 
 
 class Health:
+    """Runs each service's check after a fault, and pauses the run while one fails."""
+
     def __init__(
         self,
         checks: Mapping[str, Callable[[], Awaitable[None]]],
@@ -26,6 +32,7 @@ class Health:
         self._cleared = Signal()
 
     async def wait_until_up(self) -> None:
+        """Wait until no fault is being looked into."""
         while self._doubts:
             await self._cleared.subscribe().wait()
 
@@ -42,10 +49,14 @@ class Health:
     async def outage_since(self, moment: float) -> bool:
         """Tell whether a service was down after `moment`. While one is down, wait for it."""
         async with self._checking:
-            if self._recovered_at < moment and (problem := await self._find_problem()):
-                await self._wait_out(problem)
-                self._recovered_at = anyio.current_time()
-            return self._recovered_at >= moment
+            if self._recovered_at >= moment:
+                return True
+            problem = await self._find_problem()
+            if problem is None:
+                return False
+            await self._wait_out(problem)
+            self._recovered_at = anyio.current_time()
+            return True
 
     async def _wait_out(self, problem: ErrorDict) -> None:
         self._log.warning(
@@ -53,11 +64,11 @@ class Health:
             error=problem,
             message=f"Paused for up to {self._timeout:g} s. {headline(problem)}",
         )
-        delay = 0.1
         with anyio.move_on_after(self._timeout):
-            while True:
-                await anyio.sleep(delay := min(delay * 2, 5))
-                if (latest := await self._find_problem()) is None:
+            for delay in backoff(_FIRST_DELAY, _MAX_DELAY):
+                await anyio.sleep(delay)
+                latest = await self._find_problem()
+                if latest is None:
                     self._log.info("recovered", message=f"The {problem['boundary']} is back.")
                     return
                 problem = latest

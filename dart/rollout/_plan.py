@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from dart._support.seeds import derive_seed
-from dart.config import Config
+from dart.config import Config, agent_conditions
 from dart.records import Group, Task
 
 _EVALUATION_EPISODES = 60
@@ -33,7 +33,7 @@ def eval_fingerprint(config: Config, tasks: Sequence[Task]) -> str:
     conditions = [
         sorted(((task.id, task.data) for task in tasks), key=lambda pair: pair[0]),
         config.env.options,
-        msgspec.structs.replace(config.agent, timeout=1),
+        agent_conditions(msgspec.structs.replace(config.agent, timeout=1)),
         config.uses_screenshots,
         config.osworld.upstream_rules,
         config.policy.max_pixels,
@@ -45,6 +45,8 @@ def eval_fingerprint(config: Config, tasks: Sequence[Task]) -> str:
         config.rollout.max_steps,
         *config.origin.code,
     ]
+    if config.policy.family:  # only when set, so that older runs keep their evaluations
+        conditions.append(config.policy.family)
     text = msgspec.json.encode(conditions, enc_hook=lambda other: type(other).__name__)
     return hashlib.sha256(text).hexdigest()[:12]
 

@@ -4,23 +4,25 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 import anyio
 import anyio.lowlevel
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
+from dart._support.backoff import backoff
 from dart._support.files import try_writing
 from dart._support.runtime import runtime
 from dart.actors import Fault, Signal, headline
 from dart.config import Config
-from dart.envs import Provider
 from dart.policy import Policy, Weights
 from dart.records import SUCCESS, Counts, Episode
 from dart.rollout._admission import Admission
 from dart.rollout._episode import Runner
 from dart.rollout._groups import GroupTracker, RolloutRequest
 from dart.rollout._health import Health
+from dart.rollout._player import Player
 from dart.store import Store
 from dart.tasks import TaskSplit
 
@@ -31,42 +33,44 @@ _MAX_RETRY_DELAY = 60
 
 
 class Scheduler:
+    """Starts an attempt whenever a slot is free and admission allows, and retries faults."""
+
     def __init__(
         self,
         config: Config,
         tasks: TaskSplit,
-        provider: Provider,
+        player: Player,
         policy: Policy,
         store: Store,
         counts: Counts,
         log: FilteringBoundLogger,
     ) -> None:
         self.counts = counts
-        """Kept up to date from those that the store had at the start."""
+        """The run's episodes by outcome, including those that the store had at the start."""
         self.recent_successes: deque[bool] = deque(maxlen=_RECENT)
         self._config = config
         self._tasks = {task.id: task for task in (*tasks.train, *tasks.eval)}
         self._planned_groups = config.rollout.passes * len(tasks.train)
-        self._provider = provider
+        self._player = player
         self._policy = policy
         self._store = store
         self._log = log
-        self._runner = Runner(config, provider, policy)
+        self._runner = Runner(player, policy)
         self._tracker = GroupTracker(store, config.rollout.max_attempts, log)
         self._admission = Admission(config, tasks, store, policy, self._tracker)
-        checks = {"environment": provider.check, "policy": policy.check, "store": self._check_disk}
+        checks = {"environment": player.check, "policy": policy.check, "store": self._check_disk}
         self._disk_in_doubt = False
         self._health = Health(checks, config.run.outage_timeout, log)
         self._settled = Signal()
         self._announced: set[tuple[str, str]] = set()
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        """Returns when everything is played, trained on and evaluated."""
+        """Play episodes until everything is played, trained on and evaluated."""
         await self._admission.resume()
         task_status.started()
         async with anyio.create_task_group() as attempts:
             while True:
-                await self._provider.slots.wait_until_free()
+                await self._player.slots.wait_until_free()
                 await self._health.wait_until_up()
                 signals = (self._settled, self._store.changes, self._policy.published)
                 changes = [signal.subscribe() for signal in signals]
@@ -83,12 +87,15 @@ class Scheduler:
             raise self._tracker.stop("no episode could be scored")
 
     def episodes_left(self) -> int:
-        """Not counting evaluations that have yet to begin."""
+        """Estimate how many episodes remain, not counting evaluations that have yet to begin."""
         groups = max(self._planned_groups - self._admission.groups_begun, 0)
         return self._tracker.unsettled() + groups * self._config.rollout.group_size
 
     async def _attempt(self, request: RolloutRequest, *, task_status: TaskStatus[None]) -> None:
-        group, began, limit = request.group, anyio.current_time(), self._config.rollout.max_steps
+        """Play one attempt in a slot, store it, and tell the tracker how it went."""
+        group = request.group
+        began = anyio.current_time()
+        limit = self._config.rollout.max_steps
         max_steps = min(group.max_steps or limit, limit)
         episode = Episode(
             id=runtime().new_id(),
@@ -100,17 +107,20 @@ class Scheduler:
             started_at=runtime().now(),
         )
         try:
-            async with self._provider.slots.lease():
+            async with self._player.slots.lease():
                 task_status.started()
                 self.counts.running += 1
-                pinned = await self._weights(group.eval_version)
+                pinned = await self._pinned_weights(group.eval_version)
                 await self._store.save_episode(episode)
                 await self._runner.play(episode, self._tasks[group.task_id], pinned, max_steps)
                 if episode.fault:  # it keeps its slot, so that failing is no faster than that
-                    self._count(episode)
-                    return await self._recover(request, episode, began)
+                    self._count_and_log(episode)
+                    await self._recover(request, episode, began)
+                    return
             await self._store.save_episode(episode)
-            self._count(episode)  # only now, so that no crash loses what was reported as scored
+            self._count_and_log(
+                episode
+            )  # only now, so that no crash loses what was reported as scored
         except BaseException:
             if episode.outcome != "running":
                 with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True), suppress(Fault):
@@ -120,13 +130,15 @@ class Scheduler:
         self._settled.notify()
 
     async def _recover(self, request: RolloutRequest, episode: Episode, began: float) -> None:
-        self._disk_in_doubt |= episode.fault is not None and episode.fault["type"] == "OSError"
+        """After a fault, wait out an outage, or else back off before the next attempt."""
+        if episode.fault and episode.fault["type"] == "OSError":
+            self._disk_in_doubt = True
         with self._health.in_doubt():
             await self._store.save_episode(episode)
             outage = await self._health.outage_since(began)
         if not outage and request.faults + 1 < self._config.rollout.max_attempts:
-            delay = _FIRST_RETRY_DELAY * 2 ** min(request.faults, 10)
-            await anyio.sleep(min(delay, _MAX_RETRY_DELAY))
+            delays = backoff(_FIRST_RETRY_DELAY, _MAX_RETRY_DELAY)
+            await anyio.sleep(next(islice(delays, request.faults, None)))
         await self._tracker.record(request, episode, outage=outage)
         self._settled.notify()
 
@@ -135,7 +147,8 @@ class Scheduler:
             await runtime().on_disk(partial(try_writing, self._store.folder.path))
             self._disk_in_doubt = False
 
-    async def _weights(self, version: int | None) -> Weights | None:
+    async def _pinned_weights(self, version: int | None) -> Weights | None:
+        """The weights that an evaluation is pinned to. Training episodes follow the newest."""
         if version is None:
             return None
         for known in (self._policy.current, self._policy.base):
@@ -144,15 +157,16 @@ class Scheduler:
         name = (await self._store.version(version)).name
         return self._policy.trained(version, name, self._store.folder.checkpoint(version))
 
-    def _count(self, episode: Episode) -> None:
+    def _count_and_log(self, episode: Episode) -> None:
         self.counts.running -= 1
         facts = {"id": episode.id, "task": episode.task_id, "split": episode.split}
         if fault := episode.fault:
             self.counts.fault += 1
-            if (kind := (fault["boundary"], fault["type"])) not in self._announced:
-                self._announced.add(kind)
+            cause = (fault["boundary"], fault["type"])
+            if cause not in self._announced:  # the user is told of each cause once
+                self._announced.add(cause)
                 facts["message"] = (
-                    f"A fault in the {kind[0]}, on {episode.task_id}. {headline(fault)}"
+                    f"A fault in the {fault['boundary']}, on {episode.task_id}. {headline(fault)}"
                 )
             self._log.warning("fault", **facts, error=fault)
         elif episode.reward is not None:
@@ -162,6 +176,8 @@ class Scheduler:
 
 
 async def _first_of(events: Sequence[anyio.Event]) -> None:
+    """Wait until any of the events is set."""
+
     async def wait(event: anyio.Event) -> None:
         await event.wait()
         waits.cancel_scope.cancel()

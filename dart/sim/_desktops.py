@@ -11,7 +11,7 @@ import trio
 from dart._support.images import plain_png
 from dart.actors import Child, Fault
 from dart.envs import Environment, EnvProvider
-from dart.envs.osworld import VmPool
+from dart.envs.osworld._pool import VmPool
 from dart.records import SUCCESS, Action, Ending, Observation, Task
 from dart.sim._audit import Sitting
 from dart.sim._emulator import Emulator

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from dart.actors import Fault
-from dart.config import Config
+from dart.config import Config, needs_of
 from dart.sim._scenario import Duration, Observed, Scenario, Workload
 from dart.sim._simulation import play
 from dart.sim._state import SimulationState
@@ -21,12 +21,16 @@ _FULL = 0.75
 
 @dataclass(frozen=True)
 class Layout:
+    """How many VMs, model servers and GPUs for the learner a run has."""
+
     vms: int
     servers: int
     learner_gpus: int
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
+    """The steady throughput of one layout, and what limits it."""
+
     vms: int
     servers: int
     learner_gpus: int
@@ -40,7 +44,8 @@ class Forecast(Struct, frozen=True, kw_only=True):
 
 def limits(config: Config, workload: Workload, layout: Layout) -> dict[str, float]:
     """The episodes per second that each kind of part would allow if it never waited."""
-    steps, rest = statistics.fmean(workload.steps), (workload.setup, workload.score, workload.stop)
+    steps = statistics.fmean(workload.steps)
+    rest = (workload.setup, workload.score, workload.stop)
     generating = steps * workload.generate.mean
     vm = workload.boot.mean + generating + steps * workload.act.mean + sum(d.mean for d in rest)
     demand = {"VMs": vm, "boots": workload.boot.mean}
@@ -56,8 +61,10 @@ def limits(config: Config, workload: Workload, layout: Layout) -> dict[str, floa
 
 
 def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1) -> Forecast:
-    """The error falls with the square root of `effort`."""
-    episodes, updates, filling = effort * max(_EPISODES, 5 * layout.vms), 0, 0
+    """Simulate one layout. The error falls with the square root of `effort`."""
+    episodes = effort * max(_EPISODES, 5 * layout.vms)
+    updates = 0
+    filling = 0
     if config.train:
         batch = config.train.groups_per_update * config.rollout.group_size / _kept(config, workload)
         filling = config.train.max_staleness + 2  # updates until the queue has its lasting length
@@ -78,10 +85,13 @@ def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1
     verdict, state = play(scenario, enough=enough)
     for violation in verdict.violations:
         raise Fault(f"the simulation broke '{violation.invariant}': {violation.detail}")
-    start, end = state.scored[min(warm_up, len(state.scored) // 2)], state.scored[-1]
+    start = state.scored[min(warm_up, len(state.scored) // 2)]
+    end = state.scored[-1]
     if len(state.updates) > filling:
-        start, end = state.updates[filling - 1][0], state.updates[-1][0]
-    hours, seats = (end - start) / 3600, _seats(config, workload, layout)
+        start = state.updates[filling - 1][0]
+        end = state.updates[-1][0]
+    hours = (end - start) / 3600
+    seats = _seats(config, workload, layout)
     state.busy["model slots"] = state.busy["model servers"]
     use = {
         part: sum(max(min(b, end) - max(a, start), 0) for a, b in state.busy[part])
@@ -113,7 +123,8 @@ def _seats(config: Config, workload: Workload, layout: Layout) -> dict[str, int]
 
 
 def bounds_starts(config: Config) -> bool:
-    return config.env.kind in ("osworld", "miniwob")
+    """Tell whether `env.max_starting` limits how many environments start at once."""
+    return needs_of(config).limits_starts
 
 
 def _max_starting(config: Config, layout: Layout) -> int:

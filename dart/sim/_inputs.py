@@ -6,46 +6,53 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from dart.config import Config, ConfigError
+from dart.config import Config, ConfigError, needs_of
 from dart.sim._scenario import LogNormal, Workload
 
-_TIMES = {
-    "boot": 30,
-    "setup": 30,
+_TIMES: dict[str, float] = {
+    "boot": 1,
+    "setup": 0.1,
     "generate": 4,
-    "act": 2,
-    "score": 5,
-    "stop": 2,
+    "act": 0.1,
+    "score": 0.02,
+    "stop": 0.1,
     "update": 600,
     "publish": 2,
 }
-_WITHOUT_VMS = {"boot": 1, "setup": 0.1, "act": 0.1, "score": 0.02, "stop": 0.1}
+"""Median seconds, unless the environment declares its `typical_times`."""
 _CONSTANT = ("update", "publish")
 
 
 class Input(Struct, frozen=True):
+    """One figure of a plan, and where it came from."""
+
     name: str
     mean: float
     source: Literal["stated", "measured", "at least", "assumed"]
 
 
 def gather(config: Config, measured: Mapping[str, Any]) -> tuple[Workload, list[Input]]:
-    plan, limit = config.plan, config.rollout.max_steps
+    """Return the workload to simulate, and where each of its figures came from."""
+    plan = config.plan
+    limit = config.rollout.max_steps
     if plan.steps and not (len(plan.steps) == 2 and plan.steps[0] <= plan.steps[1]):
         raise ConfigError(
             f"{config.origin.file}: plan.steps must be the fewest and the most, such as [5, 30]."
         )
 
     def times(name: str, median: float | None) -> LogNormal | None:
-        return None if median is None else LogNormal(median, plan.spread * (name not in _CONSTANT))
+        if median is None:
+            return None
+        return LogNormal(median, 0 if name in _CONSTANT else plan.spread)
 
     stated: dict[str, Any] = {name: times(name, getattr(plan, name)) for name in _TIMES}
     stated |= {"server_calls": plan.server_calls, "signal": plan.signal}
     stated["steps"] = range(plan.steps[0], plan.steps[1] + 1) if plan.steps else None
-    medians = _TIMES | ({} if config.env.kind == "osworld" else _WITHOUT_VMS)
+    medians = {**_TIMES, **needs_of(config).typical_times}
     assumed: dict[str, Any] = {name: times(name, median) for name, median in medians.items()}
     assumed |= {"steps": range(min(5, limit), limit + 1), "server_calls": 4, "signal": 1}
-    values, inputs = {}, []
+    values = {}
+    inputs = []
     for name, default in assumed.items():
         options: Any = {"stated": stated[name], "measured": measured.get(name), "assumed": default}
         source, value = next(pair for pair in options.items() if pair[1] is not None)

@@ -20,6 +20,7 @@ from dart._support.runtime import RUNTIME
 from dart.actors import ErrorDict, describe, headline
 from dart.app import Observer, Progress, run_parts
 from dart.config import RunConfig
+from dart.rollout import EnvPlayer
 from dart.sim._audit import WATCH_OUTCOMES, Violation
 from dart.sim._desktops import Desktops
 from dart.sim._emulator import Emulator
@@ -129,7 +130,7 @@ class _Simulation(Observer):
             nursery.start_soon(self._keep_time, sim_runtime)
             try:
                 with sim_runtime.scope:
-                    await run_parts(state.config, provider, provider.tasks(), self)
+                    await run_parts(EnvPlayer(state.config, provider), provider.tasks(), self)
                     finished = True
             except Exception as exception:  # noqa: BLE001 - it is judged
                 if not sim_runtime.killed:

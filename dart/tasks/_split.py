@@ -4,14 +4,14 @@ import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from dart.config import Config, ConfigError
+from dart.config import Config, ConfigError, needs_of
 from dart.records import Task
 from dart.tasks._task_list import evaluation_names, training_names
 
 
 @dataclass(frozen=True)
 class TaskSplit:
-    """Of the tasks that can run."""
+    """The tasks to train on and those to evaluate on, which may overlap."""
 
     train: Sequence[Task]
     eval: Sequence[Task]
@@ -28,25 +28,47 @@ class TaskSplit:
 
 
 def split_tasks(config: Config, tasks: Sequence[Task]) -> TaskSplit:
-    train = evaluated = [task for task in tasks if not task.unsupported]
-    if config.eval.file and config.uses_gateway:
-        train, evaluated = ([t for t in train if use in t.splits] for use in ("train", "eval"))
+    """Split the tasks that can run, by `eval.file` or `eval.held_out`, or use all for both."""
+    playable = [task for task in tasks if not task.unsupported]
+    if config.eval.file and needs_of(config).task_table:
+        split = _split_by_table(playable)
     elif config.eval.file:
-        evaluated = _named(evaluation_names(config), train)
-        if config.tasks.names or config.tasks.file:
-            train = _named(training_names(config), train)
-        else:
-            train = [task for task in train if task not in evaluated]
-    elif share := config.eval.held_out:
-        ranked = sorted(train, key=lambda task: _rank(config.eval.split_seed, task))
-        held = {task.id for task in ranked[: max(round(share * len(ranked)), 1)]}
-        train, evaluated = ([t for t in train if (t.id in held) == is_held] for is_held in (0, 1))
-    if not (train and evaluated):
-        key, use = "file" if config.eval.file else "held_out", "evaluate" if train else "train"
+        split = _split_by_names(config, playable)
+    elif config.eval.held_out:
+        split = _hold_out(playable, config.eval.held_out, config.eval.split_seed)
+    else:
+        split = TaskSplit(playable, playable)
+    if not (split.train and split.eval):
+        key = "eval.file" if config.eval.file else "eval.held_out"
+        use = "evaluate" if split.train else "train"
         raise ConfigError(
-            f"{config.origin.file}: eval.{key} leaves no task to {use} on. Change it, or add tasks."
+            f"{config.origin.file}: {key} leaves no task to {use} on. Change it, or add tasks."
         )
-    return TaskSplit(train, evaluated)
+    return split
+
+
+def _split_by_table(tasks: Sequence[Task]) -> TaskSplit:
+    return TaskSplit(
+        train=[task for task in tasks if "train" in task.splits],
+        eval=[task for task in tasks if "eval" in task.splits],
+    )
+
+
+def _split_by_names(config: Config, tasks: Sequence[Task]) -> TaskSplit:
+    evaluated = _named(evaluation_names(config), tasks)
+    if config.tasks.names or config.tasks.file:
+        return TaskSplit(_named(training_names(config), tasks), evaluated)
+    return TaskSplit([task for task in tasks if task not in evaluated], evaluated)
+
+
+def _hold_out(tasks: Sequence[Task], share: float, seed: int) -> TaskSplit:
+    ranked = sorted(tasks, key=lambda task: _rank(seed, task))
+    count = max(round(share * len(ranked)), 1)
+    held_out = {task.id for task in ranked[:count]}
+    return TaskSplit(
+        train=[task for task in tasks if task.id not in held_out],
+        eval=[task for task in tasks if task.id in held_out],
+    )
 
 
 def _named(names: Sequence[str], tasks: Sequence[Task]) -> list[Task]:

@@ -4,10 +4,11 @@ from hypothesis import strategies as st
 
 from dart.agents._clicker import Clicker
 from dart.agents._plain import PlainAgent
-from dart.config import AgentConfig
+from dart.config import AgentConfig, Config, PolicyConfig
 from dart.records import Action, Element, Image, Observation
 
-AGENT = PlainAgent(AgentConfig())
+POLICY = PolicyConfig(model="m")
+AGENT = PlainAgent(Config(policy=POLICY))
 PAGE = Observation(
     "Do it.",
     "Some text",
@@ -60,7 +61,7 @@ def test_any_reply_gives_at_most_one_action(verb, rest):
 def test_the_clicker_is_shown_only_the_screen(click_by, reply, points):
     elements = (Element("ok", 1, 2), Element("Ok", 3, 4), Element("Send", 5, 6))
     seen, shot = Observation("Press Send.", "A page", elements), Image("abc", 160, 210)
-    agent = Clicker(AgentConfig(click_by=click_by))
+    agent = Clicker(Config(policy=POLICY, agent=AgentConfig(click_by=click_by)))
     [message] = agent.prompt(seen, shot, [])
     assert message.parts == agent.prompt(Observation(""), shot, [])[0].parts
     assert [(action.x, action.y) for action in agent.parse(reply, seen)] == points

@@ -96,7 +96,7 @@ def test_a_sink_that_failed_is_tried_again_as_the_run_ends(tmp_path, vllm, monke
 
 
 def test_a_missing_sink_is_a_warning_with_its_install_command(tmp_path, vllm, monkeypatch):
-    monkeypatch.setitem(dart.config._problems._EXTRAS, "wandb", ("no_such_module",))
+    monkeypatch.setitem(dart.config._problems.EXTRAS, "wandb", ("no_such_module",))
     events, config = [], game_config(tmp_path, vllm, "metrics.wandb=mine")
     assert dart.run(config, on_event=events.append).episodes.scored == 8
     assert "dart-rl[wandb]" in next(one.message for one in events if one.kind == "sink_failed")

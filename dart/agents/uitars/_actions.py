@@ -1,13 +1,15 @@
-"""From a call to a typed action in screen pixels."""
+"""From UI-TARS's calls to typed actions in screen pixels."""
 
 import re
 from statistics import fmean
 
-from dart.agents.uitars._calls import Call
+from dart._support.images import Point, resized
+from dart._support.tool_calls import Call
+from dart.agents._action_calls import find_calls
+from dart.agents._resizing import scale_point
 from dart.records import Action
 
-Scale = tuple[float, float]
-"""Screen pixels for each of the model's, across and down."""
+Size = tuple[int, int]
 
 _ALIASES = {"left_single": "click", "select": "drag"}
 _AT_A_POINT = ("click", "left_double", "right_single", "hover")
@@ -15,44 +17,71 @@ _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _MAX_DIGITS = 20
 
 
-def needs_point(call: Call) -> bool:
-    return _ALIASES.get(call.name, call.name) in _AT_A_POINT
+def read_actions(reply: str, screen: Size, max_pixels: int) -> list[Action]:
+    """Return the actions of a reply to a screenshot of the size `screen`."""
+    seen = resized(*screen, max_pixels)
+    actions = [_to_action(call, seen, screen) for call in find_calls(reply) or ()]
+    return [action for action in actions if action]
 
 
-def to_action(call: Call, scale: Scale) -> Action | None:
-    kind, given = _ALIASES.get(call.name, call.name), call.arguments
-    start = _point(given.get("start_box") or given.get("start_point") or given.get("point"), scale)
-    end = _point(given.get("end_box") or given.get("end_point"), scale)
-    keys = _keys(given.get("key") or given.get("hotkey") or "")
-    direction = given.get("direction", "").strip().lower()
-    if kind in _AT_A_POINT and start:
-        return Action(kind, *start)
-    match kind:
+def is_garbled(reply: str) -> bool:
+    """Tell whether DART-GUI's parser would raise: for no `Action:`, or a click with no point."""
+    calls = find_calls(reply)
+    if calls is None:
+        return True
+    return any(_name_of(call) in _AT_A_POINT and not _start_of(call) for call in calls)
+
+
+def _to_action(call: Call, seen: Size, screen: Size) -> Action | None:
+    """None for an unknown call, or one that lacks an argument."""
+
+    def on_screen(point: Point | None) -> Point | None:
+        return scale_point(point, seen, screen) if point else None
+
+    name = _name_of(call)
+    arguments = call.arguments
+    start = on_screen(_start_of(call))
+    end = on_screen(_point(arguments.get("end_box") or arguments.get("end_point")))
+    keys = _keys(arguments.get("key") or arguments.get("hotkey") or "")
+    direction = arguments.get("direction", "").strip().lower()
+    if name in _AT_A_POINT and start:
+        return Action(name, *start)
+    match name:
         case "drag" if start and end:
-            return Action(kind, *start, *end)
+            return Action(name, *start, *end)
         case "scroll" if direction in ("up", "down", "left", "right"):
             x, y = start or (None, None)
-            return Action(kind, x, y, direction=direction)
-        case "type" if given.get("content"):
-            return Action(kind, text=given["content"])
+            return Action(name, x, y, direction=direction)
+        case "type" if arguments.get("content"):
+            return Action(name, text=arguments["content"])
         case "hotkey" | "press" | "keydown" | "keyup" if keys:
-            return Action(kind, keys=keys)
+            return Action(name, keys=keys)
         case "finished":
-            return Action(kind, text=given.get("content"))
+            return Action(name, text=arguments.get("content"))
         case "wait" | "call_user":
-            return Action(kind)
+            return Action(name)
     return None
 
 
-def _point(box: str | None, scale: Scale) -> tuple[float, float] | None:
-    """Four numbers are a box, which stands for its centre."""
-    numbers = _NUMBER.findall(box or "")
-    if len(numbers) not in (2, 4) or max(map(len, numbers)) > _MAX_DIGITS:
+def _name_of(call: Call) -> str:
+    return _ALIASES.get(call.name, call.name)
+
+
+def _start_of(call: Call) -> Point | None:
+    given = call.arguments
+    return _point(given.get("start_box") or given.get("start_point") or given.get("point"))
+
+
+def _point(text: str | None) -> Point | None:
+    """Two numbers are a point. Four are a box, which stands for its centre."""
+    written = _NUMBER.findall(text or "")
+    if len(written) not in (2, 4) or max(map(len, written)) > _MAX_DIGITS:
         return None
-    x, y = (fmean(map(float, numbers[axis::2])) * scale[axis] for axis in (0, 1))
-    return round(x, 3), round(y, 3)
+    numbers = [float(number) for number in written]
+    return fmean(numbers[0::2]), fmean(numbers[1::2])
 
 
 def _keys(text: str) -> tuple[str, ...]:
+    """Keys are joined by spaces or plus signs, and `arrowleft` means `left`."""
     names = re.sub(r"(?<=\w) ?\+ ?(?=\S)", " ", text).lower().split()
     return tuple(re.sub(r"^arrow(?=left|right|up|down)", "", name) for name in names)

@@ -1,5 +1,29 @@
 """MiniWoB++ pages in headless Chromium, which a child process drives through Playwright."""
 
-from dart.envs.miniwob._provider import MiniWob
+from collections.abc import Iterator
 
-__all__ = ["MiniWob"]
+from dart.config import Config, Conflict, Needs
+from dart.envs._base import EnvProvider
+
+
+def _conflicts(config: Config) -> Iterator[Conflict]:
+    tasks = config.tasks
+    if not (tasks.names or tasks.file or tasks.generator):
+        yield (
+            ("tasks.names", "tasks.file", "env.kind", "agent.kind"),
+            'is missing. Add names = ["click-button"] under [tasks].',
+        )
+
+
+@Needs(
+    screen_size=(160, 210),
+    conflicts=_conflicts,
+    extras=["browser"],
+    slot_name="tab",
+    limits_starts=True,
+)
+def create(config: Config) -> EnvProvider:
+    """Make the provider of MiniWoB++ pages."""
+    from dart.envs.miniwob._provider import MiniWob
+
+    return MiniWob(config)

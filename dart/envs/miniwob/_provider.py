@@ -21,12 +21,15 @@ _CLOSE_TIMEOUT = 1
 
 
 class MiniWob(EnvProvider):
+    """Gives each episode a tab of one shared browser."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         require_extra("browser")
         self._executable = find_browser(config)
         self._starting = LeasePool(config.env.max_starting)
         self._tabs = itertools.count()
+        self._screenshots = config.uses_screenshots
         self._worker: Worker[Request] | None = None
 
     def tasks(self) -> list[Task]:
@@ -48,13 +51,15 @@ class MiniWob(EnvProvider):
 
     @asynccontextmanager
     async def open(self, task: Task, seed: int) -> AsyncIterator[Environment]:
-        worker, tab, settings = self._running_worker(), next(self._tabs), self.config.env
+        worker = self._running_worker()
+        tab = next(self._tabs)
+        settings = self.config.env
         try:
             async with self._starting.lease():
                 marks = {"booting": runtime().now()}
                 request = Open(tab, task.data["url"], seed, settings.settle_after_reset)
                 await worker.call(request, bool, timeout=settings.timeout)
-            yield _Tab(worker, tab, self.config, marks)
+            yield _Tab(worker, tab, self.config, marks, screenshots=self._screenshots)
         finally:
             # A slow close goes on without us, and `check` reports a browser that is hung.
             with anyio.CancelScope(shield=True), suppress(Fault, RemoteError):
@@ -68,13 +73,19 @@ class MiniWob(EnvProvider):
 
 class _Tab:
     def __init__(
-        self, worker: Worker[Request], tab: int, config: Config, marks: dict[str, float]
+        self,
+        worker: Worker[Request],
+        tab: int,
+        config: Config,
+        marks: dict[str, float],
+        *,
+        screenshots: bool,
     ) -> None:
         self.marks = marks
         self._worker = worker
         self._tab = tab
         self._settings = config.env
-        self._screenshots = config.uses_screenshots
+        self._screenshots = screenshots
 
     async def observe(self) -> Observation:
         request = Observe(self._tab, screenshot=self._screenshots)

@@ -15,6 +15,8 @@ _UPSTREAM_FAILS: tuple[Ending, ...] = ("gave_up", "max_steps", "garbled")
 
 
 class Desktop:
+    """The `Environment` of one OSWorld episode."""
+
     def __init__(
         self,
         config: Config,
@@ -24,7 +26,9 @@ class Desktop:
         marks: dict[str, float] | None = None,
     ) -> None:
         self.marks = marks or {}
-        self._task, self._guest, self._grade = task, guest, grade
+        self._task = task
+        self._guest = guest
+        self._grade = grade
         self._upstream = config.osworld.upstream_rules
         self._after_action = config.env.settle_after_action
         self._unsettled: Patience | None = Patience.after_reset(config.env.settle_after_reset)
@@ -45,7 +49,8 @@ class Desktop:
             width, height = self._guest.screen
             self._pointers = self._pointers or [(width / 2, height / 2)]  # where X starts it
             for x, y in ((action.x, action.y), (action.to_x, action.to_y)):
-                self._pointers += [] if x is None or y is None else [(x, y)]
+                if x is not None and y is not None:
+                    self._pointers.append((x, y))
         self._unsettled = Patience.after_action(self._after_action)
         return False
 
@@ -62,12 +67,14 @@ class Desktop:
         return reward
 
     async def _settle(self) -> bytes:
-        patience, self._unsettled = self._unsettled, None
+        patience = self._unsettled
+        self._unsettled = None
         if not (patience and patience.cap):
             return await self._guest.screenshot()
         if self._upstream:
             await anyio.sleep(patience.cap)
             return await self._guest.screenshot()
-        pointers, self._pointers = self._pointers, self._pointers[-1:]
+        pointers = self._pointers
+        self._pointers = pointers[-1:]
         self._screen = await settle(self._guest.screenshot, patience, self._screen, pointers)
         return self._screen

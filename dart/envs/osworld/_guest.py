@@ -9,8 +9,9 @@ from dart._support.images import png_flaw, png_size
 from dart.actors import Fault, deadline
 
 _SCREENSHOT_TIMEOUT = 20
-_SCREENSHOT_DELAYS = (0.5, 2.0, 5.0)
 _EXECUTE_TIMEOUT = 130  # the guest gives up after 120 s
+# Lists, since a failed try may itself take a timeout, and a few tries must span the whole wait.
+_SCREENSHOT_DELAYS = (0.5, 2.0, 5.0)
 _CONNECT_DELAYS = (0.5, 2.0)
 
 
@@ -20,6 +21,8 @@ class _Executed(msgspec.Struct):
 
 
 class Guest:
+    """Takes screenshots of one VM, and runs commands in it."""
+
     def __init__(self, client: httpx.AsyncClient, host: str, port: int) -> None:
         self._client = client
         self._url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

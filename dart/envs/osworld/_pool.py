@@ -17,14 +17,19 @@ from dart.envs.osworld._journal import Journal
 _POLL_SECONDS = 2.0
 _NO_QUOTA_SECONDS = 30
 _RETRY_DELAYS = (1.0, 5.0, 15.0)
-"""After a 500, which a burst of starts causes."""
+"""After a 500, which a burst of starts causes. A list, since a few tries must outlast the burst."""
 
 
 class VmPool:
+    """Leases VMs from the emulator servers, and resizes `slots` to follow their quotas."""
+
     def __init__(self, config: Config, slots: LeasePool, log: FilteringBoundLogger) -> None:
-        self._config, self._slots, self._log = config, slots, log
+        self._config = config
+        self._slots = slots
+        self._log = log
         self._journal = Journal(config.run.dir / "vms.json")
-        env, boot_timeout = config.env, config.osworld.boot_timeout
+        env = config.env
+        boot_timeout = config.osworld.boot_timeout
         self.hosts = [
             Host(Emulator(url, env.token), self._journal, env.max_starting, boot_timeout, log)
             for url in dict.fromkeys(url.rstrip("/") for url in env.urls)
@@ -65,7 +70,8 @@ class VmPool:
     @asynccontextmanager
     async def lease(self, marks: dict[str, float] | None = None) -> AsyncIterator[tuple[str, Vm]]:
         """A fresh VM, and the host name at which its ports are. `marks` gets the boot's times."""
-        delays, give_up = list(_RETRY_DELAYS), anyio.current_time() + self._patience
+        delays = list(_RETRY_DELAYS)
+        give_up = anyio.current_time() + self._patience
         while True:
             async with self._reserve() as host:
                 try:
@@ -155,7 +161,8 @@ class VmPool:
             )
 
     def _resize(self) -> None:
-        wanted, total = self._config.env.max_concurrent, sum(h.capacity for h in self.hosts)
+        wanted = self._config.env.max_concurrent
+        total = sum(host.capacity for host in self.hosts)
         self._slots.resize(max(min(wanted, total), 1))
         self._changed.notify()
         if (

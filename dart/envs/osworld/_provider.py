@@ -13,9 +13,11 @@ from anyio.abc import TaskStatus
 from msgspec.structs import replace
 
 from dart._support.http import open_client
+from dart._support.images import plain_png
 from dart.actors import Child, Fault, RemoteError
 from dart.config import Config
 from dart.envs._base import Check, Environment, EnvProvider
+from dart.envs.osworld import SCREEN_SIZE
 from dart.envs.osworld._desktop import Desktop
 from dart.envs.osworld._emulator import Emulator
 from dart.envs.osworld._grader import Grader
@@ -23,10 +25,12 @@ from dart.envs.osworld._grader_env import REQUIREMENT, ensure_python, installed_
 from dart.envs.osworld._guest import Guest
 from dart.envs.osworld._pool import VmPool
 from dart.envs.osworld._tasks import download_urls, load_tasks, needs_grader
-from dart.records import Task
+from dart.records import Observation, Task
 
 
 class OsWorld(EnvProvider):
+    """Gives each episode a fresh VM, which the grader sets up and scores."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.start_timeout = math.inf  # waiting for quota is no fault, and each step has a deadline
@@ -68,8 +72,8 @@ class OsWorld(EnvProvider):
                     "host": host,
                     "ports": ports,
                     "folder": folder,
+                    "screen": guest.screen,
                 }
-                job["screen"] = guest.screen
 
                 async def grade() -> float:
                     assert self._grader is not None
@@ -105,6 +109,11 @@ class OsWorld(EnvProvider):
             advice = "These downloads failed. Try again, or take their tasks off the list."
             raise Fault("\n".join([advice, *failures]), boundary="grader")
 
+    async def example_observation(self) -> Observation:
+        """The longest instruction on a blank screen, so that no VM has to boot."""
+        instruction = max((task.data["instruction"] for task in self._tasks), key=len)
+        return Observation(instruction, screenshot=plain_png(*SCREEN_SIZE))
+
     async def _serve_vms(self, *, task_status: TaskStatus[None]) -> None:
         shutil.rmtree(self._scratch, ignore_errors=True)  # what a crash left
         self._pool.warn_of_unlisted_servers()
@@ -112,7 +121,8 @@ class OsWorld(EnvProvider):
 
     async def _serve_grader(self, *, task_status: TaskStatus[None]) -> None:
         assert self._grader is not None
-        python, root = await ensure_python(self.config, self.log), self.config.tasks.root
+        python = await ensure_python(self.config, self.log)
+        root = self.config.tasks.root
         files = {f"{root}/{t.data['raw']['task_type']}/{t.id}.json": t.data for t in self._playable}
         async with anyio.create_task_group() as tasks:
             await tasks.start(self._grader.serve, python)
@@ -135,7 +145,8 @@ class OsWorld(EnvProvider):
             await pool.check()
             began = anyio.current_time()
             async with pool.lease() as (host, vm), open_client() as client:
-                await (guest := Guest(client, host, vm.server_port)).screenshot()
+                guest = Guest(client, host, vm.server_port)
+                await guest.screenshot()
                 seconds = anyio.current_time() - began
             tasks.cancel_scope.cancel()
         width, height = guest.screen

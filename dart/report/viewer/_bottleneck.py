@@ -68,7 +68,9 @@ def time_spent(contents: Contents, sampled: Sequence[Attempt], times: Mapping[st
     for one, (start, end) in zip(counted, spans, strict=True):
         by_outcome[one.outcome] += end - start
     for one in (one for one in sampled if one.id in times and times[one.id][1]):  # not pruned
-        for name, start, end in phases_of(one, times[one.id], 0, own_agent=contents.has_own_agent):
+        for name, start, end in phases_of(
+            one, times[one.id], 0, own_agent=contents.needs.uses_gateway
+        ):
             phases[name] += end - start
     capacity = active * (slots := _most_at_once(spans))
     scale = by_outcome.pop("scored") / (sum(phases.values()) or 1)

@@ -38,7 +38,7 @@ def episode_page(contents: Contents, episode: Episode, beside: Episode | None) -
         "beside": _whole(beside) if beside else None,
         "group": group[:_MAX_MEMBERS],
         "opposite": next(unlike, None),
-        "own_agent": contents.has_own_agent,
+        "own_agent": contents.needs.uses_gateway,
     }
 
 

@@ -85,20 +85,21 @@ def _servers(
 
 def _slots(contents: Contents, shown: Sequence[Attempt], times: Mapping[str, Times]) -> list[Page]:
     """Every episode has a new VM, so a lane is a slot, and takes the next episode that starts."""
-    lanes, free, busy = list[list[list[object]]](), list[int](), list[tuple[float, int]]()
+    lanes: list[list[list[object]]] = []
+    free: list[int] = []
+    busy: list[tuple[float, int]] = []
     for one in shown:
         while busy and busy[0][0] <= one.started_at:
             heapq.heappush(free, heapq.heappop(busy)[1])
         if not free:
             free.append(len(lanes))
             lanes.append([])
-        heapq.heappush(busy, (_end_of(one, contents), number := heapq.heappop(free)))
+        number = heapq.heappop(free)
+        heapq.heappush(busy, (_end_of(one, contents), number))
         own = times.get(one.id, ({}, []))
-        phases = phases_of(one, own, contents.now, own_agent=contents.has_own_agent)
+        phases = phases_of(one, own, contents.now, own_agent=contents.needs.uses_gateway)
         lanes[number] += [[*phase, one.task_id, one.id] for phase in phases]
-    kind = {"osworld": "VM", "miniwob": "tab", "none": "agent"}.get(
-        contents.settings.get("env", {}).get("kind"), "environment"
-    )
+    slot = contents.needs.slot_name
     return [
-        {"name": f"{kind} {n}", "spans": spans, "slot": True} for n, spans in enumerate(lanes, 1)
+        {"name": f"{slot} {n}", "spans": spans, "slot": True} for n, spans in enumerate(lanes, 1)
     ]

@@ -2,10 +2,12 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 from dart.actors import ErrorDict
+from dart.config import StoredNeeds, stored_needs
 from dart.records import Episode, Summary, Version
 from dart.report.viewer._events import Part, WeightLoad
 from dart.store import Attempt, Times
@@ -39,9 +41,10 @@ class Contents:
     unpruned: Container[str] | None = None
     """The episodes that still have their steps, if some do not."""
 
-    @property
-    def has_own_agent(self) -> bool:
-        return bool(self.settings.get("env", {}).get("kind") == "none")
+    @cached_property
+    def needs(self) -> StoredNeeds:
+        """What the run's agent and environment declared."""
+        return stored_needs(self.settings)
 
 
 class Source(Protocol):

@@ -1,11 +1,10 @@
-"""An episode that is under way, as whatever plays it sees it."""
+"""An episode that is under way, as its player sees it."""
 
 import math
 import numbers
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from dart._support.runtime import runtime
 from dart._support.seeds import derive_seed
@@ -17,10 +16,13 @@ from dart.records import Ending, Episode, Step, Task
 
 @dataclass
 class RolloutContext:
+    """What a player needs for one attempt, and where it records the steps and the reward."""
+
     config: Config
     episode: Episode
     task: Task
     session: Session
+    """The episode's way to the policy."""
     max_steps: int
     on_step: Callable[[Step], None] | None = None
     output: list[str] = field(default_factory=list)
@@ -28,43 +30,45 @@ class RolloutContext:
 
     @property
     def temperature(self) -> float:
-        return (
-            self.config.eval if self.episode.split == "eval" else self.config.policy
-        ).temperature
+        """The sampling temperature of the episode's split."""
+        if self.episode.split == "eval":
+            return self.config.eval.temperature
+        return self.config.policy.temperature
 
     def seed_for(self, number: int) -> int:
+        """Return the sampling seed of the episode's model call with this number."""
         episode = self.episode
         return derive_seed("step", self.config.run.seed, episode.seed, episode.member, number)
 
     def add(self, step: Step) -> None:
+        """Record a step."""
         self.episode.steps.append(step)
         if self.on_step:
             self.on_step(step)
 
     def mark(self, phase: str) -> None:
+        """Record that the episode has reached this phase, for the timeline."""
         self.episode.marks[phase] = runtime().now()
 
     def score(self, ending: Ending, reward: float) -> None:
+        """Record the reward, which makes the episode a scored one."""
         self.mark("scored")
-        self.episode.outcome, self.episode.ending, self.episode.reward = "scored", ending, reward
+        self.episode.outcome = "scored"
+        self.episode.ending = ending
+        self.episode.reward = reward
 
 
-class Player(Protocol):
-    boundary: str
-    """The part that is blamed for an error which names none."""
-
-    async def play(self, rollout: RolloutContext) -> None:
-        """Score the episode, or raise its fault."""
-
-
-def finite(reward: object) -> float | None:
+def as_finite(reward: object) -> float | None:
+    """Return `reward` as a float, or None unless it is a finite number."""
     with suppress(OverflowError):
         if isinstance(reward, numbers.Real) and math.isfinite(reward):
             return float(reward)
     return None
 
 
-def require_number(reward: object) -> float:
-    if (number := finite(reward)) is None:
+def require_finite(reward: object) -> float:
+    """Return `reward` as a float, or raise a fault unless it is a finite number."""
+    number = as_finite(reward)
+    if number is None:
         raise Fault(f"the reward is {reward!r:.200}, which is not a finite number", retryable=False)
     return number

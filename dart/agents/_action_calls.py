@@ -1,7 +1,8 @@
-"""Finds the calls in a reply. It only scans text, and evaluates nothing."""
+"""Finds the calls after `Action:` in a reply. It only scans text, and evaluates nothing."""
 
 import re
-from dataclasses import dataclass
+
+from dart._support.tool_calls import Call
 
 MAX_REPLY = 20_000
 """Characters. A longer reply is unparsable."""
@@ -13,50 +14,61 @@ _KEYWORD = re.compile(r"""\s*(?:,\s*)?(\w+)\s*=\s*('{3}|"{3}|['"])""")
 _NEXT_KEYWORD = re.compile(r"""\s*,\s*\w+\s*=\s*['"]""")
 _SIGNS = re.compile(r"""\\.|['"()]""", re.DOTALL)
 _ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|r\\n|[nt\\'"])""")
-
-
-@dataclass(frozen=True)
-class Call:
-    name: str
-    arguments: dict[str, str]
+_ESCAPED = {"n": "\n", "r\\n": "\n", "t": "\t"}
 
 
 def find_calls(reply: str) -> list[Call] | None:
-    """The calls after the last `Action:` that is not inside a call. None if there is none such."""
+    """Return the calls after the last `Action:` that is not inside a call, or None without one."""
     if len(reply) > MAX_REPLY or _MARKER not in reply:
         return None
     calls: list[Call] = []
-    openings = 0
-    while _MARKER in reply:
-        reply, calls = reply.partition(_MARKER)[2], []
-        position, marker = 0, reply.find(_MARKER)
-        while (opening := _CALL.search(reply, position)) and not 0 <= marker < opening.start():
-            if (openings := openings + 1) > _MAX_CALLS:
+    calls_tried = 0
+    rest = reply
+    while _MARKER in rest:
+        rest = rest.partition(_MARKER)[2]
+        calls = []
+        position = 0
+        while opening := _next_opening(rest, position):
+            calls_tried += 1
+            if calls_tried > _MAX_CALLS:
                 return calls
-            call, position = _read_call(reply, opening[1], opening.end())
-            calls += [call] if call else []
-            marker = reply.find(_MARKER, position)
-        reply = reply[position:]
+            call, position = _read_call(rest, opening[1], opening.end())
+            if call:
+                calls.append(call)
+        rest = rest[position:]
     return calls
 
 
+def _next_opening(text: str, position: int) -> re.Match[str] | None:
+    """The `name(` of the next call, unless another `Action:` comes before it."""
+    marker = text.find(_MARKER, position)
+    opening = _CALL.search(text, position)
+    if opening and 0 <= marker < opening.start():
+        return None
+    return opening
+
+
 def _read_call(text: str, name: str, position: int) -> tuple[Call | None, int]:
-    """Also gives where to read on. What a cut-off string holds is text, and never a call."""
+    """The call and where to read on. What a cut-off string holds is text, and never a call."""
     arguments = {}
     while not (close := _CLOSE.match(text, position)):
-        if not (keyword := _KEYWORD.match(text, position)):
+        keyword = _KEYWORD.match(text, position)
+        if keyword is None:
             return None, position
-        end = _closing_quote(text, keyword.end(), keyword[2], free_text=keyword[1] == "content")
+        argument, quote = keyword.groups()
+        end = _closing_quote(text, keyword.end(), quote, free_text=argument == "content")
         if end is None:
             return None, len(text)
-        arguments[keyword[1]] = _unescape(text[keyword.end() : end])
-        position = end + len(keyword[2])
+        arguments[argument] = _unescape(text[keyword.end() : end])
+        position = end + len(quote)
     return Call(name, arguments), close.end()
 
 
 def _closing_quote(text: str, start: int, quote: str, *, free_text: bool) -> int | None:
     """Models leave quotes unescaped in free text, so there a quote ends it only by what follows."""
-    first, inner_quotes, depth = None, 0, 0
+    fallback = None
+    inner_quotes = 0
+    depth = 0
     for found in _SIGNS.finditer(text, start):
         depth += {"(": 1, ")": -1}.get(found[0], 0)
         if not text.startswith(quote, found.start()):
@@ -68,9 +80,9 @@ def _closing_quote(text: str, start: int, quote: str, *, free_text: bool) -> int
             # In print('hi'), the bracket that follows closes one of the text's own.
             if not inner_quotes or depth <= 0:
                 return found.start()
-            first = first or found.start()
+            fallback = fallback or found.start()
         inner_quotes += 1
-    return first
+    return fallback
 
 
 def _unescape(text: str) -> str:
@@ -78,11 +90,9 @@ def _unescape(text: str) -> str:
 
     def decode(escape: re.Match[str]) -> str:
         code = escape[1]
-        return (
-            chr(int(code[1:], 16))
-            if code[0] == "u"
-            else {"n": "\n", "r\\n": "\n", "t": "\t"}.get(code, code)
-        )
+        if code.startswith("u"):
+            return chr(int(code[1:], 16))
+        return _ESCAPED.get(code, code)
 
     # The round trip joins escaped surrogate pairs, and replaces lone halves.
     return _ESCAPE.sub(decode, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -11,7 +11,7 @@ from anyio.abc import TaskStatus
 
 from dart._support.serving import Request, Response, serve_http
 from dart.actors import Fault
-from dart.gateway._calls import Calls
+from dart.gateway._calls import EpisodeCalls
 from dart.gateway._faults import BadRequest
 from dart.gateway._protocols import Endpoint
 from dart.gateway._replies import refusal
@@ -20,14 +20,17 @@ _CHAT = "/v1/chat/completions"
 _NO_EPISODE = refusal(401, "invalid_api_key", "This key names no episode that is under way.")
 
 
-class Gateway:
+class GatewayServer:
+    """Serves OpenAI's routes on loopback, and hands each request to its episode."""
+
     def __init__(self, model: str) -> None:
         self._model = {"id": model, "object": "model", "created": 0, "owned_by": "dart"}
         self._url = ""
-        self._episodes: dict[bytes, Calls] = {}
+        self._episodes: dict[bytes, EpisodeCalls] = {}
         """By the key's hash, so that the time of a look-up says nothing about a key."""
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
+        """Listen until cancelled. The episodes that are under way then become faults."""
         try:
             async with anyio.create_task_group() as tasks:
                 port = await tasks.start(serve_http, self._handle, self._guard)
@@ -39,28 +42,34 @@ class Gateway:
                 calls.fail(_down())
 
     def check(self) -> None:
+        """Raise while the server is not listening."""
         if not self._url:
             raise _down()
 
     @asynccontextmanager
-    async def admit(self, calls: Calls) -> AsyncIterator[Endpoint]:
+    async def admit(self, calls: EpisodeCalls) -> AsyncIterator[Endpoint]:
+        """Give an episode an endpoint whose key works until the block is left."""
         self.check()
         key = f"dart-{secrets.token_urlsafe(32)}"
-        self._episodes[name := _hashed(key)] = calls
+        key_hash = _hashed(key)
+        self._episodes[key_hash] = calls
         try:
             yield Endpoint(self._url, key)
         finally:
-            del self._episodes[name]
+            del self._episodes[key_hash]
             await calls.close()
 
-    def _calls_of(self, request: Request) -> Calls | None:
-        return self._episodes.get(_hashed(request.headers.get("authorization", "")[7:]))
+    def _calls_of(self, request: Request) -> EpisodeCalls | None:
+        key = request.headers.get("authorization", "")[len("Bearer ") :]
+        return self._episodes.get(_hashed(key))
 
     def _guard(self, request: Request) -> Response | None:
+        """Refuse a stranger's request before its body is read."""
         return None if self._calls_of(request) else _NO_EPISODE
 
     async def _handle(self, request: Request) -> Response:
-        if (calls := self._calls_of(request)) is None:
+        calls = self._calls_of(request)
+        if calls is None:
             return _NO_EPISODE
         path = request.path.replace("//", "/").rstrip("/")
         if request.method == "POST" and path == _CHAT:

@@ -1,0 +1,58 @@
+"""The defaults that an agent or an environment declares, in place of dart's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_origin
+
+import msgspec
+from msgspec.structs import replace
+
+from dart.config._code import place_of
+from dart.config._fields import FIELDS, convert, default_of, explain, split_at_commas
+from dart.config._kinds import Role, kind_of
+from dart.config._needs import Needs
+from dart.config._problems import ConfigError, suggest
+from dart.config._schema import Config
+from dart.config._variables import UnsetVariable, expand, read_variables
+
+# The other settings say which plug-ins there are, or are used before any is imported.
+_KEYS = {
+    f"{section}.{name}": field
+    for section in ("tasks", "env", "osworld", "agent", "policy", "rollout")
+    for name, field in FIELDS[section].items()
+    if name not in ("kind", "model", "family")
+}
+
+
+def with_defaults(config: Config, role: Role, needs: Needs) -> Config:
+    """Return `config` with these defaults, wherever neither the user nor a program set a value."""
+    if not needs.defaults:
+        return config
+    folder = config.origin.file.parent if config.origin.file else Path.cwd()
+    variables = read_variables(folder)
+    place = f"{place_of(config, f'{role}.kind')} names {kind_of(config, role)}, whose default for"
+    for key, written in needs.defaults.items():
+        if key not in _KEYS:
+            raise ConfigError(f"{place} {key} is not one that it can have. {suggest(key, _KEYS)}")
+        section, name = key.split(".")
+        settings = getattr(config, section)
+        if key in config.origin.written or getattr(settings, name) != default_of(_KEYS[key]):
+            continue
+        try:
+            value = _read(key, written, variables)
+        except UnsetVariable:
+            continue
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"{place} {key} {explain(error, written, _KEYS[key])}") from None
+        if isinstance(value, Path):
+            value = (folder / value.expanduser()).resolve()
+        config = replace(config, **{section: replace(settings, **{name: value})})
+    return config
+
+
+def _read(key: str, written: Any, variables: Mapping[str, str]) -> Any:
+    field = _KEYS[key]
+    value = expand(written, variables)
+    if isinstance(value, str) and get_origin(field.type) is tuple:
+        value = split_at_commas(value)
+    return convert(value, field)
