@@ -18,6 +18,7 @@ GroupState = Literal[
     "trained",
     "stale",
     "no_signal",  # every member has the same reward
+    "rejected",  # the user's data.filter dropped it
     "too_small",  # fewer than two members were scored
     "pool_full",  # it needed the experience pool, whose share of the update was used up
     "unusable",  # none of its update's steps could be trained on

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, Protocol
 
@@ -30,6 +31,8 @@ class Child:
     start_timeout: float = 60
     stop_timeout: float = 30
     """How long its clean-up may hold back the stopping of earlier children."""
+    is_fatal: Callable[[ErrorDict], bool] | None = None
+    """Tells of an error that no restart would cure. Its supervisor then ends with that error."""
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,8 @@ class Supervisor:
     """Await a call to run it. It is an actor itself, so supervisors nest.
 
     It returns when a significant child finishes or no child is left. It raises `RemoteError` when
-    a child fails in its first start or a significant one fails for good, and `Escalation` when
-    the budget is spent. `on_event` also hears of nested supervisors' children.
+    a child fails in its first start or fatally, or a significant one fails for good, and
+    `Escalation` when the budget is spent. `on_event` also hears of nested supervisors' children.
     """
 
     def __init__(
@@ -163,18 +163,20 @@ class Supervisor:
         node.state = "stopped"
         again = child.restart == "permanent" or (child.restart == "transient" and error is not None)
         # What never came up is misconfigured, and trying again only delays the message.
-        stillborn = error is not None and not node.was_ready
-        if again and not stillborn and self._spend_restart():
+        hopeless = error is not None and not node.was_ready
+        if error and child.is_fatal and child.is_fatal(error):
+            hopeless = True
+        if again and not hopeless and self._spend_restart():
             self._emit(ChildEvent(child.name, "restarting", error))
             await self._restart(node)
             return False
         self._emit(ChildEvent(child.name, "failed" if error else "finished", error))
-        if again and not stillborn:
+        if again and not hopeless:
             raise Escalation(
                 f"gave up on {child.name} after {len(self._restart_times)} restarts",
                 boundary=error["boundary"] if error else child.name,
             ) from (RemoteError(error) if error else None)
-        if error and (stillborn or child.significant):
+        if error and (hopeless or child.significant):
             raise RemoteError(error)
         return child.significant
 

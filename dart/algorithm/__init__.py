@@ -1,25 +1,56 @@
-"""The training method, as small functions on plain values. Only the loss needs torch."""
+"""The training method, as small functions on plain values. Only the loss needs torch.
+
+In the order in which they act on a group:
+
+    _task_choice   its task, its size and its step limit     data.sampler
+    _filtering     whether it is worth training on           data.filter
+    _staleness     whether it is too old to train on
+    _advantage     how much better each episode did          train.advantage
+    _steps         which steps are trained on, and their weights
+    _loss          the loss of each token                    train.loss
+
+The settings on the right replace that part with a function of yours, named as `module:name`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
 
 from dart.algorithm._advantage import episode_advantage, step_weighted_advantage
+from dart.algorithm._filtering import rewards_differ
 from dart.algorithm._plugins import report_metric
+from dart.algorithm._staleness import consuming_version, is_stale
 from dart.algorithm._steps import loss_weights, low_entropy_steps, steps_over_cap
+from dart.algorithm._task_choice import (
+    EpisodeResult,
+    SamplerState,
+    dynamic_group_size,
+    dynamic_step_limit,
+    next_unplayed,
+    pass_order,
+)
 
 if TYPE_CHECKING:
     from dart.algorithm._loss import LossSettings, Tokens, grpo_loss, gspo_loss, kl_estimate
 
 __all__ = [
+    "EpisodeResult",
     "LossSettings",
+    "SamplerState",
     "Tokens",
+    "consuming_version",
+    "dynamic_group_size",
+    "dynamic_step_limit",
     "episode_advantage",
     "grpo_loss",
     "gspo_loss",
+    "is_stale",
     "kl_estimate",
     "loss_weights",
     "low_entropy_steps",
+    "next_unplayed",
+    "pass_order",
     "report_metric",
+    "rewards_differ",
     "step_weighted_advantage",
     "steps_over_cap",
 ]

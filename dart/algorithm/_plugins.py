@@ -67,7 +67,7 @@ class Plugin:
         self.key = key
         self.is_built_in = reference in built_in
         self._function = built_in.get(reference) or _import(key, reference, config_file)
-        self.takes_options = _has_options_parameter(self._function)
+        self.takes_options = has_options_parameter(self._function)
         self._call = self._function
         if self.takes_options:
             self._call = partial(self._function, options=options)
@@ -125,7 +125,8 @@ def _import(key: str, reference: str, config_file: Path | None) -> Callable[...,
     return function
 
 
-def _has_options_parameter(function: Callable[..., Any]) -> bool:
+def has_options_parameter(function: Callable[..., Any]) -> bool:
+    """Whether a plug-in asks for `train.options`."""
     try:
         return "options" in inspect.signature(function).parameters
     except ValueError:  # some compiled functions have no signature

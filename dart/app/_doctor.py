@@ -9,6 +9,7 @@ from functools import partial
 from dart.actors import ErrorDict, Fault, describe
 from dart.app._checks import database_check, local_checks, model_checks, slow_checks
 from dart.app._log import open_log
+from dart.app._method_checks import method_checks
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.config import Config, ConfigError
@@ -53,6 +54,7 @@ async def examine(
     env_checks = player.quick_checks() if player else []
     env_passed = [await _run_check(check, report) for check in env_checks]
     other_checks = [*model_checks(config), database_check(config), *local_checks(config, tasks)]
+    other_checks += method_checks(config, tasks)
     passed = {check.name: await _run_check(check, report) for check in other_checks}
     if player is None:
         return

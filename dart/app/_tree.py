@@ -14,7 +14,7 @@ from dart.app._eval_target import EvalTarget
 from dart.app._incidents import Incidents
 from dart.app._lag import LoopLag
 from dart.app._progress import Observer, Progress
-from dart.learn import Learner, filter_groups, publish_versions
+from dart.learn import Learner, is_plugin_error, publish_versions
 from dart.metrics import Feed, sinks_of
 from dart.policy import Policy, Weights
 from dart.records import Counts
@@ -66,11 +66,10 @@ class Tree:
             publishers = [
                 _vital("publisher", partial(publish_versions, config, store, policy, log))
             ]
+            learner = Learner(config, tasks.train, store, log, self._scheduler.sampler)
             learning = [
-                _service("learner", Learner(config, tasks.train, store, log).run),
-                _vital(
-                    "sifter", partial(filter_groups, config.data, store)
-                ),  # once the pool is full
+                _service("learner", learner.run, is_fatal=is_plugin_error),
+                _vital("filter", learner.group_filter.run),  # once the pool is full
             ]
             learners = [_vital("learning", Supervisor(learning, budget=_LEARNER_BUDGET))]
         elif target and target.weights:

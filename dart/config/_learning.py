@@ -12,11 +12,11 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     weights: Literal["lora", "full"] = "lora"
     """An adapter, or the whole language model. The vision tower stays frozen."""
     learning_rate: Positive | None = None
-    """For AdamW. By default 1e-5 for LoRA and 1e-6 for full weights."""
+    """AdamW's step size. By default 1e-5 for LoRA and 1e-6 for full weights."""
     weight_decay: NonNegative = 0
-    """For AdamW."""
+    """AdamW's decoupled weight decay."""
     lora_rank: Count = 8
-    """Of the adapter."""
+    """The rank of the LoRA adapter."""
     lora_alpha: Count = 16
     """The adapter's output is scaled by `lora_alpha / lora_rank`."""
     lora_targets: tuple[Name, ...] = ()
@@ -74,18 +74,27 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     options: dict[str, Any] = field(default_factory=dict)
     """Free-form settings for your own functions that have a parameter called `options`."""
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the advantage and the loss are dart's own, which learn only from a difference."""
+        return ":" not in self.advantage and ":" not in self.loss
+
 
 class DataConfig(Section, frozen=True, kw_only=True):
+    sampler: Name = "shuffle"
+    """Chooses each group's task. `shuffle` plays each once a pass. Or `module:function`."""
+    filter: str = ""
+    """A `module:function` that gets a group's episodes, and says whether to train on it."""
     dynamic_rollouts: bool = False
     """Give smaller groups to tasks that mostly succeed."""
     easy_above: Share = 0.6
     """The mean reward from which a task's groups shrink."""
     min_group_size: Annotated[int, Meta(ge=2, le=10**9)] = 2
-    """The smallest that they become."""
+    """The smallest size that `dynamic_rollouts` gives a group."""
     dynamic_steps: bool = False
     """Limit a task's steps by the length of its recent successes."""
     step_margin: NonNegative = 0.25
-    """The share that is added to the longest of them, and at least one step."""
+    """The share that `dynamic_steps` adds to the longest recent success, and at least one step."""
     pool: bool = False
     """Add a stored success of the same task to a group in which every episode failed."""
     pool_from: tuple[Path, ...] = ()
@@ -95,14 +104,14 @@ class DataConfig(Section, frozen=True, kw_only=True):
     entropy_share: Share = 1
     """The share of each group's steps to train on, by highest entropy. DART's paper has 0.8."""
     drop_no_signal: bool = True
-    """Drop groups whose rewards are all equal."""
+    """Drop groups of equal rewards. Off by default with your own filter, advantage or loss."""
 
 
 class EvalConfig(Section, frozen=True, kw_only=True):
     episodes: Annotated[int, Meta(ge=0, le=100_000)] | None = None
     """Drawn from the tasks in turn; 0 for none. By default 60, or for `dart eval` every task."""
     repeats: Annotated[int, Meta(ge=1, le=1000)] = 1
-    """Times that each of those is played, for pass@k."""
+    """How often each of the evaluation's episodes is played, for pass@k."""
     every: Count = 10
     """Updates between evaluations. The first and last versions are always evaluated."""
     temperature: NonNegative = 1
@@ -112,4 +121,4 @@ class EvalConfig(Section, frozen=True, kw_only=True):
     held_out: Annotated[float, Meta(ge=0, lt=1)] = 0
     """In place of `file`: the share of the tasks that is evaluated on and never trained on."""
     split_seed: Whole = 0
-    """Chooses that share."""
+    """The seed that chooses the tasks for `held_out`."""

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from dart.config._code import names_code
 from dart.config._learning import TrainConfig
 from dart.config._problems import Conflict, suggest
@@ -16,18 +18,30 @@ _SHARED_GPU = re.compile(r"--gpu.memory.utilization[= ]0?\.[0-5]")
 _BUILT_IN = {"loss": ("grpo", "gspo"), "advantage": ("episode", "step")}
 
 
+def with_method_defaults(config: Config) -> Config:
+    """Keep groups of equal rewards for a user's method, unless `data.drop_no_signal` is written.
+
+    Such a group is useless only to dart's own advantage and loss, and a filter decides for itself.
+    """
+    if config.train is None or "data.drop_no_signal" in config.origin.written:
+        return config
+    if config.train.is_built_in and not config.data.filter:
+        return config
+    return replace(config, data=replace(config.data, drop_no_signal=False))
+
+
 def learning_conflicts(config: Config) -> Iterator[Conflict]:
+    """Each conflict's keys, and what is wrong with the first of them."""
     yield from _family(config)
+    yield from _sampler_and_filter(config)
     if config.eval.file and config.eval.held_out:
         yield ("eval.held_out", "eval.file"), "and eval.file are both set. Keep one."
     if config.data.pool_from and not config.data.pool:
         yield ("data.pool_from", "data.pool"), "is set, and the pool is off. Add pool = true."
-    for source in config.data.pool_from if config.train else ():
-        if not source.is_dir():
-            yield ("data.pool_from",), f"names {source}, which is not a folder. Correct it."
-        elif source == config.run.dir:
-            yield ("data.pool_from",), "names this run, whose successes it has anyway. Remove it."
     if config.train:
+        yield from _pool_sources(config)
+        yield from _group_size(config, config.train)
+        yield from _options(config, config.train)
         yield from _sampling(config)
         yield from _loss(config.train)
         yield from _gpus(config, config.train)
@@ -39,9 +53,48 @@ def _family(config: Config) -> Iterator[Conflict]:
         yield ("policy.family",), 'must look like "package.module:Class". Correct it.'
 
 
-def _sampling(config: Config) -> Iterator[Conflict]:
-    if config.rollout.group_size < 2:
+def _sampler_and_filter(config: Config) -> Iterator[Conflict]:
+    sampler = config.data.sampler
+    if sampler != "shuffle" and not names_code(sampler):
+        advice = suggest(sampler, ["shuffle", "package.module:function"])
+        yield ("data.sampler",), f"cannot be {sampler!r}. {advice}"
+    if config.data.filter and not names_code(config.data.filter):
+        yield ("data.filter",), 'must look like "package.module:function". Correct it.'
+    if config.data.filter and not config.train:
+        yield ("data.filter",), "is set, and without [train] no group is filtered. Add [train]."
+
+
+def _pool_sources(config: Config) -> Iterator[Conflict]:
+    for source in config.data.pool_from:
+        if not source.is_dir():
+            yield ("data.pool_from",), f"names {source}, which is not a folder. Correct it."
+        elif source == config.run.dir:
+            yield ("data.pool_from",), "names this run, whose successes it has anyway. Remove it."
+
+
+def _group_size(config: Config, train: TrainConfig) -> Iterator[Conflict]:
+    if config.rollout.group_size >= 2:
+        return
+    if train.is_built_in:
         yield ("rollout.group_size",), "must be at least 2: training compares a group's rewards."
+    elif config.data.drop_no_signal:
+        yield (
+            ("data.drop_no_signal", "rollout.group_size"),
+            "would drop every group, since rollout.group_size is 1. Remove it.",
+        )
+
+
+def _options(config: Config, train: TrainConfig) -> Iterator[Conflict]:
+    readers = ("train.advantage", "train.loss", "data.sampler", "data.filter")
+    has_own_code = not train.is_built_in or config.data.sampler != "shuffle" or config.data.filter
+    if train.options and not has_own_code:
+        yield (
+            ("train.options", *readers),
+            f"is set, and no function of yours could read it. Name one in {' or '.join(readers)}.",
+        )
+
+
+def _sampling(config: Config) -> Iterator[Conflict]:
     if config.policy.temperature != 1:
         yield (
             ("policy.temperature",),

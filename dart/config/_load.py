@@ -15,6 +15,7 @@ from dart.config._code import hash_code
 from dart.config._defaults import with_defaults
 from dart.config._fields import FIELDS, accepts, convert, default_of, explain, split_at_commas
 from dart.config._kinds import NO_ENVIRONMENT, built_in_needs, may_play_alone
+from dart.config._learning_checks import with_method_defaults
 from dart.config._nesting import TOO_DEEP, has_too_long_key, is_too_deep
 from dart.config._problems import ConfigError, read_text, suggest
 from dart.config._schema import SECTIONS, Config, Origin
@@ -73,6 +74,7 @@ class _Loader:
         written = tuple(f"{name}.{key}" for name in SECTIONS for key in self._table(name))
         origin = Origin(self._path.absolute(), store_url, written=written)
         config = self._with_built_in_defaults(Config(**sections, origin=origin))
+        config = with_method_defaults(config)
         # A rejected value is replaced by its default, which must not cause a second complaint.
         rejected = set(self._problems)
         for keys, problem in find_conflicts(config):

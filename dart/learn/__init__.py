@@ -1,7 +1,8 @@
 """From stored groups to new weights on the model servers."""
 
-from dart.learn._batches import filter_groups
-from dart.learn._learner import Learner
+from dart.learn._filter_trial import try_filter
+from dart.learn._learner import Learner, is_plugin_error
+from dart.learn._options import require_a_reader
 from dart.learn._publisher import publish_versions
 from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Load, Trajectory, Update, Updated
@@ -13,8 +14,10 @@ __all__ = [
     "Trajectory",
     "Update",
     "Updated",
-    "filter_groups",
+    "is_plugin_error",
     "publish_versions",
+    "require_a_reader",
+    "try_filter",
     "try_training",
     "unsampled_step",
 ]

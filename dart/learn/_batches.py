@@ -1,102 +1,83 @@
-"""Which groups are trained on, and which get a success from the experience pool."""
+"""Gathers the groups of the next update: fresh ones, some with a success from the pool."""
 
-import random
 from dataclasses import dataclass, field
 
-from anyio.abc import TaskStatus
-
-from dart.config import Config, DataConfig, TrainConfig
-from dart.learn._prefetch import GroupPrefetcher, to_trajectory
+from dart.config import Config, names_code
+from dart.learn._drop_stale import drop_stale_groups
+from dart.learn._group_filter import GroupFilter
+from dart.learn._pool_members import needs_pool, pool_trajectory, success_chooser
+from dart.learn._prefetch import GroupPrefetcher
 from dart.learn._requests import Trajectory
-from dart.records import SUCCESS, Episode, GroupState, Sample
-from dart.store import GroupStats, Imported, Store
+from dart.store import GroupStats, Store
 
 
 @dataclass
 class Batch:
-    waiting: list[GroupStats] = field(default_factory=list)
+    """The groups of one update."""
+
+    stats: list[GroupStats] = field(default_factory=list)
     groups: list[list[Trajectory]] = field(default_factory=list)
+    """The members of each group, in the order of `stats`."""
     pooled: dict[str, str] = field(default_factory=dict)
     """For each group that the pool added to, the id of what it added."""
 
 
-async def filter_groups(data: DataConfig, store: Store, *, task_status: TaskStatus[None]) -> None:
-    """Runs beside the learner, so that a useless group is replaced during an update."""
-    task_status.started()
-    while True:
-        changed = store.changes.subscribe()
-        verdicts: dict[GroupState, list[str]] = {}
-        for group in await store.waiting("complete"):
-            verdicts.setdefault(await classify_group(group, data, store), []).append(group.id)
-        for state, ids in verdicts.items():
-            await store.mark_groups(ids, state)
-        await changed.wait()
+class Batcher:
+    """Turns the store's ready groups into batches, with the oldest first."""
 
+    def __init__(self, config: Config, store: Store, group_filter: GroupFilter) -> None:
+        assert config.train is not None
+        self._train = config.train
+        self._data = config.data
+        self._store = store
+        self._filter = group_filter
+        self._with_episodes = names_code(config.train.advantage)
+        self.prefetcher = GroupPrefetcher(
+            store, config.train.groups_per_update, with_episodes=self._with_episodes
+        )
 
-async def next_batch(
-    store: Store, config: Config, version: int, prefetcher: GroupPrefetcher
-) -> Batch:
-    assert config.train is not None
-    data, batch = config.data, Batch()
-    store.history.lent.clear()  # the last update is over
-    while not batch.groups:
-        for group in await _fresh_groups(store, config.train, version, prefetcher):
-            added = None
-            if _needs_pool(group, data) and len(batch.pooled) < data.pool_per_update:
-                added = await store.history.borrow(group.task_id, random.Random(group.id).choice)
-            if _is_dropped(group, data) and not added:
-                could_help = await _pool_offers(group, data, store)
-                await store.mark_groups([group.id], "pool_full" if could_help else "no_signal")
+    async def next_batch(self, version: int) -> Batch:
+        """Wait for a batch to update `version` with."""
+        self._store.history.lent.clear()  # the last update is over
+        batch = Batch()
+        while not batch.groups:
+            groups = await self._fresh_groups(version)
+            for group in groups:
+                await self._add_or_drop(group, batch)
+            self._filter.forget(group.id for group in groups)
+        return batch
+
+    async def _fresh_groups(self, version: int) -> list[GroupStats]:
+        """Wait until an update's worth of fresh groups is ready, or the run's last ones are."""
+        store = self._store
+        wanted = self._train.groups_per_update
+        while True:
+            changed = store.changes.subscribe()
+            backlog = await store.backlog()
+            ready = await store.waiting("ready")
+            if stale := await drop_stale_groups(store, ready, version, self._train.max_staleness):
+                self._filter.forget(stale)
                 continue
-            members = await prefetcher.take(group.id)
-            if added:
-                batch.pooled[group.id] = added
-                members.append(_from_pool(group, await store.history.success(added)))
-            batch.waiting.append(group)
-            batch.groups.append(members)
-    return batch
+            are_the_last = backlog.draining and 0 < len(ready) == backlog.pending
+            if are_the_last or len(ready) >= wanted:
+                return ready[:wanted]
+            await self.prefetcher.prefetch(ready)
+            await changed.wait()
 
-
-async def classify_group(group: GroupStats, data: DataConfig, store: Store) -> GroupState:
-    if group.pruned:
-        return "pruned"
-    if group.scored < 2:
-        return "too_small"
-    useless = _is_dropped(group, data) and not await _pool_offers(group, data, store)
-    return "no_signal" if useless else "ready"
-
-
-def _is_dropped(group: GroupStats, data: DataConfig) -> bool:
-    return data.drop_no_signal and group.lowest_reward == group.highest_reward
-
-
-def _needs_pool(group: GroupStats, data: DataConfig) -> bool:
-    return data.pool and group.highest_reward < SUCCESS
-
-
-async def _pool_offers(group: GroupStats, data: DataConfig, store: Store) -> bool:
-    return _needs_pool(group, data) and bool(await store.history.successes(group.task_id))
-
-
-async def _fresh_groups(
-    store: Store, settings: TrainConfig, version: int, prefetcher: GroupPrefetcher
-) -> list[GroupStats]:
-    """Wait for groups to update `version` with. This is what guarantees the staleness bound."""
-    while True:
-        changed = store.changes.subscribe()
-        backlog, ready = await store.backlog(), await store.waiting("ready")
-        if stale := [g.id for g in ready if version - g.oldest_version > settings.max_staleness]:
-            await store.mark_groups(stale, "stale")
-            continue
-        is_last = backlog.draining and 0 < len(ready) == backlog.pending
-        if is_last or len(ready) >= settings.groups_per_update:
-            return ready[: settings.groups_per_update]
-        await prefetcher.prefetch(ready)
-        await changed.wait()
-
-
-def _from_pool(group: GroupStats, success: Episode | Imported) -> Trajectory:
-    """Whatever sampled it is too far away for a ratio to mean anything, so it has no logprobs."""
-    whole = to_trajectory(success) if isinstance(success, Episode) else success
-    samples = [Sample(one.prompt, one.reply, images=one.images) for one in whole.samples]
-    return Trajectory(f"pool-{group.id}", whole.reward, samples)
+    async def _add_or_drop(self, group: GroupStats, batch: Batch) -> None:
+        history = self._store.history
+        success_id = None
+        if needs_pool(group, self._data) and len(batch.pooled) < self._data.pool_per_update:
+            success_id = await history.borrow(group.task_id, success_chooser(group))
+        if success_id is None:
+            state = await self._filter.classify_without_pool(group)
+            if state != "ready":
+                await self._store.mark_groups([group.id], state)
+                return
+        members = await self.prefetcher.take(group.id)
+        if success_id is not None:
+            success = await history.success(success_id)
+            members.append(pool_trajectory(group, success, with_episode=self._with_episodes))
+            batch.pooled[group.id] = success_id
+        batch.stats.append(group)
+        batch.groups.append(members)

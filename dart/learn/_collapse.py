@@ -5,18 +5,23 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 
 MAX_FRESH_GAP = 0.1
+"""The most that the learner's and the server's logprobs should differ on the same weights."""
 _WINDOW = 5
 
 
 class CollapseWatch:
-    def __init__(self) -> None:
+    """Watches the medians of the last few updates. A sign is a warning, and stops nothing."""
+
+    def __init__(self, *, own_loss: bool = False) -> None:
+        """With `own_loss`, the loss is a user's, which may raise entropy or not clip by design."""
+        self._own_loss = own_loss
         self._recent = deque[Mapping[str, float]](maxlen=_WINDOW)
         self._first_entropy: float | None = None
         self._best_reward = 0.0
         self._showing: set[str] = set()
 
     def new_signs(self, metrics: Mapping[str, float]) -> dict[str, str]:
-        """Each is told once, and again only after it has gone away."""
+        """The signs that this update brings, with their messages. A lasting one is given once."""
         self._recent.append(metrics)
         signs = dict(self._signs())
         new = {sign: text for sign, text in signs.items() if sign not in self._showing}
@@ -24,26 +29,36 @@ class CollapseWatch:
         return new
 
     def _signs(self) -> Iterator[tuple[str, str]]:
-        if (gap := self._median("fresh_logprob_gap")) > MAX_FRESH_GAP:
+        gap = self._median("fresh_logprob_gap")
+        if gap > MAX_FRESH_GAP:
             yield (
                 "gap",
                 f"The learner's logprobs differ from the server's by {gap:.2f} on the same "
                 "weights. Check that both have the same model, precision and image settings.",
             )
-        if len(self._recent) < _WINDOW:
-            return
-        entropy, reward = self._median("entropy"), self._median("reward")
-        first = self._first_entropy = self._first_entropy or entropy
-        best = self._best_reward = max(self._best_reward, reward)
-        advice = "Lower train.learning_rate, or raise train.kl."
-        if entropy > 2 * first + 0.5:
-            yield "babble", f"Entropy rose from {first:.2f} to {entropy:.2f}. {advice}"
-        if entropy < first / 20 and reward < 0.5:
-            yield "stuck", f"Entropy fell to {entropy:.3f} at a reward of {reward:.2f}. {advice}"
-        if reward < min(best / 2, best - 0.15):
-            yield "reward", f"The mean reward fell from {best:.2f} to {reward:.2f}. {advice}"
-        if (clipped := self._median("clip_fraction")) > 0.3:
-            yield "clipping", f"{clipped:.0%} of tokens are clipped. {advice}"
+        if len(self._recent) == _WINDOW:
+            advice = "Lower train.learning_rate, or raise train.kl."
+            if self._own_loss:
+                advice = "Unless your train.loss intends that, check it or lower the learning rate."
+            for sign, text in self._trends():
+                yield sign, f"{text} {advice}"
+
+    def _trends(self) -> Iterator[tuple[str, str]]:
+        entropy = self._median("entropy")
+        reward = self._median("reward")
+        clipped = self._median("clip_fraction")
+        self._first_entropy = self._first_entropy or entropy
+        self._best_reward = max(self._best_reward, reward)
+        if entropy > 2 * self._first_entropy + 0.5:
+            yield "babble", f"Entropy rose from {self._first_entropy:.2f} to {entropy:.2f}."
+        if entropy < self._first_entropy / 20 and reward < 0.5:
+            yield "stuck", f"Entropy fell to {entropy:.3f} at a reward of {reward:.2f}."
+        if reward < min(self._best_reward / 2, self._best_reward - 0.15):
+            yield "reward", f"The mean reward fell from {self._best_reward:.2f} to {reward:.2f}."
+        if clipped > 0.3:
+            where = "are outside the clip range" if self._own_loss else "are clipped"
+            yield "clipping", f"{clipped:.0%} of tokens {where}."
 
     def _median(self, name: str) -> float:
-        return statistics.median([one[name] for one in self._recent if name in one] or [0])
+        values = [metrics[name] for metrics in self._recent if name in metrics]
+        return statistics.median(values) if values else 0

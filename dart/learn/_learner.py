@@ -1,4 +1,4 @@
-"""The coordinator's side of the learner: from batches to versions."""
+"""The coordinator's side of the learner: it sends each batch, and stores the new version."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -9,12 +9,15 @@ from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.runtime import runtime
-from dart.actors import Fault, Worker, describe
+from dart.actors import ErrorDict, Fault, Worker, describe
+from dart.algorithm._plugins import Plugin, PluginError
 from dart.config import Config, names_code
-from dart.learn._batches import Batch, next_batch
+from dart.learn._batches import Batch, Batcher
 from dart.learn._collapse import CollapseWatch
+from dart.learn._group_filter import GroupFilter
+from dart.learn._options import require_a_reader
 from dart.learn._pool import fill_pool
-from dart.learn._prefetch import GroupPrefetcher
+from dart.learn._pool_members import pool_member_id
 from dart.learn._process import open_learner, ran_out_of_memory
 from dart.learn._requests import Request, Update, Updated
 from dart.records import Task, Version
@@ -28,110 +31,166 @@ MEMORY_ADVICE = (
 )
 
 
+def is_plugin_error(error: ErrorDict) -> bool:
+    """Whether a user's part of the method failed, in this process or the learner's."""
+    return error["type"] == PluginError.__name__ or any(map(is_plugin_error, error["children"]))
+
+
 class Learner:
+    """Drives the learner's process through one update after another."""
+
     def __init__(
-        self, config: Config, tasks: Sequence[Task], store: Store, log: FilteringBoundLogger
+        self,
+        config: Config,
+        tasks: Sequence[Task],
+        store: Store,
+        log: FilteringBoundLogger,
+        sampler: Plugin,
     ) -> None:
+        """What `sampler` and the filters report joins the metrics of the next update."""
         assert config.train is not None
-        self._config, self._settings = config, config.train
-        self._tasks, self._store, self._log = tasks, store, log
-        self._watch = CollapseWatch()
+        require_a_reader(config)
+        self.group_filter = GroupFilter(config, store)
+        self._plugins = [sampler, *self.group_filter.filters.plugins.values()]
+        self._config = config
+        self._settings = config.train
+        """`config.train`, with smaller micro-batches once memory has run out."""
+        self._tasks = tasks
+        self._store = store
+        self._log = log
+        self._watch = CollapseWatch(own_loss=names_code(config.train.loss))
         self._empty_updates = 0
         self._lengths: list[int] = []
-        """Of the samples in the update under way."""
+        """The number of tokens in each sample of the update under way."""
+        if config.data.drop_no_signal and not config.train.is_built_in:
+            message = (
+                "data.drop_no_signal is on, so groups of equal rewards never reach your method."
+            )
+            log.info("drop_no_signal", message=message)
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
-        """Every start resumes from the newest version in the store."""
-        waiting = [task_status]
+        """Train until cancelled. Every start resumes from the newest version in the store."""
+        is_started = False
 
         def ready() -> None:
-            while waiting:
-                waiting.pop().started()
+            nonlocal is_started
+            if not is_started:
+                is_started = True
+                task_status.started()
 
         while True:
+            self._lengths = []
             try:
                 await self._train(ready)
                 await anyio.sleep_forever()
             except Exception as exception:
-                error, self._lengths, lengths = describe(exception), [], self._lengths
+                error = describe(exception)
                 if "SIGKILL" in error["message"]:  # perhaps for memory; the supervisor restarts
-                    self._shrink(lengths)
+                    self._shrink_micro_batches()
                 if not ran_out_of_memory(error):
                     raise
                 # A sharded pass cannot be taken up half-way, so it is always a new process.
-                if not self._shrink(lengths):
-                    need = f"one step of {max(lengths)} tokens" if lengths else "the model"
-                    raise Fault(f"{need} does not fit in memory. {MEMORY_ADVICE}") from exception
+                if not self._shrink_micro_batches():
+                    raise self._too_large() from exception
 
-    def _shrink(self, lengths: Sequence[int]) -> bool:
-        """Tell whether smaller micro-batches could help."""
-        tokens = min(self._settings.micro_batch_tokens, sum(lengths))
-        if tokens <= max(lengths, default=0):
+    def _shrink_micro_batches(self) -> bool:
+        """Halve them if that could help, and tell whether it could."""
+        tokens = min(self._settings.micro_batch_tokens, sum(self._lengths))
+        if tokens <= max(self._lengths, default=0):
             return False
         self._settings = replace(self._settings, micro_batch_tokens=tokens // 2)
         message = f"Memory may have run out, so train.micro_batch_tokens is now {tokens // 2}."
         self._log.warning("smaller_micro_batches", tokens=tokens // 2, message=message)
         return True
 
+    def _too_large(self) -> Fault:
+        what = f"one step of {max(self._lengths)} tokens" if self._lengths else "the model"
+        return Fault(f"{what} does not fit in memory. {MEMORY_ADVICE}")
+
     async def _train(self, ready: Callable[[], None]) -> None:
-        store, limit = self._store, self._settings.max_updates
+        """One life of the learner's process, up to `train.max_updates`."""
+        store = self._store
+        limit = self._settings.max_updates
         version = (await store.backlog()).version
         checkpoint = store.folder.checkpoint(version) if version else None
         async with open_learner(self._config, self._settings, store.folder, checkpoint) as worker:
             await fill_pool(self._config, self._tasks, store, worker, self._log)
             ready()
-            prefetcher = GroupPrefetcher(
-                store,
-                self._settings.groups_per_update,
-                with_episodes=names_code(self._settings.advantage),
-            )
+            batcher = Batcher(self._config, store, self.group_filter)
             while limit is None or version < limit:
-                batch = await next_batch(store, self._config, version, prefetcher)
+                batch = await batcher.next_batch(version)
                 async with anyio.create_task_group() as prefetching:
-                    prefetching.start_soon(prefetcher.prefetch_during_update, batch.waiting)
-                    version += await self._update(worker, batch, version)
+                    prefetching.start_soon(batcher.prefetcher.prefetch_during_update, batch.stats)
+                    version = await self._update(worker, batch, version)
                     prefetching.cancel_scope.cancel()
 
-    async def _update(self, worker: Worker[Request], batch: Batch, version: int) -> bool:
-        """Tell whether it made a version."""
-        store, ids, started_at = self._store, [group.id for group in batch.waiting], runtime().now()
-        samples = [one for group in batch.groups for member in group for one in member.samples]
-        lengths = (len(sample.prompt) + len(sample.reply) for sample in samples)
-        self._lengths = [length for length in lengths if length <= self._settings.max_length]
-        request = Update(batch.groups, str(store.folder.checkpoint(version + 1)), version)
+    async def _update(self, worker: Worker[Request], batch: Batch, version: int) -> int:
+        """Train `version` on a batch, and give the newest version after that."""
+        started_at = runtime().now()
+        self._lengths = _sample_lengths(batch, self._settings.max_length)
+        request = Update(batch.groups, str(self._store.folder.checkpoint(version + 1)), version)
         result = await worker.call(request, Updated, timeout=self._settings.timeout)
         self._lengths = []
-        if skipped := result.metrics.get("skipped_steps"):
+        if result.metrics.get("skipped_steps"):
             self._log.warning("non_finite", message="Skipped a step with a non-finite gradient.")
         if result.digest is None:
-            await store.mark_groups(ids, "non_finite" if skipped else "unusable", result.unused)
-            self._note_empty_update(", ".join(sorted(set(result.unused.values()))))
-            return False
+            await self._drop_batch(batch, result)
+            return version
         self._empty_updates = 0
-        recent = await store.history.recent(_RECENT_EPISODES)
+        metrics = result.metrics | await self._own_metrics()
         record = Version(
             number=version + 1,
             name=f"dart-v{version + 1}-{result.digest}",
             started_at=started_at,
             ended_at=runtime().now(),
             episodes=sum(map(len, batch.groups)) - len(result.unused),
-            staleness=version - min(group.oldest_version for group in batch.waiting),
-            metrics=result.metrics | {"reward": statistics.fmean(one.reward for one in recent)},
+            staleness=version - min(group.oldest_version for group in batch.stats),
+            metrics=metrics,
         )
-        pooled = {g: added for g, added in batch.pooled.items() if f"pool-{g}" not in result.unused}
-        await store.add_version(record, ids, result.unused, pooled)
+        await self._store_version(record, batch, result)
+        return record.number
+
+    async def _own_metrics(self) -> dict[str, float]:
+        """The metrics that this process adds to an update's."""
+        recent = await self._store.history.recent(_RECENT_EPISODES)
+        metrics = {"reward": statistics.fmean(result.reward for result in recent)}
+        for plugin in self._plugins:
+            metrics |= plugin.take_means().result()
+        return metrics
+
+    async def _store_version(self, record: Version, batch: Batch, result: Updated) -> None:
+        trained = [group.id for group in batch.stats]
+        pooled = {
+            group_id: success_id
+            for group_id, success_id in batch.pooled.items()
+            if pool_member_id(group_id) not in result.unused
+        }
+        await self._store.add_version(record, trained, result.unused, pooled)
         self._log.info(
             "update", version=record.number, staleness=record.staleness, **record.metrics
         )
         for sign, message in self._watch.new_signs(record.metrics).items():
             self._log.warning("collapse", sign=sign, message=message)
-        return True
 
-    def _note_empty_update(self, reasons: str) -> None:
-        self._empty_updates += 1
+    async def _drop_batch(self, batch: Batch, result: Updated) -> None:
+        """Record an update that changed no weights. Several in a row are a fault."""
+        await self._store.mark_groups(
+            [group.id for group in batch.stats],
+            "non_finite" if result.metrics.get("skipped_steps") else "unusable",
+            result.unused,
+        )
+        reasons = ", ".join(sorted(set(result.unused.values())))
         self._log.warning("unusable", message=f"Every step of an update was set aside ({reasons}).")
+        self._empty_updates += 1
         if self._empty_updates >= _EMPTY_UPDATES_TO_STOP:
             raise Fault(
                 f"{self._empty_updates} updates in a row trained on nothing ({reasons}). Raise "
                 "train.max_length for long steps, or lower train.learning_rate for non-finite ones."
             )
+
+
+def _sample_lengths(batch: Batch, max_length: int) -> list[int]:
+    """The number of tokens in each sample that is short enough to be trained on."""
+    members = [member for group in batch.groups for member in group]
+    lengths = [len(one.prompt) + len(one.reply) for member in members for one in member.samples]
+    return [length for length in lengths if length <= max_length]

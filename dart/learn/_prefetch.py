@@ -17,12 +17,14 @@ class GroupPrefetcher:
     """Reads the next update's groups as they become ready, and not all at its start."""
 
     def __init__(self, store: Store, room: int, *, with_episodes: bool = False) -> None:
+        """It holds at most `room` groups. `with_episodes` is for a user's advantage."""
         self._store = store
         self._room = room
         self._with_episodes = with_episodes
         self._groups: dict[str, list[Trajectory]] = {}
 
     async def prefetch(self, ready: Sequence[GroupStats]) -> None:
+        """Read the first of `ready`, and let go of any others that were read."""
         wanted = [group.id for group in ready[: self._room]]
         self._groups = {id: self._groups[id] for id in wanted if id in self._groups}
         for id in wanted:
@@ -30,7 +32,7 @@ class GroupPrefetcher:
                 self._groups[id] = await self._read(id)
 
     async def prefetch_during_update(self, batch: Sequence[GroupStats]) -> None:
-        """Until it is cancelled. A fault must not cost the update, and `take` reads again."""
+        """Prefetch all but `batch` until cancelled. After a fault, `take` reads again."""
         in_use = {group.id for group in batch}
         while True:
             changed = self._store.changes.subscribe()
@@ -40,6 +42,7 @@ class GroupPrefetcher:
             await changed.wait()
 
     async def take(self, id: str) -> list[Trajectory]:
+        """A group's members, which are read now if they were not prefetched."""
         return self._groups.pop(id, None) or await self._read(id)
 
     async def _read(self, id: str) -> list[Trajectory]:
@@ -48,6 +51,7 @@ class GroupPrefetcher:
 
 
 def to_trajectory(episode: Episode, *, with_episode: bool = False) -> Trajectory:
+    """A scored episode as the learner takes it, with its whole record if that is asked for."""
     assert episode.reward is not None
     samples = [
         Sample(

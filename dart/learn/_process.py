@@ -12,6 +12,7 @@ import msgspec
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
 from dart.config import Config, TrainConfig
+from dart.learn._options import learner_must_take_options
 from dart.learn._requests import FAILURE_FILE, CheckPlugins, Load, Request
 from dart.store import RunFolder
 
@@ -34,6 +35,7 @@ async def open_learner(
         checkpoint=str(checkpoint) if checkpoint else None,
         family=config.policy.family,
         config_file=_config_file(config),
+        must_take_options=learner_must_take_options(config),
     )
     failure = folder.logs / FAILURE_FILE
     failure.unlink(missing_ok=True)
@@ -63,7 +65,7 @@ async def try_advantage_and_loss(config: Config) -> str:
     settings = config.train
     assert settings is not None
     async with open_worker("learner", "dart.learn", log=_log_file(config)) as worker:
-        request = CheckPlugins(settings, _config_file(config))
+        request = CheckPlugins(settings, _config_file(config), learner_must_take_options(config))
         await worker.call(request, bool, timeout=_CHECK_TIMEOUT)
     return f"the advantage {settings.advantage} and the loss {settings.loss} work on made-up groups"
 

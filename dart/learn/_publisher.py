@@ -6,11 +6,14 @@ import anyio
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
+from dart._support.backoff import backoff
 from dart._support.runtime import runtime
 from dart.actors import Fault
 from dart.config import Config, ConfigError
 from dart.policy import Policy, Weights
 from dart.store import Store
+
+_FAILURES_TO_REPORT = 3
 
 
 async def publish_versions(
@@ -21,7 +24,10 @@ async def publish_versions(
     *,
     task_status: TaskStatus[None],
 ) -> None:
-    """Ready once the servers have the newest version, so a resumed run samples from no older."""
+    """Publish each new version, and delete the checkpoints that are no longer needed.
+
+    It is ready once the servers have the newest version, so a resumed run samples from no older.
+    """
     assert config.train is not None
     if weights := await _unpublished(store, policy):
         await policy.publish(weights)
@@ -43,7 +49,9 @@ async def publish_versions(
 
 
 async def _unpublished(store: Store, policy: Policy) -> Weights | None:
-    if (newest := (await store.backlog()).version) <= policy.current.version:
+    """The newest version's weights, unless the servers have them already."""
+    newest = (await store.backlog()).version
+    if newest <= policy.current.version:
         return None
     checkpoint = store.folder.checkpoint(newest)
     if not checkpoint.is_dir():
@@ -54,7 +62,10 @@ async def _unpublished(store: Store, policy: Policy) -> Weights | None:
 async def _publish_patiently(
     policy: Policy, weights: Weights, patience: float, log: FilteringBoundLogger
 ) -> dict[str, tuple[float, float]]:
-    give_up, delay = anyio.current_time() + patience, 0.25
+    """Keep trying for `patience` seconds. Gives when each server's load began and ended."""
+    give_up = anyio.current_time() + patience
+    delays = backoff(0.5, 4)
+    failures = 0
     while True:
         try:
             return await policy.publish(weights)
@@ -63,6 +74,7 @@ async def _publish_patiently(
                 raise Fault(
                     f"version {weights.version} could not be published", boundary="policy"
                 ) from fault
-            if delay == 1:
+            failures += 1
+            if failures == _FAILURES_TO_REPORT:
                 log.warning("publish_failed", message=f"Version {weights.version} waits: {fault}")
-        await anyio.sleep(delay := min(delay * 2, 4))
+        await anyio.sleep(next(delays))

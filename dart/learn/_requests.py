@@ -26,6 +26,8 @@ class CheckPlugins(Struct, tag=True):
 
     settings: TrainConfig
     config_file: str | None
+    must_take_options: bool = False
+    """Whether `settings.options` is left for the advantage or the loss to take."""
 
 
 class Load(Struct, tag=True):
@@ -42,6 +44,8 @@ class Load(Struct, tag=True):
     family: str = ""
     config_file: str | None = None
     """A user's modules may lie beside it."""
+    must_take_options: bool = False
+    """Whether `settings.options` is left for the advantage or the loss to take."""
 
 
 class Update(Struct, tag=True):

@@ -67,6 +67,8 @@ def format_summary(summary: Summary) -> str:
     if summary.metrics:
         shown = [(name, summary.metrics[name]) for name in _METRICS if name in summary.metrics]
         rows.append(("Last update", ", ".join(f"{n.replace('_', ' ')} {v:.2g}" for n, v in shown)))
+    if reported := [f"{name} {mean:.3g}" for name, mean in summary.metrics.items() if "/" in name]:
+        rows.append(("Reported", ", ".join(reported)))  # by plug-ins, as in "loss/bonus"
     if summary.checkpoint:
         rows.append(("Checkpoint", summary.checkpoint))
     if summary.best_checkpoint not in (None, summary.checkpoint):

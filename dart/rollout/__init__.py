@@ -5,6 +5,7 @@ from dart.rollout._env_player import EnvPlayer
 from dart.rollout._episode import Runner
 from dart.rollout._plan import eval_fingerprint
 from dart.rollout._player import Player
+from dart.rollout._sampler import try_sampler
 from dart.rollout._scheduler import Scheduler
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "as_finite",
     "eval_fingerprint",
     "require_finite",
+    "try_sampler",
 ]

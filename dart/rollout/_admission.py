@@ -1,110 +1,130 @@
 """When the next group may begin: evaluations as they fall due, training at the learner's pace."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from dart.algorithm import EpisodeResult, consuming_version, is_stale
 from dart.config import Config
 from dart.policy import Policy
-from dart.records import Group
+from dart.records import Episode, Group
 from dart.rollout._adapt import adapt_group
 from dart.rollout._groups import GroupTracker, RolloutRequest
-from dart.rollout._plan import eval_fingerprint, evaluation_groups, training_groups
+from dart.rollout._plan import eval_fingerprint, evaluation_groups
+from dart.rollout._sampler import TaskSampler
 from dart.store import Backlog, GroupProgress, Store
 from dart.tasks import TaskSplit
 
 
 class Admission:
+    """Tells the scheduler what to play next, and begins a group when those under way have none."""
+
     def __init__(
         self, config: Config, tasks: TaskSplit, store: Store, policy: Policy, tracker: GroupTracker
     ) -> None:
         """With no task to train on, it only evaluates the policy's current weights."""
+        self.sampler = TaskSampler(config, tasks.train)
+        self.groups_begun = 0
+        """How many training groups the run has begun, in all its starts."""
+        self.finished = False
+        """Whether everything is played, trained on and evaluated."""
         self._config = config
         self._tasks = tasks
         self._store = store
         self._policy = policy
         self._tracker = tracker
-        self._planned: Iterator[Group] = iter(())
-        self._upcoming: Group | None = None
         self._retries: deque[GroupProgress] = deque()
+        """Training groups that an earlier start set aside. They follow the last pass."""
         self._evaluated: set[int] = set()
-        self.groups_begun = 0
-        self.finished = False
+        """The versions whose evaluation has begun."""
 
     async def resume(self) -> None:
         """Take up what an earlier start left unfinished."""
-        stored, listed = await self._store.resume_state(), {task.id for task in self._tasks.train}
-        exam = eval_fingerprint(self._config, self._tasks.eval)
-        self.groups_begun = len(begun := stored.training)
-        self._evaluated = {version for sat, version in stored.evaluated if sat == exam}
+        stored = await self._store.resume_state()
+        self.groups_begun = len(stored.training)
+        self.sampler.resume(stored.training)
+        if self.sampler.reads_results:
+            await self._store.history.each_result(self.sampler.note_result)
+            self._tracker.on_scored = self._note_result
+        fingerprint = eval_fingerprint(self._config, self._tasks.eval)
+        self._evaluated = {version for exam, version in stored.evaluated if exam == fingerprint}
+        listed = {task.id for task in self._tasks.train}
         for progress in stored.unfinished:
             group = progress.group
-            playable = group.exam == exam if group.exam else group.task_id in listed
+            playable = group.exam == fingerprint if group.exam else group.task_id in listed
             if progress.state == "open":
                 await self._tracker.add(progress, playable=playable)
-            elif progress.state == "set_aside" and playable and group.split == "eval":
-                if self._still_has(group.eval_version or 0):
-                    await self._reopen(progress)
-            elif progress.state == "set_aside" and playable:
+            elif playable and group.split == "train":
                 self._retries.append(progress)
-        plan = training_groups(self._config, self._tasks.train)
-        self._planned = (group for group in plan if group.id not in begun)
+            elif playable and self._has_weights(group.eval_version or 0):
+                await self._reopen(progress)
 
     async def next_request(self) -> RolloutRequest | None:
-        """None when there is nothing to do until something changes, or `finished` is set."""
-        every, published = self._config.eval.every, self._policy.current.version
-        if (first := 0 if self._tasks.train else published) not in self._evaluated:
-            await self._evaluate(first)
-        if published // every > max(self._evaluated) // every:
-            await self._evaluate(published)
+        """The next episode to play. None if something must change first, or `finished` is set."""
+        await self._begin_due_evaluations()
         while not self._tracker.awaits_verdict():
             if request := await self._tracker.next_request():
                 return request
-            if self._tracker.awaits_verdict():
+            if self._tracker.awaits_verdict() or not await self._add_work():
                 break
-            # Read before the store is, so that a group closing in between is not overlooked.
-            idle = self._tracker.is_empty()
-            backlog = await self._store.backlog() if self._config.train else None
-            if not self._has_more(backlog):
-                if not (idle and await self._wind_up(backlog)):
-                    return None
-            elif self._within_pace(backlog):
-                await self._begin_group()
-            else:
-                return None
         return None
 
-    def _still_has(self, version: int) -> bool:
-        served = version in (0, self._policy.current.version)
-        return served or self._store.folder.checkpoint(version).is_dir()
+    async def _begin_due_evaluations(self) -> None:
+        published = self._policy.current.version
+        first = 0 if self._tasks.train else published
+        if first not in self._evaluated:
+            await self._evaluate(first)
+        every = self._config.eval.every
+        if published // every > max(self._evaluated) // every:
+            await self._evaluate(published)
 
-    def _has_more(self, backlog: Backlog | None) -> bool:
-        if self._trained_enough(backlog) or not self._tasks.train:
+    async def _add_work(self) -> bool:
+        """Begin a training group or the last evaluation, if it is time. Tell whether it was."""
+        # Read before the store is, so that a group closing in between is not overlooked.
+        idle = self._tracker.is_empty()
+        backlog = await self._store.backlog() if self._config.train else None
+        if not self._has_more(backlog):
+            return idle and await self._wind_up(backlog)
+        if not self._within_pace(backlog):
             return False
-        if all(task.id in self._tracker.set_aside for task in self._tasks.train):
-            raise self._tracker.stop("every task keeps faulting")
-        while self._upcoming is None or self._upcoming.task_id in self._tracker.set_aside:
-            if (group := next(self._planned, None)) is None:
-                self._upcoming = None
-                return bool(self._retries)
-            self._upcoming = group
+        await self._begin_group()
         return True
 
+    def _has_more(self, backlog: Backlog | None) -> bool:
+        """Whether any training group is left to begin."""
+        if self._trained_enough(backlog) or not self._tasks.train:
+            return False
+        self.sampler.leave_out(self._tracker.set_aside)
+        if not self.sampler.has_tasks():
+            raise self._tracker.stop("every task keeps faulting")
+        return self.sampler.has_more() or bool(self._retries)
+
     def _trained_enough(self, backlog: Backlog | None) -> bool:
-        limit = self._config.train and self._config.train.max_updates
-        return bool(backlog and limit and backlog.version >= limit)
+        train = self._config.train
+        if backlog is None or train is None or train.max_updates is None:
+            return False
+        return backlog.version >= train.max_updates
 
     def _within_pace(self, backlog: Backlog | None) -> bool:
         """Whether a group begun now should still be fresh when the learner gets to it."""
-        if not (backlog and (train := self._config.train)):
+        train = self._config.train
+        if backlog is None or train is None:
             return True
-        consumer = backlog.version + backlog.pending // train.groups_per_update
+        consumer = consuming_version(
+            learner_version=backlog.version,
+            pending_groups=backlog.pending,
+            groups_per_update=train.groups_per_update,
+        )
         if train.max_updates and consumer >= train.max_updates:
             return False
-        return consumer - self._policy.current.version <= train.max_staleness
+        return not is_stale(
+            oldest_version=self._policy.current.version,
+            learner_version=consumer,
+            max_staleness=train.max_staleness,
+        )
 
     async def _begin_group(self) -> None:
-        if group := self._upcoming:
-            self._upcoming = None
+        if self.sampler.has_more():
+            group = self.sampler.next_group(self._policy.current.version)
             self.groups_begun += 1
             await self._add([await adapt_group(group, self._config, self._store)])
         else:
@@ -131,10 +151,20 @@ class Admission:
 
     async def _evaluate(self, version: int) -> None:
         self._evaluated.add(version)
-        if self._config.train or not self._tasks.train:
+        only_collects = self._tasks.train and not self._config.train
+        if not only_collects:
             await self._add(evaluation_groups(self._config, self._tasks.eval, version))
 
     async def _add(self, groups: Sequence[Group]) -> None:
         await self._store.add_groups(groups)
         for group in groups:
             await self._tracker.add(GroupProgress(group, "open"))
+
+    def _has_weights(self, version: int) -> bool:
+        served = version in (0, self._policy.current.version)
+        return served or self._store.folder.checkpoint(version).is_dir()
+
+    def _note_result(self, episode: Episode) -> None:
+        if episode.split == "train" and episode.reward is not None:
+            result = EpisodeResult(episode.reward, len(episode.steps))
+            self.sampler.note_result(episode.task_id, result)

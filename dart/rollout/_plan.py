@@ -1,9 +1,8 @@
-"""Which groups a run consists of. Everything follows from the config, so a resume agrees."""
+"""Which groups an evaluation consists of. They follow from the config, so a resume agrees."""
 
 import hashlib
-import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
@@ -12,20 +11,6 @@ from dart.config import Config, agent_conditions
 from dart.records import Group, Task
 
 _EVALUATION_EPISODES = 60
-
-
-def training_groups(config: Config, tasks: Sequence[Task]) -> Iterator[Group]:
-    """Their seeds are even."""
-    for number in range(config.rollout.passes):
-        shuffler = random.Random(derive_seed("order", config.run.seed, number))
-        for task in shuffler.sample(tasks, len(tasks)):
-            yield Group(
-                id=f"train-{number}-{hashlib.sha256(task.id.encode()).hexdigest()[:16]}",
-                split="train",
-                task_id=task.id,
-                seed=derive_seed("train", config.run.seed, number, task.id) & ~1,
-                size=config.rollout.group_size,
-            )
 
 
 def eval_fingerprint(config: Config, tasks: Sequence[Task]) -> str:

@@ -58,6 +58,7 @@ class Scheduler:
         self._runner = Runner(player, policy)
         self._tracker = GroupTracker(store, config.rollout.max_attempts, log)
         self._admission = Admission(config, tasks, store, policy, self._tracker)
+        self.sampler = self._admission.sampler.plugin
         checks = {"environment": player.check, "policy": policy.check, "store": self._check_disk}
         self._disk_in_doubt = False
         self._health = Health(checks, config.run.outage_timeout, log)

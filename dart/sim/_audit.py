@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dart.config import names_code
 from dart.learn import Trajectory
 from dart.sim._scenario import Scenario
 
@@ -27,6 +28,14 @@ WATCH_OUTCOMES = """
     CREATE TRIGGER watch_outcomes AFTER UPDATE ON dart_episodes
     WHEN old.outcome != 'running' AND (new.outcome != old.outcome OR new.reward IS NOT old.reward)
     BEGIN INSERT INTO changed_outcomes VALUES (old.id); END;
+"""
+WATCH_GROUPS = """
+    CREATE TABLE groups_moved_back (id TEXT);
+    CREATE TRIGGER watch_groups AFTER UPDATE ON dart_groups
+    WHEN old.state != new.state AND old.state NOT IN ('open', 'set_aside') AND (
+        old.state NOT IN ('complete', 'ready') OR new.state IN ('open', 'set_aside', 'complete')
+    )
+    BEGIN INSERT INTO groups_moved_back VALUES (old.id); END;
 """
 
 
@@ -62,6 +71,8 @@ class Lineage:
 
 
 class Audit:
+    """Collects what really happened, and the first violation of each invariant."""
+
     def __init__(self, scenario: Scenario) -> None:
         self._config = scenario.config
         self.violations: list[Violation] = []
@@ -91,7 +102,8 @@ class Audit:
                 taken.add(member.id)
                 for sample in member.samples:
                     version = self.replies[sample.reply[0]].version
-                    age, said = weights.version - version, sample.version
+                    age = weights.version - version
+                    said = sample.version
                     self.require(
                         said == version, "staleness", f"version {version} is called {said}"
                     )
@@ -103,8 +115,11 @@ class Audit:
         """After each life of the process, however it ended."""
         changed = db.execute("SELECT id FROM changed_outcomes").fetchone()
         self.require(not changed, "one outcome", f"the outcome of {changed} changed")
+        moved_back = db.execute("SELECT id FROM groups_moved_back").fetchone()
+        self.require(not moved_back, "consumed once", f"the group {moved_back} moved backwards")
         members: Counter[tuple[str, int]] = Counter()
-        lost, played = set(reported), defaultdict[str, list[Sitting]](list)
+        lost = set(reported)
+        played = defaultdict[str, list[Sitting]](list)
         for id, group, member, outcome, reward, instruction, version in db.execute(
             "SELECT e.id, group_id, member, outcome, reward, instruction, eval_version"
             " FROM dart_episodes e JOIN dart_groups g ON g.id = group_id"
@@ -131,7 +146,8 @@ class Audit:
         def count(rows: str) -> int:
             return int(db.execute(f"SELECT COUNT(*) FROM {rows}").fetchone()[0])
 
-        config, train = self._config, self._config.train
+        config = self._config
+        train = config.train
         running = count("dart_episodes WHERE outcome = 'running'")
         self.require(not running, "one outcome", f"{running} attempts have no outcome")
         stored = {number for (number,) in db.execute("SELECT instruction FROM dart_episodes")}
@@ -142,6 +158,13 @@ class Audit:
         waiting = "('open', 'complete', 'ready')" if train else "('open')"
         left = count(f"dart_groups WHERE split = 'train' AND state IN {waiting}")
         self.require(not left, "the run ends", f"it finished with {left} groups left")
+        if names_code(config.data.sampler):
+            # Each task that is set aside costs each pass at most one group.
+            most = config.rollout.passes * count("dart_tasks")
+            least = config.rollout.passes * count("dart_tasks WHERE set_aside IS NULL")
+            total = count("dart_groups WHERE split = 'train'")
+            self.require(least <= total <= most, "the run ends", f"it had {total} of {most} groups")
+            return
         playable = "dart_tasks t WHERE set_aside IS NULL"
         begun = "(SELECT COUNT(*) FROM dart_groups WHERE task_id = t.id AND split = 'train')"
         short = count(f"{playable} AND {begun} != {config.rollout.passes}")
@@ -154,8 +177,15 @@ class Audit:
             sittings = played[group]
             equal = len({one.reward for one in sittings}) == 1 and self._config.data.drop_no_signal
             ages = (newest - reply.version for one in sittings for reply in one.replies)
-            deserved = {"no_signal": equal, "pool_full": equal, "too_small": len(sittings) < 2}
-            deserved |= {"stale": max(ages, default=0) > bound, "set_aside": not sittings}
+            rejected = bool(self._config.data.filter) and not any(one.reward for one in sittings)
+            deserved = {
+                "no_signal": equal,
+                "rejected": rejected,
+                "pool_full": equal or rejected,
+                "too_small": len(sittings) < 2,
+                "stale": max(ages, default=0) > bound,
+                "set_aside": not sittings,
+            }
             self.require(deserved.get(state, True), "fair drops", f"{group} is not really {state}")
 
     def _check_lineage(self, db: sqlite3.Connection) -> None:

@@ -40,6 +40,7 @@ LOCAL_OUTAGES = ("store_down", "disk_full")
 
 
 def random_scenario(seed: int) -> Scenario:
+    """The config, the latencies and the faults that `seed` stands for."""
     chance = Random(f"scenario {seed}")
     config = _config(chance, seed)
 
@@ -78,7 +79,7 @@ def _config(chance: Random, seed: int) -> Config:
         "tasks": {"names": [f"task-{number}" for number in range(chance.randint(2, 3))]},
         "env": {
             "kind": "simulated",
-            "urls": [f"http://vms-{number}" for number in range(1 + flip(0.3))],
+            "urls": [f"http://vms-{number}" for number in range(2 if flip(0.3) else 1)],
             "token": "token",
             "max_concurrent": chance.randint(1, 6),
             "max_starting": chance.randint(1, 3),
@@ -111,12 +112,24 @@ def _config(chance: Random, seed: int) -> Config:
         settings["eval"] = {"episodes": chance.choice([0, 2]), "every": chance.randint(1, 4)}
         choices = ("dynamic_rollouts", "dynamic_steps", "pool", "drop_no_signal")
         settings["data"] = {name: flip(0.4) for name in choices}
+    settings["data"] = settings.get("data", {}) | _plugins(seed, trains="train" in settings)
     return msgspec.convert(settings, Config)
+
+
+def _plugins(seed: int, *, trains: bool) -> dict[str, str]:
+    chance = Random(f"plug-ins {seed}")
+    plugins = {}
+    if chance.random() < 0.25:
+        plugins["sampler"] = "dart.sim._method:any_task"
+    if trains and chance.random() < 0.25:
+        plugins["filter"] = "dart.sim._method:has_a_success"
+    return plugins
 
 
 def _trouble(chance: Random, config: Config) -> Trouble:
     """Each seed has only some kinds, since with all of them at once few runs would get far."""
-    share, until = chance.choice([0.1, 0.25, 0.5]), chance.uniform(30, 150)
+    share = chance.choice([0.1, 0.25, 0.5])
+    until = chance.uniform(30, 150)
     targets = [
         *(
             (kind, url.removeprefix("http://"))

@@ -21,7 +21,7 @@ from dart.actors import ErrorDict, describe, headline
 from dart.app import Observer, Progress, run_parts
 from dart.config import RunConfig
 from dart.rollout import EnvPlayer
-from dart.sim._audit import WATCH_OUTCOMES, Violation
+from dart.sim._audit import WATCH_GROUPS, WATCH_OUTCOMES, Violation
 from dart.sim._desktops import Desktops
 from dart.sim._emulator import Emulator
 from dart.sim._replica import Calls, Replica
@@ -35,6 +35,7 @@ from dart.store._migrate import migrate
 _USERS_DELAY = 60
 _MEMORY = "/dev/shm"
 _FORESEEN = ("dart.", "sqlite3", "httpx")
+_BUGS = ("IllegalTransition", "PluginError")
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,12 @@ class _Simulation(Observer):
         folder: RunFolder,
         enough: Callable[[SimulationState], bool] | None,
     ) -> None:
-        self._state, self._folder, self._enough = state, folder, enough
+        self._state = state
+        self._folder = folder
+        self._enough = enough
         self._progress: Callable[[], Progress] | None = None
-        self._over = self._warned_of_vms = False
+        self._over = False
+        self._warned_of_vms = False
 
     def tell(self, message: str, *, warning: bool = False) -> None:
         self._warned_of_vms |= "a resume stops them" in message
@@ -93,7 +97,9 @@ class _Simulation(Observer):
         self._progress = progress
 
     async def run(self) -> Verdict:
-        state, config, calls = self._state, self._state.config, Calls()
+        state = self._state
+        config = state.config
+        calls = Calls()
         self._emulators = {host: Emulator(state, host) for host in _hosts(config.env.urls)}
         replicas = {host: Replica(state, host, calls) for host in _hosts(config.policy.urls)}
         lives = 0
@@ -163,6 +169,7 @@ class _Simulation(Observer):
         self._state.audit.require(not calm, "the run ends", f"with no trouble: {headline(error)}")
         for one in _leaves(error):
             foreseen = one["module"].startswith(_FORESEEN) or one["type"] == "OSError"
+            foreseen &= one["type"] not in _BUGS
             self._state.audit.require(
                 foreseen, "the run ends", f"{headline(one)}\n{one['traceback']}"
             )
@@ -202,9 +209,10 @@ def _empty_database() -> bytes:
             await database.transact(migrate)
 
     with tempfile.TemporaryDirectory() as folder:
-        trio.run(create_tables, path := Path(folder, "empty.db"))
+        path = Path(folder, "empty.db")
+        trio.run(create_tables, path)
         with closing(sqlite3.connect(path)) as db:
-            db.executescript(WATCH_OUTCOMES)
+            db.executescript(WATCH_OUTCOMES + WATCH_GROUPS)
         return path.read_bytes()
 
 

@@ -1,7 +1,7 @@
 """What a run keeps: rows in SQLite or MySQL, and files in its folder."""
 
 from dart.store._folder import RunFolder
-from dart.store._history import Imported, Played
+from dart.store._history import Imported
 from dart.store._listing import Attempt, Times
 from dart.store._open import check_database, open_for_reading, open_for_run
 from dart.store._reader import Reader
@@ -15,7 +15,6 @@ __all__ = [
     "GroupProgress",
     "GroupStats",
     "Imported",
-    "Played",
     "Reader",
     "RunFolder",
     "Store",

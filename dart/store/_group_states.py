@@ -21,9 +21,9 @@ TRANSITIONS: Mapping[GroupState, tuple[GroupState, ...]] = {
     "set_aside": ("open",),
     # Written by the group filter. An evaluation's group stays complete, as does every group
     # while a run only collects.
-    "complete": ("ready", "no_signal", "too_small", "pruned"),
+    "complete": ("ready", "no_signal", "rejected", "too_small", "pruned"),
     # Written by the learner.
-    "ready": ("trained", "stale", "no_signal", "pool_full", "unusable", "non_finite"),
+    "ready": ("trained", "stale", "no_signal", "rejected", "pool_full", "unusable", "non_finite"),
 }
 """The states that may follow each state. A state that is no key here is final."""
 

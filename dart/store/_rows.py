@@ -33,12 +33,13 @@ _STEP = msgspec.msgpack.Decoder(Step)
 
 
 def to_record(row: RowMapping, kind: type[Record], **changes: object) -> Record:
+    """Build a record from its row, with `changes` in place of columns that are encoded."""
     # Column names are of a subclass of str, which msgspec refuses as keys.
     return msgspec.convert({"".join(name): value for name, value in row.items()} | changes, kind)
 
 
 def task_hash(task_id: str) -> str:
-    """A key of fixed length, since an id may have any."""
+    """A task's key, which has a fixed length while an id may have any."""
     return hashlib.sha256(task_id.encode()).hexdigest()
 
 
@@ -68,21 +69,22 @@ class RunRows:
     def run(
         self, connection: Connection, statement: Executable, **values: Any
     ) -> CursorResult[*tuple[Any, ...]]:
-        """For a statement from `_statements`."""
+        """Execute a statement from `_statements` for this run."""
         return connection.execute(statement, {"run": self._run_id, **values})
 
     def insert_new(
         self, connection: Connection, table: Table, rows: Iterable[Mapping[str, Any]]
     ) -> None:
-        """Rows that are there already stay as they are."""
+        """Insert rows. Those that are there already stay as they are."""
         if owned := [{**row, "run_id": self._run_id} for row in rows]:
             connection.execute(sql.insert_new(table, connection.dialect.name), owned)
 
     def save_episode(self, connection: Connection, episode: Episode) -> int:
-        """Gives the size of its steps."""
+        """Write an episode and its steps, and give the size of those in bytes."""
         row = msgspec.structs.asdict(episode)
         del row["steps"]
-        row["fault"], row["marks"] = to_json(episode.fault), to_json(episode.marks)
+        row["fault"] = to_json(episode.fault)
+        row["marks"] = to_json(episode.marks)
         row["oldest_version"] = min((step.policy_version for step in episode.steps), default=None)
         row |= {"task_hash": task_hash(episode.task_id), "length": len(episode.steps)}
         won = episode.split == "train" and (episode.reward or 0) >= SUCCESS
@@ -104,23 +106,29 @@ class RunRows:
         self.insert_new(connection, steps, step_rows)
         return sum(map(len, bodies))
 
-    def load_episodes(self, connection: Connection, query: Query, **values: Any) -> list[Episode]:
+    def load_episodes(
+        self, connection: Connection, query: Query, *, with_steps: bool = True, **values: Any
+    ) -> list[Episode]:
+        """The episodes whose rows `query` selects. A pruned one has no steps."""
         rows = self.run(connection, query, **values).mappings().all()
         steps_of: dict[str, list[Step]] = defaultdict(list)
-        whole = [row["id"] for row in rows if not row["pruned"]]
-        for episode_id, body in self.run(connection, sql.STEP_BODIES, ids=whole):
-            steps_of[episode_id].append(_STEP.decode(to_msgpack(body)))
-        loaded = [
-            to_record(row, Episode, fault=None, marks=msgspec.json.decode(row["marks"] or "{}"))
-            for row in rows
-        ]
-        for episode, row in zip(loaded, rows, strict=True):
-            episode.fault, episode.steps = error_from_json(row["fault"]), steps_of[episode.id]
+        if with_steps:
+            whole = [row["id"] for row in rows if not row["pruned"]]
+            for episode_id, body in self.run(connection, sql.STEP_BODIES, ids=whole):
+                steps_of[episode_id].append(_STEP.decode(to_msgpack(body)))
+        loaded = []
+        for row in rows:
+            marks = msgspec.json.decode(row["marks"] or "{}")
+            episode = to_record(row, Episode, fault=None, marks=marks)
+            episode.fault = error_from_json(row["fault"])
+            episode.steps = steps_of[episode.id]
+            loaded.append(episode)
         return loaded
 
     def load_versions(
         self, connection: Connection, number: int | None = None, after: int = 0
     ) -> Sequence[Version]:
+        """The version `number`, or without one, all versions above `after`."""
         query = sql.VERSIONS if number is None else sql.VERSION
         return [
             to_record(row, Version, metrics=msgspec.json.decode(row["metrics"]))

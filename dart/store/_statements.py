@@ -95,6 +95,15 @@ _played = (
 )
 RECENT = using(_played, episodes, "time")
 RECENT_OF_TASK = using(_played, episodes, "task").where(_of_task)
+RESULTS_AFTER = (
+    using(select(episodes.c.started_at, episodes.c.id, episodes.c.task_id), episodes, "time")
+    .add_columns(episodes.c.reward, episodes.c.length)
+    .where(in_run(episodes), episodes.c.split == "train", SCORED)
+    .where(episodes.c.started_at >= bindparam("time"))
+    .where((episodes.c.started_at > bindparam("time")) | (episodes.c.id > bindparam("key")))
+    .order_by(episodes.c.started_at, episodes.c.id)
+    .limit(bindparam("count"))
+)
 NEWEST_SUCCESSES = (
     using(select(episodes.c.id), episodes, "success")
     .where(in_run(episodes), _of_task, episodes.c.won_at.is_not(None))

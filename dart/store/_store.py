@@ -245,10 +245,12 @@ class Store:
             lambda db: [GroupStats(*row) for row in self._rows.run(db, sql.WAITING, state=state)]
         )
 
-    async def scored_episodes(self, group_id: str) -> list[Episode]:
+    async def scored_episodes(self, group_id: str, *, with_steps: bool = True) -> list[Episode]:
         """A group's scored episodes, in the order of its members."""
         return await self._database.transact(
-            lambda db: self._rows.load_episodes(db, sql.SCORED_MEMBERS, group=group_id)
+            lambda db: self._rows.load_episodes(
+                db, sql.SCORED_MEMBERS, with_steps=with_steps, group=group_id
+            )
         )
 
     def _load_unfinished(self, db: Connection) -> list[GroupProgress]:

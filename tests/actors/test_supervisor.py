@@ -134,3 +134,12 @@ async def test_the_snapshot_shows_nested_restarts():
         await until(lambda: log.count("+a") == 2)
         [leaf] = tree.snapshot()[0].children
         assert (leaf.state, leaf.restarts, leaf.last_error["message"]) == ("running", 1, "x")
+
+
+async def test_only_a_fatal_error_is_not_restarted():
+    log = []
+    lives = [OSError("passing"), ValueError("lasting")]
+    child = actor("a", log, *lives, is_fatal=lambda error: error["type"] == "ValueError")
+    with pytest.raises(RemoteError, match="lasting"):
+        await Supervisor([child], budget=QUICK)()
+    assert log == ["+a", "-a", "+a", "-a"]

@@ -10,8 +10,7 @@ from support.runs import game_config, png, stored_episodes
 
 import dart
 from dart.report import export_dart_gui, format_summary
-from dart.rollout._adapt import group_size, step_limit
-from dart.store import Played, open_for_reading
+from dart.store import open_for_reading
 from dart.testing import completion
 
 pytestmark = pytest.mark.anyio
@@ -41,31 +40,6 @@ def pooled(learner):
 def pool_messages(config):
     events = map(json.loads, (config.run.dir / "logs" / "dart.jsonl").read_text().splitlines())
     return [event["message"] for event in events if event["event"] == "pool"]
-
-
-@pytest.mark.parametrize(
-    ("mean", "size"), [(0, 8), (0.59, 8), (0.6, 8), (0.75, 5), (0.9, 3), (1, 2), (7, 2)]
-)
-def test_group_sizes_are_the_papers(configure, mean, size):
-    config = configure("rollout.group_size=8", "data.dynamic_rollouts=true")
-    assert group_size(config, [Played(mean, 1)] * 8 + [Played(0, 1)] * 8) == size
-    assert group_size(config, [Played(mean, 1)] * 7) == 8
-
-
-@pytest.mark.parametrize(
-    ("newest_first", "limit"),
-    [
-        ([], None),
-        ([(0, 30)], None),
-        ([(1, 2)], 3),
-        ([(0, 30), (1, 8), (1, 12), (0.5, 20)], 15),
-        ([(1, 15), (1, 12)], 19),  # a success at the limit raises it
-        ([(0, 15)] * 4 + [(1, 12)], None),  # and a group of failures lifts it
-    ],
-)
-def test_step_limits(configure, newest_first, limit):
-    recent = [Played(*one) for one in newest_first]
-    assert step_limit(configure("data.dynamic_steps=true"), recent) == limit
 
 
 async def test_what_a_task_taught_outlasts_a_resume(configure, vllm, store_setting):

@@ -11,7 +11,7 @@ import pytest
 
 from dart.actors import LeasePool
 from dart.envs.osworld._host import Host
-from dart.learn import _batches
+from dart.learn import _drop_stale, _group_filter
 from dart.rollout import _env_player, _groups
 from dart.rollout._admission import Admission
 from dart.sim._audit import Invariant
@@ -72,15 +72,15 @@ def scenario(chances=None, **settings):
 
 
 def retry_a_scored_episode(patch):
-    record = _groups.GroupTracker._record
+    record = _groups.GroupTracker._record_score
 
-    async def again(self, request, episode, outage):
+    async def again(self, request, episode):
         if not request.excused:
             request.excused = 1
             return self._queues["train"].append(request)
-        await record(self, request, episode, outage)
+        await record(self, request, episode)
 
-    patch.setattr(_groups.GroupTracker, "_record", again)
+    patch.setattr(_groups.GroupTracker, "_record_score", again)
     return scenario()
 
 
@@ -107,7 +107,7 @@ def report_a_score_that_is_not_stored(patch):
 
 
 def drop_every_group(patch):
-    patch.setattr(_batches, "_is_dropped", lambda *_: True)
+    patch.setattr(_group_filter, "rewards_differ", lambda group: False)
     return scenario()
 
 
@@ -125,10 +125,7 @@ def one_model_slot_too_many(patch):
 
 
 def train_on_old_groups(patch):
-    fresh = _batches._fresh_groups
-    patch.setattr(
-        _batches, "_fresh_groups", lambda store, c, _, prefetcher: fresh(store, c, 0, prefetcher)
-    )
+    patch.setattr(_drop_stale, "is_stale", lambda **_: False)
     patch.setattr(Admission, "_within_pace", lambda *_: True)
     return scenario(train__max_staleness=0)
 

@@ -11,8 +11,8 @@ from support.runs import game_config, png, stored_episodes
 from test_store import version
 
 import dart
-from dart.learn._batches import next_batch
-from dart.learn._prefetch import GroupPrefetcher
+from dart.learn._batches import Batcher
+from dart.learn._group_filter import GroupFilter
 from dart.learn._requests import Update
 from dart.records import Episode, Group, Message, Sample, Step
 from dart.report import export_dart_gui, export_rows
@@ -150,13 +150,12 @@ async def test_a_success_in_an_update_stays_when_newer_ones_displace_it(config):
         player = Player(store)
         await player.play("lent", reward=1.0)
         await player.play("lost", "ready")
-        assert (await next_batch(store, config, 0, GroupPrefetcher(store, 1))).pooled == {
-            "lost": "lent"
-        }
+        batcher = Batcher(config, store, GroupFilter(config, store))
+        assert (await batcher.next_batch(0)).pooled == {"lost": "lent"}
         for number in range(8):
             await player.play(f"won{number}", reward=1.0)
         assert (await player.prune()).episodes == 0
-        await next_batch(store, config, 0, GroupPrefetcher(store, 1))
+        await batcher.next_batch(0)
         await player.prune()
         assert "lent" not in await whole(reader)
 

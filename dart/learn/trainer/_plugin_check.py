@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from dart.algorithm._plugins import PluginError
+from dart.learn._options import require_options_taken
 from dart.learn._requests import CheckPlugins, Trajectory
 from dart.learn.trainer._advantage_plugin import AdvantagePlugin
 from dart.learn.trainer._loss_plugin import LossPlugin
@@ -22,6 +23,8 @@ def check_plugins(request: CheckPlugins) -> None:
     config_file = Path(request.config_file) if request.config_file else None
     advantage = AdvantagePlugin(request.settings, config_file)
     loss = LossPlugin(request.settings, config_file)
+    if request.must_take_options:
+        require_options_taken([advantage, loss], config_file)
     for name, rewards in _GROUPS.items():
         try:
             _try_group(rewards, advantage, loss)

@@ -16,6 +16,7 @@ from torch.distributed.tensor import DTensor
 from dart.algorithm import Tokens, kl_estimate, loss_weights
 from dart.algorithm._plugins import Means
 from dart.config import TrainConfig
+from dart.learn._options import require_options_taken
 from dart.learn._requests import Load, Tokenized, Update, Updated
 from dart.learn.trainer._advantage_plugin import AdvantagePlugin
 from dart.learn.trainer._checkpoint import load_checkpoint, save_checkpoint
@@ -65,6 +66,8 @@ class Trainer:
         config_file = Path(request.config_file) if request.config_file else None
         self._advantage = AdvantagePlugin(settings, config_file)
         self._loss = LossPlugin(settings, config_file)
+        if request.must_take_options:
+            require_options_taken([self._advantage, self._loss], config_file)
 
         self._policy_model = model = PolicyModel(request, process_group)
         model.logprob_model.entropy_has_gradient = not self._loss.is_built_in

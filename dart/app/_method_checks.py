@@ -1,0 +1,29 @@
+"""`dart doctor`'s checks of a user's sampler and filter, which need no model or environment."""
+
+from collections.abc import Sequence
+
+from dart.config import Config, names_code
+from dart.envs import Check
+from dart.learn import require_a_reader, try_filter
+from dart.records import Task
+from dart.rollout import try_sampler
+from dart.tasks import split_tasks
+
+
+def method_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
+    """One check for each of the two that is the user's own. Without tasks there is none."""
+
+    async def sampler() -> str:
+        require_a_reader(config)
+        return try_sampler(config, split_tasks(config, tasks).train)
+
+    async def group_filter() -> str:
+        require_a_reader(config)
+        return try_filter(config, split_tasks(config, tasks).train)
+
+    checks = []
+    if tasks and names_code(config.data.sampler):
+        checks.append(Check("sampler", sampler))
+    if tasks and config.data.filter:
+        checks.append(Check("filter", group_filter))
+    return checks
