@@ -27,7 +27,7 @@ from dart.models._inputs import InputBuilder
 from dart.models._load import find_family, load_model
 from dart.policy.embedded._model import ServedModel
 from dart.records import SUCCESS, Message, Step
-from dart.rollout._plan import evaluation_groups
+from dart.rollout._evaluations import evaluation_groups
 
 CONFIG = Path(__file__).parents[1] / "config" / "quickstart.toml"
 Weigh = Callable[[tuple[Message, ...], tuple[str, ...]], list[float]]

@@ -17,7 +17,7 @@ import anyio
 import dart
 from dart.envs import EnvProvider, create_provider
 from dart.records import Action, Observation, Task
-from dart.rollout._plan import evaluation_groups
+from dart.rollout._evaluations import evaluation_groups
 
 CONFIG = Path(__file__).with_name("coordinates.toml")
 OUT = Path(__file__).parents[1] / "runs" / "demonstrations"

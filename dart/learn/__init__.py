@@ -1,4 +1,11 @@
-"""From stored groups to new weights on the model servers."""
+"""From stored groups to new weights on the model servers. A group passes through, in order:
+
+_group_filter   drops it if it is not worth training on
+_drop_stale     drops it if it is too old
+_batches        gathers it with others, read by `_prefetch` and joined by `_pool_members`
+_learner        sends the batch to the torch process in `trainer/`, and stores the version
+_publisher      carries the version to the model servers
+"""
 
 from dart.learn._filter_trial import try_filter
 from dart.learn._learner import Learner, is_plugin_error

@@ -1,9 +1,16 @@
-"""Who runs next, and the playing of one episode."""
+"""Who runs next, and the playing of one episode. A training group passes through, in order:
+
+_admission   decides that it may begin
+_sampler     chooses its task, within one of the `_passes`
+_adapt       fits its size and step limit to that task
+_groups      queues its members, retries those that fault, and closes it
+_scheduler   gives each member a slot, in which `_episode` has a `Player` play it
+"""
 
 from dart.rollout._context import RolloutContext, as_finite, require_finite
 from dart.rollout._env_player import EnvPlayer
 from dart.rollout._episode import Runner
-from dart.rollout._plan import eval_fingerprint
+from dart.rollout._evaluations import eval_fingerprint
 from dart.rollout._player import Player
 from dart.rollout._sampler import try_sampler
 from dart.rollout._scheduler import Scheduler

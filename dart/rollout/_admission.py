@@ -8,8 +8,8 @@ from dart.config import Config
 from dart.policy import Policy
 from dart.records import Episode, Group
 from dart.rollout._adapt import adapt_group
+from dart.rollout._evaluations import eval_fingerprint, evaluation_groups
 from dart.rollout._groups import GroupTracker, RolloutRequest
-from dart.rollout._plan import eval_fingerprint, evaluation_groups
 from dart.rollout._sampler import TaskSampler
 from dart.store import Backlog, GroupProgress, Store
 from dart.tasks import TaskSplit

@@ -41,6 +41,8 @@ WATCH_GROUPS = """
 
 @dataclass(frozen=True)
 class Violation:
+    """An invariant that did not hold, and how."""
+
     invariant: Invariant
     detail: str
 
@@ -56,6 +58,8 @@ class Sitting:
 
 @dataclass(eq=False)
 class Reply:
+    """One answer of a model server, as it really was."""
+
     version: int
     """Of the weights that the server really held."""
     whole: bool
@@ -75,22 +79,26 @@ class Audit:
 
     def __init__(self, scenario: Scenario) -> None:
         self._config = scenario.config
+        self._min_scored = min(2, scenario.config.rollout.group_size)
         self.violations: list[Violation] = []
         self.sittings: list[Sitting] = []
         self.replies: list[Reply] = []
         self.lineages: dict[str, Lineage] = {}
 
     def require(self, holds: object, invariant: Invariant, detail: str) -> None:
+        """Note a violation of `invariant` unless `holds` is true."""
         if not holds and all(known.invariant != invariant for known in self.violations):
             self.violations.append(Violation(invariant, detail))
 
     def check_update(self, groups: Sequence[Sequence[Trajectory]], weights: Lineage) -> set[str]:
-        """Gives the episodes that it consumes."""
+        """Check a batch against the weights that it updates, and give its episodes' ids."""
         assert self._config.train is not None
         taken: set[str] = set()
         for group in groups:
             own = [member for member in group if not member.id.startswith("pool-")]
-            self.require(len(own) > 1, "no fault is scored", "a lone survivor is trained on")
+            self.require(
+                len(own) >= self._min_scored, "no fault is scored", "a lone survivor is trained on"
+            )
             for member in group:
                 replies = [self.replies[sample.reply[0]] for sample in member.samples]
                 sitting = replies[0].sitting or Sitting()
@@ -112,7 +120,7 @@ class Audit:
         return taken
 
     def check_rows(self, db: sqlite3.Connection, reported: Collection[str]) -> None:
-        """After each life of the process, however it ended."""
+        """Check the store's rows after a life of the process, however that ended."""
         changed = db.execute("SELECT id FROM changed_outcomes").fetchone()
         self.require(not changed, "one outcome", f"the outcome of {changed} changed")
         moved_back = db.execute("SELECT id FROM groups_moved_back").fetchone()
@@ -141,7 +149,7 @@ class Audit:
         self._check_lineage(db)
 
     def check_finished(self, db: sqlite3.Connection, first_sitting: int) -> None:
-        """The sittings from `first_sitting` on are of the life that finished."""
+        """Check a finished run. The sittings from `first_sitting` on are of its last life."""
 
         def count(rows: str) -> int:
             return int(db.execute(f"SELECT COUNT(*) FROM {rows}").fetchone()[0])
@@ -182,7 +190,7 @@ class Audit:
                 "no_signal": equal,
                 "rejected": rejected,
                 "pool_full": equal or rejected,
-                "too_small": len(sittings) < 2,
+                "too_small": len(sittings) < self._min_scored,
                 "stale": max(ages, default=0) > bound,
                 "set_aside": not sittings,
             }

@@ -22,7 +22,8 @@ class Desktops(EnvProvider):
     def __init__(self, state: SimulationState, emulators: Mapping[str, Emulator]) -> None:
         super().__init__(state.config)
         self.start_timeout = math.inf
-        self._state, self._emulators = state, emulators
+        self._state = state
+        self._emulators = emulators
         self._open = 0
 
     @cached_property
@@ -37,7 +38,8 @@ class Desktops(EnvProvider):
 
     @asynccontextmanager
     async def open(self, task: Task, seed: int) -> AsyncIterator[Environment]:
-        state, marks = self._state, dict[str, float]()
+        state = self._state
+        marks = dict[str, float]()
         async with self._pool.lease(marks) as (host, vm):
             self._open += 1
             try:
@@ -60,13 +62,18 @@ class _Desktop:
         self, state: SimulationState, seed: int, marks: dict[str, float], is_up: Callable[[], bool]
     ) -> None:
         self.marks = marks
-        self._state, self._is_up = state, is_up
-        self._number, self._sitting, self._spoiled = -1, Sitting(), False
+        self._state = state
+        self._is_up = is_up
+        self._number = -1
+        self._sitting = Sitting()
+        self._spoiled = False
         self._winnable = Random(seed).random() < state.workload.signal
-        self._reward, self._length = 0.0, 0
+        self._reward = 0.0
+        self._length = 0
 
     async def observe(self) -> Observation:
-        state, screenshot = self._state, None
+        state = self._state
+        screenshot = None
         self._require_up()
         if self._number < 0:
             self._number = len(state.audit.sittings)
@@ -74,11 +81,13 @@ class _Desktop:
         if state.config.uses_screenshots:
             screenshot = plain_png(1, 1, self._number % 256)
             if state.happens("screenshot_cut"):
-                screenshot, self._spoiled = screenshot[:-5], True
+                screenshot = screenshot[:-5]
+                self._spoiled = True
         return Observation(str(self._number), screenshot=screenshot)
 
     async def act(self, action: Action) -> bool:
-        state, workload = self._state, self._state.workload
+        state = self._state
+        workload = self._state.workload
         number, luck = map(int, str(action.text).split())
         state.audit.replies[number].sitting = self._sitting
         self._sitting.replies.append(state.audit.replies[number])

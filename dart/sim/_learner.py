@@ -17,6 +17,7 @@ _FILE = "weights.safetensors"
 
 
 def read_weights(state: SimulationState, folder: str) -> Lineage | None:
+    """What the checkpoint in `folder` was trained on. A missing one is a violation."""
     try:
         [digest] = json.loads(Path(folder, _FILE).read_bytes()[8:])
     except FileNotFoundError:
@@ -27,7 +28,8 @@ def read_weights(state: SimulationState, folder: str) -> Lineage | None:
 
 class _Learner:
     def __init__(self, state: SimulationState, risk: Callable[[], None]) -> None:
-        self._state, self._risk = state, risk
+        self._state = state
+        self._risk = risk
         self._weights = Lineage()
 
     async def call(self, request: Load | Update, reply: type, *, timeout: float) -> object:
@@ -41,7 +43,8 @@ class _Learner:
             return await self._update(request)
 
     async def _update(self, request: Update) -> Updated:
-        state, before = self._state, self._weights
+        state = self._state
+        before = self._weights
         taken = state.audit.check_update(request.groups, before)
         if state.happens("learner_hangs"):
             await trio.sleep_forever()
@@ -67,6 +70,7 @@ class _Learner:
 
 @asynccontextmanager
 async def open_learner(state: SimulationState, risk: Callable[[], None]) -> AsyncIterator[_Learner]:
+    """A new learner, which calls `risk` wherever dart's process might be stopped."""
     yield _Learner(state, risk)
 
 

@@ -23,7 +23,8 @@ Span = tuple[float, float]
 async def measure(folder: Path, config: Config) -> dict[str, Any]:
     """Fields of a `Workload`, as far as the run shows them."""
     phases: list[dict[str, list[float]]] = []
-    calls, rewards = defaultdict[str, list[Span]](list), defaultdict[str, list[float]](list)
+    calls = defaultdict[str, list[Span]](list)
+    rewards = defaultdict[str, list[float]](list)
 
     def visit(episode: Episode) -> None:
         if episode.pruned:  # older ones were kept for being special
@@ -70,8 +71,10 @@ async def measure(folder: Path, config: Config) -> dict[str, Any]:
 
 
 def _phases(episode: Episode) -> dict[str, list[float]]:
-    marks, seen = episode.marks, [step.observed_at or step.started_at for step in episode.steps]
-    booted, replied = marks.get("booted", marks["opened"]), [s.ended_at for s in episode.steps]
+    marks = episode.marks
+    seen = [step.observed_at or step.started_at for step in episode.steps]
+    booted = marks.get("booted", marks["opened"])
+    replied = [s.ended_at for s in episode.steps]
     spans = {
         "boot": [(marks.get("booting", episode.started_at), booted)],
         "setup": [(booted, seen[0])],
@@ -85,7 +88,8 @@ def _phases(episode: Episode) -> dict[str, list[float]]:
 def _crowding(spans: Sequence[Span]) -> list[tuple[float, float]]:
     """For each call, how many were on its server on average while it ran, and its length."""
     events = sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans])
-    times, levels = [time for time, _ in events], accumulate(change for _, change in events)
+    times = [time for time, _ in events]
+    levels = accumulate(change for _, change in events)
     areas = ((b - a) * level for (a, b), level in zip(pairwise(times), levels, strict=False))
     so_far = [0, *accumulate(areas)]
     return [

@@ -20,7 +20,7 @@ _AS_GOOD = 0.96
 
 
 def plan(config: Config, earlier: Path | None) -> tuple[list[Input], Iterator[Forecast]]:
-    """The config's own layout comes first."""
+    """The inputs that were assumed, and a forecast for each layout, the config's own first."""
     workload, inputs = gather(config, anyio.run(measure, earlier, config) if earlier else {})
     too_large = f"{config.origin.file}: is too large to simulate."
     if config.env.max_concurrent > _MAX_VMS:
@@ -56,20 +56,23 @@ def _forecasts(config: Config, workload: Workload) -> Iterator[Forecast]:
     for split in _splits(config):
         found = {split.vms: forecast(config, workload, split)}
         yield found[split.vms]
-        vms, before = min(_vms_to_feed(config, workload, split), most), 0.0
+        vms = min(_vms_to_feed(config, workload, split), most)
+        before = 0.0
         while True:
             if vms not in found:
                 found[vms] = forecast(config, workload, replace(split, vms=vms))
                 yield found[vms]
             # Where sampling and training take turns, more VMs shorten sampling's turn.
-            gained, before = before < _AS_GOOD * _rate(found[vms]), _rate(found[vms])
+            gained = before < _AS_GOOD * _rate(found[vms])
+            before = _rate(found[vms])
             if not (gained and found[vms].bottleneck == "staleness" and vms < most):
                 break
             vms = min(2 * vms, most)
 
 
 def _splits(config: Config) -> list[Layout]:
-    policy, learners = config.policy, len(config.train.gpus) if config.train else 0
+    policy = config.policy
+    learners = len(config.train.gpus) if config.train else 0
     servers = len(policy.urls) or len(policy.gpus) // policy.tensor_parallel or 1
     splits = [own := Layout(config.env.max_concurrent, servers, learners)]
     if policy.gpus and learners:

@@ -16,14 +16,18 @@ Answer = tuple[int, object]
 
 @dataclass
 class Calls:
-    """Of episodes, over all servers."""
+    """The episodes' model calls, counted over all servers."""
 
     under_way: int = 0
 
 
 class Replica:
+    """One model server. Calling it answers a request."""
+
     def __init__(self, state: SimulationState, host: str, calls: Calls) -> None:
-        self._state, self._host, self._calls = state, host, calls
+        self._state = state
+        self._host = host
+        self._calls = calls
         self._seats = trio.CapacityLimiter(state.workload.server_calls)
         self._start()
 
@@ -32,10 +36,12 @@ class Replica:
         self._adapters: dict[str, Lineage] = {}
         self._full: Lineage | None = Lineage()
         """None while a reload has left it half replaced."""
-        self._label, self._paused = "default", False
+        self._label = "default"
+        self._paused = False
 
     async def __call__(self, route: str, body: Any) -> Answer:
-        state, began = self._state, trio.current_time()
+        state = self._state
+        began = trio.current_time()
         if state.is_out("model_restarts", self._host):
             raise httpx.ConnectError("connection refused")
         if state.is_out("model_restarts", self._host, self._started):
@@ -52,16 +58,20 @@ class Replica:
         return answer
 
     async def _chat(self, body: dict[str, Any]) -> Answer:
-        state, is_base = self._state, body["model"] == self._state.config.policy.model
+        state = self._state
+        is_base = body["model"] == self._state.config.policy.model
         if self._paused:
             return _error(503, "Generation is paused")
-        weights, label = self._full if is_base else self._adapters.get(body["model"]), self._label
+        weights = self._full if is_base else self._adapters.get(body["model"])
+        label = self._label
         if weights is None:
             return _error(500, "the engine is dead") if is_base else _error(404, "no such model")
         if "seed" in body:  # a probe has none
             await self._generate()
-        aborted, short = state.happens("abort"), state.happens("token_ids_short")
-        number, follows = len(state.audit.replies), state.workload.follows_seeds
+        aborted = state.happens("abort")
+        short = state.happens("token_ids_short")
+        number = len(state.audit.replies)
+        follows = state.workload.follows_seeds
         state.audit.replies.append(Reply(weights.version, whole=not (aborted or short)))
         luck = (Random(body.get("seed", 0)) if follows else state.chance).getrandbits(32)
         choice = {
@@ -74,7 +84,8 @@ class Replica:
         return 200, {"choices": [choice], "prompt_token_ids": [1]}
 
     async def _generate(self) -> None:
-        state, calls = self._state, self._calls
+        state = self._state
+        calls = self._calls
         calls.under_way += 1
         try:
             within = calls.under_way <= state.config.policy.max_concurrent
@@ -85,7 +96,8 @@ class Replica:
             calls.under_way -= 1
 
     async def _steer(self, route: str, body: Any) -> Answer:
-        state, route = self._state, route.partition("?")[0]
+        state = self._state
+        route = route.partition("?")[0]
         if route in ("v1/load_lora_adapter", "collective_rpc") and not body:
             return _error(400, "a field is missing")
         if route == "v1/load_lora_adapter":

@@ -30,6 +30,8 @@ class _Response:
 
 
 class SimulatedRuntime(Runtime):
+    """The clock, disk, database, network and learner of one life."""
+
     real = False
 
     def __init__(
@@ -37,17 +39,19 @@ class SimulatedRuntime(Runtime):
     ) -> None:
         self.scope = trio.CancelScope()
         self.killed = False
-        self._state, self._servers, self._may_stop = state, servers, may_stop
+        self._state = state
+        self._servers = servers
+        self._may_stop = may_stop
         self._requests: set[trio.CancelScope] = set()
 
     def kill(self) -> None:
-        """Its clean-up still runs, but nothing that it does has an effect."""
+        """End this life. Its clean-up still runs, but nothing that it does has an effect."""
         self.killed = True
         for scope in (self.scope, *self._requests):
             scope.cancel()
 
     def risk(self) -> None:
-        """Called on both sides of each effect, which are the moments where a stop matters."""
+        """Perhaps stop here. It is called on both sides of each effect."""
         if self._may_stop and not self.killed:
             if self._state.happens("kill"):
                 self.kill()

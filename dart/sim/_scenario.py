@@ -11,6 +11,8 @@ from dart.config import Config
 
 
 class Duration(Protocol):
+    """A distribution of times, in seconds."""
+
     @property
     def mean(self) -> float: ...
 
@@ -19,6 +21,8 @@ class Duration(Protocol):
 
 @dataclass(frozen=True)
 class LogNormal:
+    """Times that scatter around a median."""
+
     median: float
     sigma: float = 0
 
@@ -32,6 +36,8 @@ class LogNormal:
 
 @dataclass(frozen=True)
 class Observed:
+    """Times that are drawn from those of a real run."""
+
     seconds: Sequence[float]
 
     @property
@@ -44,7 +50,7 @@ class Observed:
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    """The names are those of the `[plan]` settings."""
+    """How long each part takes. The names are those of the `[plan]` settings."""
 
     boot: Duration
     setup: Duration
@@ -60,13 +66,15 @@ class Workload:
     signal: float = 1
     """The share of groups with mixed rewards. In the others, every member fails."""
     failing_steps: Sequence[int] = ()
-    """If failures have lengths of their own."""
+    """Lengths of failed episodes, if those have their own."""
     follows_seeds: bool = True
     """Whether equal seeds give equal replies. If not, a retry is a new sample."""
 
 
 @dataclass(frozen=True)
 class Outage:
+    """A span of time in which `target` has one kind of trouble."""
+
     kind: str
     target: str
     start: float
@@ -75,24 +83,28 @@ class Outage:
 
 @dataclass(frozen=True, kw_only=True)
 class Trouble:
+    """All that goes wrong in a run."""
+
     chances: Mapping[str, float] = field(default_factory=dict)
     """For each kind of mishap, its chance at every opportunity."""
     outages: Sequence[Outage] = ()
     broken_task: str = ""
-    """It always faults."""
+    """A task that always faults."""
     until: float = math.inf
     """After this time, nothing else goes wrong."""
     max_stops: int = 3
-    """Of kills and Ctrl-Cs."""
+    """The most kills and Ctrl-Cs in one run."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
+    """All that one simulated run follows from."""
+
     config: Config
     """Its `env.urls` and `policy.urls` name the servers to simulate."""
     workload: Workload
     quota: int
-    """Of each emulator server."""
+    """The most VMs that each emulator server grants."""
     seed: int = 0
     trouble: Trouble = Trouble()
     time_limit: float = 50_000

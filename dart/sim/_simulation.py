@@ -44,16 +44,17 @@ class Verdict:
 
     violations: list[Violation]
     digest: str
-    """Of every event and its time. A replay has the same."""
+    """A hash of every event and its time. A replay has the same."""
     lives: int
     seconds: float
     mishaps: Mapping[str, int]
     faults: int
     rewards: dict[tuple[str, int], float]
-    """By group and member."""
+    """Each scored episode's reward, by its group and member."""
 
 
 def simulate(scenario: Scenario, narrate: Callable[[str], None] | None = None) -> Verdict:
+    """Run a scenario to its end. `narrate` hears of each event."""
     return play(scenario, narrate)[0]
 
 
@@ -62,7 +63,7 @@ def play(
     narrate: Callable[[str], None] | None = None,
     enough: Callable[[SimulationState], bool] | None = None,
 ) -> tuple[Verdict, SimulationState]:
-    """With `enough`, the run is killed once that holds."""
+    """Like `simulate`, and give the state too. The run is killed once `enough` holds."""
     folder = RunFolder(_home(os.getpid()) / "run")
     shutil.rmtree(folder.path, ignore_errors=True)
     folder.path.mkdir()
@@ -127,9 +128,13 @@ class _Simulation(Observer):
         )
 
     async def _live(self, sim_runtime: SimulatedRuntime) -> None:
-        state, audit = self._state, self._state.audit
-        calm, finished, self._progress = state.is_calm(), False, None
-        provider, self._warned_of_vms = Desktops(state, self._emulators), False
+        state = self._state
+        audit = self._state.audit
+        calm = state.is_calm()
+        finished = False
+        self._progress = None
+        provider = Desktops(state, self._emulators)
+        self._warned_of_vms = False
         first_sitting = len(audit.sittings)
         RUNTIME.set(sim_runtime)
         async with trio.open_nursery() as nursery:
@@ -142,7 +147,7 @@ class _Simulation(Observer):
                 if not sim_runtime.killed:
                     self._judge_stop(describe(exception), calm)
             nursery.cancel_scope.cancel()
-        finished &= not sim_runtime.killed
+        finished = finished and not sim_runtime.killed
         progress = self._progress() if self._progress else None
         held = provider.slots.statistics().in_use + (progress.model_slots.in_use if progress else 0)
         audit.require(not held, "no leak", f"{held} leases were not given back")
@@ -157,7 +162,8 @@ class _Simulation(Observer):
         # A run that cannot reach its VMs says so, and leaves them to a resume.
         excused = self._warned_of_vms and not calm
         audit.require(not (finished and left) or excused, "no leak", f"{left} VMs are left")
-        self._over |= (finished and not left) or bool(audit.violations)
+        if (finished and not left) or audit.violations:
+            self._over = True
 
     def _reported(self) -> list[str]:
         log = self._folder.logs / "dart.jsonl"
@@ -168,14 +174,15 @@ class _Simulation(Observer):
         self.tell(f"stopped. {headline(error)}")
         self._state.audit.require(not calm, "the run ends", f"with no trouble: {headline(error)}")
         for one in _leaves(error):
-            foreseen = one["module"].startswith(_FORESEEN) or one["type"] == "OSError"
-            foreseen &= one["type"] not in _BUGS
+            explained = one["module"].startswith(_FORESEEN) or one["type"] == "OSError"
+            foreseen = explained and one["type"] not in _BUGS
             self._state.audit.require(
                 foreseen, "the run ends", f"{headline(one)}\n{one['traceback']}"
             )
 
     async def _keep_time(self, sim_runtime: SimulatedRuntime) -> None:
-        state, limit = self._state, self._state.scenario.time_limit
+        state = self._state
+        limit = self._state.scenario.time_limit
         with trio.move_on_at(limit) as scope:
             while not (self._enough and self._enough(state)):
                 await state.progressed.subscribe().wait()

@@ -15,15 +15,19 @@ EPOCH = 1_800_000_000
 
 
 class SimulationState:
+    """The world of one simulated run, which outlives each life of dart's process."""
+
     def __init__(self, scenario: Scenario, narrate: Callable[[str], None] | None) -> None:
-        self.scenario, self.config, self.workload = scenario, scenario.config, scenario.workload
+        self.scenario = scenario
+        self.config = scenario.config
+        self.workload = scenario.workload
         self.chance = Random(scenario.seed)
         self.audit = Audit(scenario)
         self.mishaps: Counter[str] = Counter()
         self.busy: dict[str, list[tuple[float, float]]] = defaultdict(list)
         """When each kind of part did work of its own, as opposed to waiting."""
         self.updates: list[tuple[float, int]] = []
-        """When each ended, and its episodes."""
+        """When each update ended, and how many episodes it had."""
         self.scored: list[float] = []
         self.progressed = Signal()
         self._outages: dict[tuple[str, str], list[Outage]] = defaultdict(list)
@@ -34,18 +38,22 @@ class SimulationState:
 
     @property
     def digest(self) -> str:
+        """A hash of every event so far. A replay has the same."""
         return self._trace.hexdigest()[:16]
 
     def note(self, event: str) -> None:
+        """Record an event at the present time."""
         line = f"{trio.current_time():10.3f}  {event}"
         self._trace.update(line.encode())
         if self._narrate:
             self._narrate(line)
 
     def is_calm(self) -> bool:
+        """Whether the time of trouble is over."""
         return trio.current_time() >= self.scenario.trouble.until
 
     def happens(self, mishap: str) -> bool:
+        """Draw whether a mishap strikes now, and record it if so."""
         chance = self.scenario.trouble.chances.get(mishap)
         if not chance or self.is_calm() or self.chance.random() >= chance:
             return False
@@ -58,15 +66,19 @@ class SimulationState:
         now = trio.current_time()
         for outage in self._outages.get((kind, target), ()):
             if outage.start <= now and (now if since is None else since) < outage.end:
-                self.mishaps[kind] += since is None
+                if since is None:
+                    self.mishaps[kind] += 1
                 return True
         return False
 
     async def spend(self, duration: Duration, *parts: str) -> None:
+        """Take a drawn time, during which `parts` count as busy."""
         await trio.sleep(self.book(duration, *parts))
 
     def book(self, duration: Duration, *parts: str) -> float:
-        now, seconds = trio.current_time(), duration.draw(self.chance)
+        """Draw a time and count `parts` as busy for it, without waiting."""
+        now = trio.current_time()
+        seconds = duration.draw(self.chance)
         for part in parts:
             self.busy[part].append((now, now + seconds))
         return seconds

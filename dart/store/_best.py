@@ -10,6 +10,8 @@ from dart.store._rows import RunRows
 
 
 class BestVersions:
+    """Keeps each evaluated version's success rate, and reads only those that changed."""
+
     def __init__(self, database: Database, rows: RunRows) -> None:
         self._database = database
         self._rows = rows
@@ -18,22 +20,27 @@ class BestVersions:
         """Versions whose rates may be out of date. None for all."""
 
     def note_evaluations(self, versions: Iterable[int]) -> None:
+        """Mark these versions' rates as out of date."""
         if self._changed is not None:
             self._changed.update(versions)
 
     def forget(self) -> None:
+        """Mark every rate as out of date."""
         self._changed = None
 
     async def under_way(self) -> set[int]:
+        """The versions that have an open evaluation group."""
         return await self._database.transact(
             lambda db: set(self._rows.run(db, sql.OPEN_EVALUATIONS).scalars())
         )
 
     async def to_keep(self) -> set[int]:
-        """The best of each exam, and those whose evaluation is under way."""
-        changed, self._changed = self._changed, set()
+        """The best version of each fingerprint, and those whose evaluation is under way."""
+        changed = self._changed
+        self._changed = set()
         try:
-            self.note_evaluations(under_way := await self.under_way())
+            under_way = await self.under_way()
+            self.note_evaluations(under_way)
             if changed is None or changed:
                 results = Results(self._rows)
                 found = await self._database.transact(lambda db: results.rates(db, changed))

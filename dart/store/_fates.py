@@ -46,7 +46,8 @@ def read_totals(db: Connection, rows: RunRows) -> Sequence[Any]:
 
     They are first added up by group, in the order of an index, which leaves far less to sort.
     """
-    length, reward = episodes.c.length, episodes.c.reward
+    length = episodes.c.length
+    reward = episodes.c.reward
     sums = {
         "n": func.count(),
         "wins": func.count(case((reward >= SUCCESS, 1))),

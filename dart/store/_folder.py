@@ -73,7 +73,8 @@ class RunFolder:
 
     def owns(self, path: Path) -> bool:
         """Whether `path` is, or lies in, something that the run keeps."""
-        path, home = path.resolve(), self.path.resolve()
+        path = path.resolve()
+        home = self.path.resolve()
         return any(path.is_relative_to(home / name) for name in _CONTENTS.split())
 
     @contextmanager
@@ -109,8 +110,8 @@ class RunFolder:
 
     def image_sizes(self) -> dict[str, int]:
         sizes: dict[str, int] = {}
-        for shelf in (self.path / "blobs").glob("??/"):
-            with os.scandir(shelf) as entries:
+        for prefix_folder in (self.path / "blobs").glob("??/"):
+            with os.scandir(prefix_folder) as entries:
                 files = (entry for entry in entries if _BLOB.fullmatch(entry.name))
                 sizes |= {file.name.removesuffix(".png"): file.stat().st_size for file in files}
         return sizes

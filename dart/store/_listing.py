@@ -51,7 +51,8 @@ _STEP_TIMES = msgspec.msgpack.Decoder(StepTimes)
 
 class Listing:
     def __init__(self, database: Database | None, rows: RunRows) -> None:
-        self._database, self._rows = database, rows
+        self._database = database
+        self._rows = rows
 
     async def attempts(self, since: float) -> AsyncIterator[list[tuple[Attempt, str | None]]]:
         """In pages, in the order they started. Each comes with its fault, as JSON."""
@@ -69,7 +70,8 @@ class Listing:
 
         while self._database and (page := await self._database.transact(read)):
             yield page
-            since, after = page[-1][0].started_at, page[-1][0].id
+            since = page[-1][0].started_at
+            after = page[-1][0].id
 
     async def has(self, id: str) -> bool:
         query = self._rows.select(episodes, episodes.c.id).where(episodes.c.id == id)

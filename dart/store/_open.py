@@ -46,7 +46,8 @@ async def open_for_run(
                 await database.transact(migrate)
                 store = Store(database, folder, manifest.id)
                 reader = Reader(database, folder, manifest)
-                earlier, settings = await reader.settings(), public_settings(config)
+                earlier = await reader.settings()
+                settings = public_settings(config)
                 settings["starts"] = manifest.starts
                 if resuming and not earlier:
                     raise _not_in_this_store(folder, resuming)
@@ -54,9 +55,11 @@ async def open_for_run(
                 if resuming:  # first, so that the folder's count is never behind the store's
                     folder.write_manifest(replace(resuming, starts=manifest.starts))
                 await store.begin(settings)
-                manifest.store_ready, resuming = True, None
+                manifest.store_ready = True
+                resuming = None
                 folder.write_manifest(manifest)
-                database.patience, database.on_outage = config.run.outage_timeout, on_outage
+                database.patience = config.run.outage_timeout
+                database.on_outage = on_outage
                 yield store, reader
         except Exception as error:
             if resuming is None:  # a refused resume leaves the run as it was

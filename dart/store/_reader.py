@@ -171,7 +171,8 @@ class Reader:
     def _summarize(self, db: Connection) -> Summary:
         select = self._rows.select
         run = db.execute(select(runs, runs.c.state, runs.c.error)).first()
-        counts, totals = self._counts(db), read_totals(db, self._rows)
+        counts = self._counts(db)
+        totals = read_totals(db, self._rows)
         successes = (
             db.scalar(select(episodes, _SUCCESSES).where(episodes.c.outcome == "scored")) or 0
         )
@@ -201,7 +202,8 @@ class Reader:
         evals = [found for pair in trials.items() if (found := to_evaluation(*pair))]
         facts: dict[str, Any] = {"evals": evals}
         if len(evals) > 1:
-            first, last = trials[evals[0].version], trials[evals[-1].version]
+            first = trials[evals[0].version]
+            last = trials[evals[-1].version]
             facts["change"] = compare(first, last, strict=False)
         if (best := best_version(trials)) and self.folder.checkpoint(best).is_dir():
             facts["best_checkpoint"] = str(self.folder.checkpoint(best))
@@ -221,7 +223,8 @@ class Reader:
         tags_of = {task_id: msgspec.json.decode(tags) for task_id, tags in db.execute(tagged)}
         if not tags_of:
             return {}
-        scored, won = Counter[str](), Counter[str]()
+        scored = Counter[str]()
+        won = Counter[str]()
         for row in totals:
             for tag in tags_of.get(row.task_id, ["other"]):
                 scored[tag] += int(row.n)

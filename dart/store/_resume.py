@@ -29,7 +29,8 @@ def check_resumable(
     problems = []
     for key in keys:
         section, name = key.split(".")
-        was, now = earlier[section][name], settings[section][name]
+        was = earlier[section][name]
+        now = settings[section][name]
         now = list(now) if isinstance(now, tuple) else now
         if was != now and _beside_run(was, earlier) != _beside_run(now, settings):
             problems.append(

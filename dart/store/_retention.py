@@ -21,8 +21,10 @@ async def keep_within_limit(
     config: Config, store: Store, log: "FilteringBoundLogger", *, task_status: TaskStatus[None]
 ) -> None:
     assert config.store.keep_gib
-    limit, pins = config.store.keep_gib * _GIB, store.folder.pins
-    due, warned = 0.0, False
+    limit = config.store.keep_gib * _GIB
+    pins = store.folder.pins
+    due = 0.0
+    warned = False
     task_status.started()
     while True:
         changed = store.changes.subscribe()

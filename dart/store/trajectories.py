@@ -65,13 +65,15 @@ def read_outline(folder: Path) -> Outline:
             f"{folder / 'reward.txt'}: holds no number. Correct or remove the folder."
         )
     origin = task.raw or _Origin()
-    task_id, is_evaluation = origin.task_id or task.id, task.dart_split == "eval"
+    task_id = origin.task_id or task.id
+    is_evaluation = task.dart_split == "eval"
     return Outline(task_id, origin.task_type, task.instruction, reward, is_evaluation)
 
 
 def read_exchanges(path: Path) -> tuple[list[tuple[str, str]], str]:
     """Each reply with the name of the screenshot that it answered, and one after them, if any."""
-    exchanges, shown = [], ""
+    exchanges = []
+    shown = ""
     for said in read_json(path, list[_Said]):
         parts = [_Part(said.content)] if isinstance(said.content, str) else said.content
         shown = next((part.image_url for part in parts if part.image_url), shown)

@@ -8,6 +8,7 @@ from support.runs import game_config, run_dart, write_config
 import dart
 from dart.actors import describe
 from dart.algorithm._plugins import PluginError
+from dart.learn._collapse import CollapseWatch
 from dart.store import _rows, open_for_reading
 from dart.testing import completion
 
@@ -43,6 +44,10 @@ def reward_as_advantage(group):
 
 def infinite_advantage(group):
     return [float("inf") for episode in group]
+
+def has_an_imported_success(group):
+    last = group[-1]
+    return (last.reward, last.instruction, last.steps[0].token_ids) == (1, "Type a.", [99])
 """
 
 
@@ -108,6 +113,24 @@ async def test_a_filter_judges_a_group_with_the_pools_success(configure, vllm, n
     vllm.reply = always("type b")
     summary = await dart.arun(configure(*settings, f"data.filter=filters:{name}"))
     assert fates(summary) == {"no_signal": 8, **expected}
+
+
+async def test_a_filter_sees_an_imported_success_as_an_episode(configure, vllm):
+    vllm.reply = always("type a")
+    await dart.arun(configure("run.dir=earlier", "rollout.passes=1"))
+    vllm.reply = always("type b")
+    settings = ["data.pool=true", "data.pool_from=earlier", "rollout.passes=1"]
+    summary = await dart.arun(configure(*settings, "data.filter=filters:has_an_imported_success"))
+    assert summary.groups == {"trained": 2}
+    assert summary.pool_episodes == 2
+
+
+def test_a_sign_of_collapse_points_at_a_users_loss():
+    watch = CollapseWatch(own_loss=True)
+    signs = {}
+    for entropy in [1] * 5 + [4] * 3:
+        signs |= watch.new_signs({"entropy": entropy, "reward": 0.5})
+    assert signs["babble"].startswith("Entropy rose from 1.00 to 4.00. Unless your train.loss")
 
 
 async def test_darts_own_filter_reads_no_step(configure, monkeypatch):

@@ -48,6 +48,19 @@ def test_tensorboard_gets_each_figure_once_across_a_resume(tmp_path, vllm, learn
     assert scalars(tmp_path, "rollout/scored")[-1] == (28, summary.episodes.scored)
 
 
+def test_what_a_sampler_reports_reaches_a_sink(tmp_path, vllm, learner, monkeypatch):
+    (tmp_path / "reporting_sampler.py").write_text(
+        "from dart.algorithm import report_metric\n"
+        "def choose(state):\n"
+        "    report_metric('tasks', len(state.tasks))\n"
+        "    return state.unplayed[0]\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = ["metrics.tensorboard=true", "data.sampler=reporting_sampler:choose"]
+    dart.run(game_config(tmp_path, vllm, *TRAIN, *settings))
+    assert scalars(tmp_path, "train/sampler/tasks")[0] == (1, 2)
+
+
 def test_wandb_records_them_offline_and_no_secret(tmp_path, vllm, learner, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")

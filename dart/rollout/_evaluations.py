@@ -1,6 +1,7 @@
 """Which groups an evaluation consists of. They follow from the config, so a resume agrees."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -37,33 +38,36 @@ def eval_fingerprint(config: Config, tasks: Sequence[Task]) -> str:
 
 
 def evaluation_size(config: Config, tasks: Sequence[Task]) -> int:
-    """Before repeats. By default, an evaluation on its own plays every task equally often."""
+    """The number of episodes before repeats. `dart eval` plays every task equally often."""
     if config.eval.episodes is not None:
         return config.eval.episodes
     if config.train:
         return _EVALUATION_EPISODES
-    rounds = -(-_EVALUATION_EPISODES // len(tasks)) if all(task.varies for task in tasks) else 1
-    return rounds * len(tasks)
+    if not all(task.varies for task in tasks):
+        return len(tasks)
+    return math.ceil(_EVALUATION_EPISODES / len(tasks)) * len(tasks)
 
 
 def evaluation_groups(config: Config, tasks: Sequence[Task], version: int) -> list[Group]:
-    """One for each instance. Their seeds are odd, so held out, and the same in every run."""
+    """One group for each instance. Their seeds are odd, so held out, and the same in every run."""
     # Lists are often sorted by domain, and the evaluation may be shorter than the list.
     mixed = sorted(tasks, key=lambda task: derive_seed("eval order", task.id))
-    draws = Counter(
-        index if mixed[index % len(mixed)].varies else index % len(mixed)
-        for index in range(evaluation_size(config, tasks))
-    )
-    exam = eval_fingerprint(config, tasks)
+    draws = Counter[int]()
+    for draw in range(evaluation_size(config, tasks)):
+        position = draw % len(mixed)
+        # A task that does not vary has one instance, which each further draw repeats.
+        instance = draw if mixed[position].varies else position
+        draws[instance] += 1
+    fingerprint = eval_fingerprint(config, tasks)
     return [
         Group(
-            id=f"eval-{version}-{index}-{exam}",
+            id=f"eval-{version}-{instance}-{fingerprint}",
             split="eval",
-            task_id=mixed[index % len(mixed)].id,
-            seed=derive_seed("eval", index) | 1,
+            task_id=mixed[instance % len(mixed)].id,
+            seed=derive_seed("eval", instance) | 1,
             size=times * config.eval.repeats,
             eval_version=version,
-            exam=exam,
+            exam=fingerprint,
         )
-        for index, times in draws.items()
+        for instance, times in draws.items()
     ]
