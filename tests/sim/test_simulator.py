@@ -85,7 +85,7 @@ def retry_a_scored_episode(patch):
 
 
 def take_nan_for_zero(patch):
-    patch.setattr(_env_player, "require_number", lambda reward: reward if reward == reward else 0)
+    patch.setattr(_env_player, "require_finite", lambda reward: reward if reward == reward else 0)
     return scenario({"grader_nan": 0.3})
 
 
