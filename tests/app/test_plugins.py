@@ -20,10 +20,12 @@ from dart.sim._inputs import gather
 from dart.store import open_for_reading
 from dart.testing import completion
 
+QWEN_IMAGE_TOKEN = 151655
 PLUGINS = """
 from contextlib import asynccontextmanager
 
 from dart import Needs
+from dart.agents import Resizing
 from dart.records import Action, Message
 from support import own
 from support.fake_env import Game
@@ -53,6 +55,11 @@ class Declaring(Typist):
     pass
 
 
+@Needs(screenshots=True, image_settings=Resizing.image_settings)
+class Scaling(Typist):
+    pass
+
+
 def conflicts(config):
     if config.env.max_concurrent > 8:
         yield "env.max_concurrent", "is more than there are boards. Lower it."
@@ -60,6 +67,7 @@ def conflicts(config):
 
 @Needs(
     conflicts=conflicts,
+    screen_size=(560, 280),
     slot_name="board",
     typical_times={"boot": 77},
     reads=["osworld.upstream_rules"],
@@ -149,6 +157,19 @@ def test_a_plugins_needs_reach_the_config_and_the_stored_run(load, tmp_path, vll
     assert main(["export", str(config.run.dir), "--successes", f"--out={tmp_path}/a.jsonl"]) == 0
     assert "Apply the training_reply of plugins:Declaring" in capsys.readouterr().err
     assert "plugins" not in sys.modules
+
+
+@pytest.mark.parametrize(("tokens", "is_refused"), [(200, False), (199, True)])
+def test_a_server_must_resize_the_declared_screen_as_the_agent_does(load, vllm, tokens, is_refused):
+    """560 by 280 pixels are 20 by 10 patches."""
+    status, body = completion("Hi")
+    vllm.probe = status, body | {"prompt_token_ids": [QWEN_IMAGE_TOKEN] * tokens}
+    config = load("agent.kind=plugins:Scaling", "env.kind=plugins:Board", "agent.max_images=1")
+    if is_refused:
+        with pytest.raises(dart.RemoteError, match="implies 200, so clicks would miss"):
+            dart.run(config)
+    else:
+        assert dart.run(config).episodes.scored == 8
 
 
 def test_a_plugins_defaults_give_way_to_the_user_and_to_a_program(load):
