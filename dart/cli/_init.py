@@ -9,7 +9,8 @@ from dart.report import printable
 
 
 def init(preset: str | None, upstream: Path | None) -> int:
-    notes, target = list[str](), Path("config.toml")
+    notes: list[str] = []
+    target = Path("config.toml")
     if upstream:
         text, notes = convert_upstream(upstream)
         content = text.encode(errors="replace")

@@ -33,10 +33,14 @@ def _lazy(module: str, name: str) -> Callable[..., int]:
 
 
 doctor, emulate, prepare = (_lazy("_doctor", name) for name in ("doctor", "emulate", "prepare"))
-init, try_episode = _lazy("_init", "init"), _lazy("_try", "try_episode")
+init = _lazy("_init", "init")
+try_episode = _lazy("_try", "try_episode")
 view = _lazy("_view", "view")
-export, status = _lazy("_inspect", "export"), _lazy("_inspect", "status")
-evaluate, run, plan = _lazy("_run", "evaluate"), _lazy("_run", "run"), _lazy("_plan", "plan")
+export = _lazy("_inspect", "export")
+status = _lazy("_inspect", "status")
+evaluate = _lazy("_run", "evaluate")
+run = _lazy("_run", "run")
+plan = _lazy("_plan", "plan")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -36,7 +36,8 @@ def plan(config_file: Path, overrides: list[str], earlier: Path | None, as_json:
         forecasts.append(forecast)
         if not as_json:
             print(_row(forecast), flush=True)
-    best, own = sim.best(forecasts), config.env.max_concurrent
+    best = sim.best(forecasts)
+    own = config.env.max_concurrent
     at_hand = sim.best([one for one in forecasts if one.vms <= own])
     if as_json:
         found = {"inputs": inputs, "layouts": forecasts, "best": best, "best_at_hand": at_hand}

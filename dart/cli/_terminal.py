@@ -56,7 +56,8 @@ class View(Observer):
                 print(line, file=sys.stderr if warning else sys.stdout, flush=True)
 
     def watch(self, progress: Callable[[], Progress]) -> None:
-        self._progress, self._first = progress, None
+        self._progress = progress
+        self._first = None
 
     async def keep_fresh(self) -> None:
         next_line = time.monotonic() + _LINE_SECONDS

@@ -43,7 +43,10 @@ def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _parse(toml: str) -> dict[str, Any]:
-    if has_too_long_key(toml) or is_too_deep(document := tomllib.loads(toml)):
+    if has_too_long_key(toml):
+        raise RecursionError
+    document = tomllib.loads(toml)
+    if is_too_deep(document):
         raise RecursionError
     return document
 

@@ -93,7 +93,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: {TOO_DEEP}. Flatten it.") from None
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
-        place, problem = f":{mark.line + 1}" if mark else "", getattr(error, "problem", error)
+        place = f":{mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", error)
         raise ConfigError(f"{path}{place}: is not usable YAML ({problem}). Correct it.") from None
     return {key: _interpolate(value, flat) for key, value in flat.items() if value is not None}
 
@@ -138,7 +139,8 @@ def _locate(value: str, path: Path) -> str:
 def _move_vllm_flags(old: dict[str, Any], new: dict[str, Any]) -> None:
     flags = []
     for key in [key for key in old if key.startswith("model.vllm_params.")]:
-        flag, value = "--" + key.split(".", 2)[2].replace("_", "-"), old.pop(key)
+        flag = "--" + key.split(".", 2)[2].replace("_", "-")
+        value = old.pop(key)
         if value is True or value == "store_true":
             flags.append(flag)
         elif flag == "--tensor-parallel-size" and isinstance(value, int) and 0 < value < 1024:

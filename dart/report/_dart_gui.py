@@ -22,7 +22,9 @@ async def export_dart_gui(reader: Reader, out: Path) -> int:
     """
     if reader.folder.owns(out):
         raise ConfigError(f"{out}: is one of the run's own folders. Choose another --out.")
-    tasks, count, pruned = await reader.tasks(), 0, 0
+    tasks = await reader.tasks()
+    count = 0
+    pruned = 0
     incomplete: dict[str, FileNotFoundError] = {}
 
     def write(episode: Episode) -> None:

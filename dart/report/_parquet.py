@@ -13,7 +13,9 @@ import pyarrow.parquet
 from dart.report._chat import Chats
 
 _GROUP_BYTES = 64 * 2**20
-_TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
+_TEXT = pa.string()
+_WHOLE = pa.int64()
+_REAL = pa.float64()
 
 
 def _fields(kind: Any, names: str) -> dict[str, Any]:
@@ -50,7 +52,8 @@ _ATTEMPT = {
 def open_parquet(file: BinaryIO, chats: Chats | None) -> Iterator[Callable[[Any], None]]:
     """Gives a function that takes an episode, or with `chats` one of its rows."""
     schema = _chat_schema(chats) if chats else pa.schema(_ATTEMPT.items())
-    batches, size = list[Any](), 0
+    batches: list[Any] = []
+    size = 0
 
     def flush() -> None:
         nonlocal size

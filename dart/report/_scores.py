@@ -56,7 +56,8 @@ def to_scores(examination: "Examination") -> Scores:
     results = [_score(eval_result, domains) for eval_result in eval_results]
     if len(eval_results) < 2:
         return Scores(results, None, None, examination.warning)
-    before, after = eval_results[0].trials, eval_results[1].trials
+    before = eval_results[0].trials
+    after = eval_results[1].trials
     changes = compare(before, after, strict=False), compare(before, after, strict=True)
     return Scores(results, *changes, examination.warning)
 
@@ -78,7 +79,8 @@ def format_scores(scores: Scores) -> str:
 
 
 def _score(eval_result: "EvalResult", domain_of: Mapping[str, str]) -> Score:
-    trials, by_domain = eval_result.trials, defaultdict(list)
+    trials = eval_result.trials
+    by_domain = defaultdict(list)
     for trial in trials:
         by_domain[domain_of[trial.task_id] or "other"].append(trial)
     tallies = [trial.tally(strict=True) for trial in trials]

@@ -59,7 +59,8 @@ def format_summary(summary: Summary) -> str:
     if summary.evals:
         rows.append(("Evaluated", "\n".join(map(_evaluation, summary.evals))))
     if summary.change:
-        before, after = summary.evals[0], summary.evals[-1]
+        before = summary.evals[0]
+        after = summary.evals[-1]
         rates = f"{before.success_rate:.1%} before, {after.success_rate:.1%} after"
         rows.append(("Change", f"{rates}: {format_change(summary.change)}"))
     if summary.fates:

@@ -25,7 +25,8 @@ class Timeline(Struct, frozen=True):
 
 
 async def read_timeline(reader: Reader) -> Timeline:
-    spans, versions = await reader.spans(), await reader.versions()
+    spans = await reader.spans()
+    versions = await reader.versions()
     lanes = {
         "evaluating": merged((s.started_at, s.ended_at) for s in spans if s.split == "eval"),
         "sampling": merged((s.started_at, s.ended_at) for s in spans if s.split == "train"),
@@ -49,7 +50,8 @@ def format_timeline(timeline: Timeline) -> str:
     everything = merged(interval for lane in timeline.lanes.values() for interval in lane)
     if not length_of(everything):
         return "Nothing has been sampled yet."
-    start, end = everything[0][0], everything[-1][1]
+    start = everything[0][0]
+    end = everything[-1][1]
     step = (end - start) / _COLUMNS
     lines = []
     for name, lane in timeline.lanes.items():

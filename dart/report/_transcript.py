@@ -34,7 +34,8 @@ class Transcript:
         rows += [("tool call", _call(call)) for call in step.tool_calls]
         rows += [("action", _action(action)) for action in step.actions]
         reply = Message("assistant", (step.reply.strip(),), tuple(step.tool_calls))
-        self._shown, self._tools = [*prompt, (reply.role, self._text(reply))], tools
+        self._shown = [*prompt, (reply.role, self._text(reply))]
+        self._tools = tools
         cut = ", cut short by the token limit" if step.finish_reason == "length" else ""
         title = (
             f"Step {self._steps}: {len(step.prompt_token_ids)} tokens in, {len(step.token_ids)} out"

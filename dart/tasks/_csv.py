@@ -36,13 +36,15 @@ class _Reading:
 def read_csv(path: Path, text: str, tell: Callable[[str], None]) -> list[tuple[str, object]]:
     delimiters = list(_DELIMITERS)
     if declared := _DECLARED.match(text):
-        delimiters, text = [declared[1]], "\n" + text[declared.end() :]
+        delimiters = [declared[1]]
+        text = "\n" + text[declared.end() :]
     with _long_fields(len(text)):
         found = [reading for one in delimiters if (reading := _read(text, one))]
         reading = _choose(path, found) if found else _one_column(text)
     if reading.problem:
         raise ConfigError(f"{path}:{reading.problem}")
-    line, names = reading.header[0], [name.strip() for name in reading.header[1]]
+    line = reading.header[0]
+    names = [name.strip() for name in reading.header[1]]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ConfigError(f"{path}:{line}: has the column {repeated[0]!r} twice. Rename one.")
     if reading.titles and _seems_data(reading):
@@ -109,7 +111,8 @@ def _read(text: str, delimiter: str) -> _Reading | None:
         start = 0
     if start is None or start > _MAX_TITLE_LINES:
         return None
-    (line, names), rows = lines[start], lines[start + 1 :]
+    line, names = lines[start]
+    rows = lines[start + 1 :]
     skipped = (cell for _, cells in lines[:start] for cell in cells)
     if delimiter == "," and any(";" in cell or "\t" in cell for cell in names):
         return None
@@ -143,7 +146,8 @@ def _one_column(text: str) -> _Reading:
 def _lines(text: str, delimiter: str) -> tuple[list[Line], str]:
     """The records that are not blank, up to the first one that cannot be read."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True)
-    lines, start = list[Line](), 1
+    lines: list[Line] = []
+    start = 1
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):

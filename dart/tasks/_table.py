@@ -52,10 +52,14 @@ def checked_rows(source: object, placed: Placed) -> list[Row]:
 
 def _json(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     """Objects one after another, or a list of them, whichever the file's name says."""
-    decoder, end, line, documents = json.JSONDecoder(), 0, 1, list[tuple[int, Any]]()
+    decoder = json.JSONDecoder()
+    end = 0
+    line = 1
+    documents: list[tuple[int, Any]] = []
     counted = 0
     while (start := _skip_blanks(text, end)) < len(text) and len(documents) <= MAX_ROWS:
-        line, counted = line + text.count("\n", counted, start), start
+        line = line + text.count("\n", counted, start)
+        counted = start
         try:
             document, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
@@ -104,9 +108,11 @@ def _parquet(path: Path) -> Iterator[tuple[str, Any]]:
             if size > MAX_MIB * 2**20:
                 raise too_large
             names = [one for one in file.schema_arrow.names if not one.startswith("__index_level_")]
-            number, size = 0, 0
+            number = 0
+            size = 0
             for batch in file.iter_batches(256, columns=names):
-                if (size := size + batch.nbytes) > MAX_MIB * 2**20:
+                size += batch.nbytes
+                if size > MAX_MIB * 2**20:
                     raise too_large
                 for row in batch.to_pylist():
                     number += 1

@@ -16,19 +16,22 @@ _MAX_ID = 200
 
 
 def table_tasks(config: Config, tell: Callable[[str], None]) -> list[Task]:
-    """`tell` hears of what was left out."""
+    """Read the config's task tables. `tell` hears of what was left out."""
     file = config.tasks.file
     sources: dict[Split, list[Row]] = {
         "train": read_table(file, tell) if file else _generated(config)
     }
     if config.eval.file:
         sources["eval"] = read_table(config.eval.file, tell)
-    rows, splits, repeats = dict[str, Row](), dict[str, dict[Split, None]](), 0
+    rows: dict[str, Row] = {}
+    splits: dict[str, dict[Split, None]] = {}
+    repeats = 0
     for split, listed in sources.items():
         for row in listed:
             digest = hashlib.sha256(msgspec.json.encode(row, order="sorted")).hexdigest()
             rows[digest] = row
-            repeats += split in splits.setdefault(digest, {})
+            if split in splits.setdefault(digest, {}):
+                repeats += 1
             splits[digest][split] = None
     if repeats:
         tell(f"Rows that repeat an earlier one in full are played as that one: {repeats}.")
@@ -50,7 +53,8 @@ def _own_id(row: Row) -> str:
 
 
 def _generated(config: Config) -> list[Row]:
-    place, given = place_of(config, "tasks.generator"), load_code(config, "tasks.generator")()
+    place = place_of(config, "tasks.generator")
+    given = load_code(config, "tasks.generator")()
     if not isinstance(given, Iterable):
         raise ConfigError(f"{place} gave a {type(given).__name__}. Return or yield dicts.")
     numbered: Iterable[tuple[int, Any]] = enumerate(islice(given, MAX_ROWS + 1), 1)

@@ -34,7 +34,8 @@ def training_names(config: Config) -> list[str]:
 
 
 def evaluation_names(config: Config) -> list[str]:
-    return _checked(_read_file(file), file) if (file := config.eval.file) else []
+    file = config.eval.file
+    return _checked(_read_file(file), file) if file else []
 
 
 def _checked(names: list[str], source: object) -> list[str]:

@@ -89,7 +89,8 @@ class _Browser:
         return True
 
     async def _close(self, tab: int) -> None:
-        page, suspect = self._pages.pop(tab, None), tab in self._suspect
+        page = self._pages.pop(tab, None)
+        suspect = tab in self._suspect
         self._suspect.discard(tab)
         if page and suspect:
             await page.close()

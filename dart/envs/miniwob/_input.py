@@ -5,7 +5,8 @@ from playwright.async_api import Page
 
 from dart.records import Action
 
-WIDTH, HEIGHT = 160, 210
+WIDTH = 160
+HEIGHT = 210
 _SCROLL_PIXELS = 100
 _WAIT_SECONDS = 1
 _DIRECTIONS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
@@ -22,7 +23,8 @@ _KEYS = {
 
 
 async def perform(page: Page, action: Action) -> None:
-    point, target = _on_screen(action.x, action.y), _on_screen(action.to_x, action.to_y)
+    point = _on_screen(action.x, action.y)
+    target = _on_screen(action.to_x, action.to_y)
     match action.kind:
         case "click" if point:
             await page.mouse.click(*point)
@@ -54,10 +56,13 @@ async def _press(page: Page, action: Action) -> None:
         name if len(name) == 1 and " " <= name <= "~" else _KEYS.get(name.lower(), "")
         for name in action.keys
     ]
-    if all(keys):
-        for key in keys if action.kind != "keyup" else ():
+    if not all(keys):
+        return
+    if action.kind != "keyup":
+        for key in keys:
             await page.keyboard.down(key)
-        for key in reversed(keys) if action.kind != "keydown" else ():
+    if action.kind != "keydown":
+        for key in reversed(keys):
             await page.keyboard.up(key)
 
 

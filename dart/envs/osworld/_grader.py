@@ -38,7 +38,8 @@ class Grader:
         """One process imports the code, which is slow, and forks a worker for each job."""
         log = self._config.run.dir / "logs" / "grader.log"
         with tempfile.TemporaryDirectory() as home, socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(address := f"{home}/socket")
+            address = f"{home}/socket"
+            listener.bind(address)
             listener.listen(1024)
             command = [str(python), "-u", "-I", str(_SCRIPT), str(listener.fileno()), home]
             fds = [listener.fileno()]

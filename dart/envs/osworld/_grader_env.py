@@ -26,7 +26,8 @@ async def ensure_python(config: Config, log: FilteringBoundLogger) -> Path:
     if python := installed_python(config):
         return python
     home = _home(config)
-    python, output = home / "bin" / "python", home.with_name("install.log")
+    python = home / "bin" / "python"
+    output = home.with_name("install.log")
     home.parent.mkdir(parents=True, exist_ok=True)
     log.info("installing", message=f"Installing {REQUIREMENT} (7 GB, once) into {home}")
     with (

@@ -53,11 +53,14 @@ class Host:
 
     async def refresh(self) -> None:
         # A VM that starts or stops meanwhile may be counted, and must not pass for another run's.
-        mine, starts = len(self._booting) + len(self._in_use), self._starts
+        mine = len(self._booting) + len(self._in_use)
+        starts = self._starts
         try:
-            self.quota, self.problem = await self.emulator.quota(), None
+            self.quota = await self.emulator.quota()
+            self.problem = None
         except Fault as fault:
-            self.capacity, self.problem = 0, fault
+            self.capacity = 0
+            self.problem = fault
             return
         others = max(self.quota.current - mine - (self._starts - starts), 0)
         self.capacity = max(self.quota.limit - others, 0)
@@ -128,7 +131,8 @@ class Host:
             if anyio.current_time() >= self._stopping_until.get(emulator_id, -math.inf):
                 await self._stop_leftover(emulator_id)
         if lost := self._lost_starts():
-            first, quota = await self.emulator.list(), await self.emulator.quota()
+            first = await self.emulator.list()
+            quota = await self.emulator.quota()
             listing = await self.emulator.list()
             nothing_boots = first.vms == listing.vms and quota.current <= len(listing.vms)
             # Until then, a new VM may be another's while this run's is yet to come.

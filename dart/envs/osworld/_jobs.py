@@ -54,7 +54,9 @@ class _Traffic:
         if method.upper() != "GET" or not options.get("stream"):
             return self._request(session, method, url, **options)
         cached = requests.Response()
-        cached.status_code, cached.url, cached.raw = 200, url, self.download(url).open("rb")
+        cached.status_code = 200
+        cached.url = url
+        cached.raw = self.download(url).open("rb")
         return cached
 
     def download(self, url: str) -> Path:
@@ -101,7 +103,8 @@ def do_job(job: dict[str, Any]) -> float | None:
         for url in job["urls"]:
             traffic.download(url)
         return None
-    env, reward = _attach(job), None
+    env = _attach(job)
+    reward = None
     if job["kind"] == "validation":
         _validate(env, job["tasks"])
         return None

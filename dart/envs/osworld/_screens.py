@@ -12,8 +12,10 @@ if TYPE_CHECKING:
 
 _SURELY_DIFFERENT_BYTES = 4096
 # As shares of the screen's height: at 1080p, 12 by 32 pixels, 160 wide in a strip of 40, and 36.
-_CURSOR_WIDTH, _CURSOR_HEIGHT = 1 / 90, 1 / 33
-_PANEL_HEIGHT, _CLOCK_WIDTH = 1 / 27, 1 / 6.75
+_CURSOR_WIDTH = 1 / 90
+_CURSOR_HEIGHT = 1 / 33
+_PANEL_HEIGHT = 1 / 27
+_CLOCK_WIDTH = 1 / 6.75
 _POINTER_REACH = 1 / 30
 
 
@@ -32,10 +34,13 @@ class Screen:
             return False
         if self._grey.size != other._grey.size:
             return False
-        changed, (width, height) = ImageChops.difference(self._grey, other._grey), self._grey.size
-        panel, reach = round(height * _PANEL_HEIGHT), round(height * _POINTER_REACH)
+        changed = ImageChops.difference(self._grey, other._grey)
+        width, height = self._grey.size
+        panel = round(height * _PANEL_HEIGHT)
+        reach = round(height * _POINTER_REACH)
         for x, y in ((round(x), round(y)) for x, y in pointers):
-            x, y = min(max(x, 0), width), min(max(y, 0), height)
+            x = min(max(x, 0), width)
+            y = min(max(y, 0), height)
             changed.paste(0, (x - reach, y - reach, x + reach, y + reach))
 
         def fits(top: int, bottom: int, wide: float, high: float) -> bool:

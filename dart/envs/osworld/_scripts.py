@@ -51,7 +51,8 @@ def command_for(action: Action, screen: tuple[int, int]) -> list[str] | None:
 
 
 def _calls(action: Action, screen: tuple[int, int]) -> list[str]:
-    point, target = _pixel(action.x, action.y, screen), _pixel(action.to_x, action.to_y, screen)
+    point = _pixel(action.x, action.y, screen)
+    target = _pixel(action.to_x, action.to_y, screen)
     keys = [ascii(_KEY_NAMES.get(key, key)) for key in action.keys]
     calls = []
     match action.kind:

@@ -17,7 +17,7 @@ _THREADS = RunVar[anyio.CapacityLimiter]("settling threads")
 
 @dataclass(frozen=True)
 class Patience:
-    """In seconds."""
+    """How long to wait for a screen to settle, in seconds."""
 
     cap: float
     quiet: float
@@ -42,29 +42,38 @@ async def settle(
     before: bytes | None = None,
     pointers: Sequence[Point] = (),
 ) -> bytes:
-    """Gives the newest screenshot.
+    """Wait until the screen has settled, and return the newest screenshot.
 
     `before` is the screen before the action. A VM draws its mouse pointer, so `pointers` has where
     that was and is.
     """
     began = still_since = taken = anyio.current_time()
-    anchor = Screen(latest := await screenshot())
-    alike, end, earliest = {latest}, began + patience.cap, began
+    latest = await screenshot()
+    anchor = Screen(latest)
+    alike = {latest}
+    end = began + patience.cap
+    earliest = began
     while anyio.current_time() < end:
         due = max(still_since + patience.quiet + patience.growth * (still_since - began), earliest)
         if taken >= due:
             if not (before and await _look_alike(Screen(before), anchor, pointers)):
                 break
-            before, earliest = None, began + patience.unmoved
+            before = None
+            earliest = began + patience.unmoved
             continue
         look = min(due, end, taken + patience.quiet / _looks(patience))
         await anyio.sleep_until(look)
-        taken, latest = max(look, anyio.current_time()), await screenshot()
+        taken = max(look, anyio.current_time())
+        latest = await screenshot()
         # Against the first of the still screens, so that a slow creep adds up to a change.
         if latest in alike or await _look_alike(anchor, screen := Screen(latest)):
             alike.add(latest)
         else:
-            anchor, alike, still_since, before, earliest = screen, {latest}, taken, None, began
+            anchor = screen
+            alike = {latest}
+            still_since = taken
+            before = None
+            earliest = began
     return latest
 
 
@@ -76,6 +85,8 @@ def _looks(patience: Patience) -> int:
 async def _look_alike(first: Screen, second: Screen, pointers: Sequence[Point] = ()) -> bool:
     if first.png == second.png:
         return True
-    if (threads := _THREADS.get(None)) is None:  # its own, so that no write waits behind decoding
-        _THREADS.set(threads := anyio.CapacityLimiter(os.cpu_count() or 1))
+    threads = _THREADS.get(None)  # its own, so that no write waits behind decoding
+    if threads is None:
+        threads = anyio.CapacityLimiter(os.cpu_count() or 1)
+        _THREADS.set(threads)
     return await anyio.to_thread.run_sync(first.looks_like, second, pointers, limiter=threads)

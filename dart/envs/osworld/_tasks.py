@@ -44,7 +44,9 @@ class _Definition(Struct):
 
 def load_tasks(config: Config) -> list[Task]:
     """Reports every bad file at once."""
-    root, tasks, problems = _root(config), dict[str, Task](), list[str]()
+    root = _root(config)
+    tasks: dict[str, Task] = {}
+    problems: list[str] = []
     for name in read_task_names(config):
         try:
             task = _load(_locate(config, root, name))
@@ -65,13 +67,15 @@ def needs_grader(task: Task) -> bool:
 
 def download_urls(task: Task) -> list[str]:
     """What set-up and scoring will fetch."""
-    definition, urls = msgspec.convert(task.data, _Definition), list[Any]()
+    definition = msgspec.convert(task.data, _Definition)
+    urls: list[Any] = []
     for step in (*definition.config, *definition.evaluator.postconfig):
         if step.type == "download" and isinstance(files := step.parameters.get("files"), list):
             urls += [file.get("url") for file in files if isinstance(file, dict)]
     for getter in definition.evaluator.getters():
         if getter.get("type") == "cloud_file":
-            urls += path if isinstance(path := getter.get("path"), list) else [path]
+            path = getter.get("path")
+            urls += path if isinstance(path, list) else [path]
     return list(dict.fromkeys(url for url in urls if isinstance(url, str)))
 
 

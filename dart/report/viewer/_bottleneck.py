@@ -10,8 +10,10 @@ from dart.report.viewer._phases import phases_of
 from dart.report.viewer._source import Contents, Page
 from dart.store import Attempt, Times
 
-_SAMPLED_EPISODES, _SAMPLED_STEPS = 200, 1500
-_LEARNER_BUSY, _IDLE = 0.7, 0.2
+_SAMPLED_EPISODES = 200
+_SAMPLED_STEPS = 1500
+_LEARNER_BUSY = 0.7
+_IDLE = 0.2
 _UNKNOWN = "Too little is recorded to name the bottleneck."
 _SUSPECTS = {
     ("fault",): ("Faults are", "is lost to them", "Their causes are under Faults."),
@@ -64,7 +66,8 @@ def time_spent(contents: Contents, sampled: Sequence[Attempt], times: Mapping[st
     if not (active := busy[-1][1] - busy[0][0] - paused if busy else 0):
         sentence = "No episode has ended yet, so the bottleneck is unknown."
         return {"sentence": sentence, "advice": "", "shares": [], "slots": 0, "paused": 0}
-    by_outcome, phases = defaultdict(float, scored=0.0), defaultdict[str, float](float)
+    by_outcome = defaultdict(float, scored=0.0)
+    phases = defaultdict[str, float](float)
     for one, (start, end) in zip(counted, spans, strict=True):
         by_outcome[one.outcome] += end - start
     for one in (one for one in sampled if one.id in times and times[one.id][1]):  # not pruned
@@ -82,7 +85,8 @@ def time_spent(contents: Contents, sampled: Sequence[Attempt], times: Mapping[st
         sentence = "Faults are the bottleneck: no episode has been scored."
         advice = _SUSPECTS["fault",][2]
     elif scale and not phases:
-        sentence, advice = _UNKNOWN, ""
+        sentence = _UNKNOWN
+        advice = ""
     return {
         "sentence": sentence,
         "advice": advice,
@@ -122,7 +126,9 @@ def _verdict(shares: Mapping[str, float], training: float) -> tuple[str, str]:
 
 
 def _most_at_once(spans: Sequence[tuple[float, float]]) -> int:
-    ends, over, most = sorted(end for _, end in spans), 0, 1
+    ends = sorted(end for _, end in spans)
+    over = 0
+    most = 1
     for begun, (start, _) in enumerate(spans, 1):
         while over < len(ends) and ends[over] <= start:
             over += 1

@@ -65,7 +65,8 @@ class Events:
             if not live and part.state not in ("finished", "failed"):
                 part.state = "not started" if part.state == "waiting" else "stopped"
             elif part.state == "waiting" and parent in starting:  # siblings start one by one
-                part.state, starting = "starting", starting - {parent} | {part.path}
+                part.state = "starting"
+                starting = starting - {parent} | {part.path}
         return tree
 
     def _take(self, line: _Line) -> None:

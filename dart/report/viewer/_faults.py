@@ -16,7 +16,8 @@ _PARTICULARS = re.compile(r"(\b[45][0-9]{2}\b(?![.,][0-9]| s\b))|[\w-]*[0-9][\w.
 
 
 def cause_of(error: ErrorDict) -> str:
-    words, link = [error["boundary"]], error
+    words = [error["boundary"]]
+    link = error
     while True:
         lines = link["message"].strip().splitlines() or [""]  # a command's last has its exception
         said = f"{lines[0][:300]} {lines[-1][:300]}"

@@ -9,7 +9,8 @@ from dart.report.viewer._phases import phases_of
 from dart.report.viewer._source import Contents, Page, Source
 from dart.store import Attempt, Times
 
-_MAX_EPISODES, _MAX_STEPS = 600, 2000
+_MAX_EPISODES = 600
+_MAX_STEPS = 2000
 _AT_FIRST = 0.3
 """The share of those limits that is shown until the user zooms."""
 
@@ -58,7 +59,8 @@ def _window(
     for count, (until, one) in enumerate(shown):
         steps += one.steps
         if until < end and (count >= _MAX_EPISODES * share or steps > _MAX_STEPS * share):
-            start, shown = until, shown[:count]
+            start = until
+            shown = shown[:count]
             break
     return start, sorted((one for _, one in shown), key=lambda one: one.started_at)
 
@@ -71,7 +73,8 @@ def _end_of(attempt: Attempt, contents: Contents) -> float:
 def _servers(
     contents: Contents, times: Mapping[str, Times], start: float, end: float
 ) -> list[Page]:
-    calls, spans = defaultdict(list), defaultdict[str, list[list[object]]](list)
+    calls = defaultdict(list)
+    spans = defaultdict[str, list[list[object]]](list)
     for step in (step for _, steps in times.values() for step in steps):
         calls[step.server].append((step.started_at, step.ended_at))
     for server, intervals in calls.items():

@@ -10,7 +10,8 @@ from dart.records import SUCCESS, Version
 from dart.report.viewer._source import Contents, Page
 from dart.store import Attempt
 
-_POINTS, _GROUPS_A_POINT = 40, 6
+_POINTS = 40
+_GROUPS_A_POINT = 6
 _HEALTH_POINTS = 200
 _BARS = 48
 _HEALTH = ("entropy", "kl", "grad_norm", "clip_fraction", "fresh_logprob_gap", "seconds")
@@ -34,7 +35,8 @@ def _success(attempts: Sequence[Attempt], *, by_version: bool) -> Iterator[Page]
     for one in attempts:
         if one.reward is not None and one.split == "train":
             groups[one.group_id].append(one)
-    ordered, seen = [*groups.values()], 0
+    ordered = [*groups.values()]
+    seen = 0
     if by_version:
         ordered.sort(key=lambda group: sum(one.version or 0 for one in group) / len(group))
     count = min(max(len(ordered) // _GROUPS_A_POINT, 1), _POINTS, len(ordered))
@@ -53,7 +55,8 @@ def _success(attempts: Sequence[Attempt], *, by_version: bool) -> Iterator[Page]
 def _metric(versions: Sequence[Version], name: str) -> list[Page]:
     """In a long run each point is a mean, with the range that keeps a spike in sight."""
     found = [(one.number, one.metrics[name]) for one in versions if name in one.metrics]
-    size, points = math.ceil(len(found) / _HEALTH_POINTS) or 1, []
+    size = math.ceil(len(found) / _HEALTH_POINTS) or 1
+    points = []
     for start in range(0, len(found), size):
         numbers, values = zip(*found[start : start + size], strict=True)
         spread = {"low": min(values), "high": max(values)} if size > 1 else {}

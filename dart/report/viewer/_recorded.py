@@ -137,7 +137,8 @@ class Recordings:
 
     def _step(self, found: _Recording, image: str, reply: str) -> Step:
         """Where a screenshot is missing, the action is drawn on an empty screen of OSWorld's."""
-        name, size = "", _SCREEN
+        name = ""
+        size = _SCREEN
         with suppress(ConfigError):
             path = self._inside(image_file(found.images, image))
             size = png_size(read_png(found.images, image)) or size
@@ -169,7 +170,8 @@ def _listed(index: Path, notes: list[str]) -> Iterator[_Recording]:
 
 
 def _to_episode(id: str, found: _Recording) -> Episode:
-    outline, stamp = found.outline, re.search(r"[-_]([0-9]{10})$", found.images.name)
+    outline = found.outline
+    stamp = re.search(r"[-_]([0-9]{10})$", found.images.name)
     failed = outline.reward < 0
     return Episode(
         id=id,

@@ -69,7 +69,9 @@ def _guard(request: Request) -> Response | None:
 
 class _Routes:
     def __init__(self, source: Source, cache: SnapshotCache, name: str) -> None:
-        self._source, self._cache, self._name = source, cache, name
+        self._source = source
+        self._cache = cache
+        self._name = name
         self._assets = {
             file.name: Response(200, file.read_bytes(), f"{_TYPES[file.suffix]}; charset=utf-8")
             for file in Path(__file__).with_name("assets").iterdir()
@@ -132,7 +134,8 @@ class _Routes:
         return episode
 
     def _run(self, snapshot: Snapshot) -> Page:
-        contents, problem = snapshot.contents, self._cache.problem
+        contents = snapshot.contents
+        problem = self._cache.problem
         return {
             "name": self._name,
             "model": contents.summary.model,

@@ -43,8 +43,10 @@ class SnapshotCache:
     def __init__(self, source: Source, first: Snapshot) -> None:
         self.problem = ""
         """Why the snapshot could not be renewed."""
-        self._source, self._snapshot = source, first
-        self._wanted, self._renewed = Signal(), Signal()
+        self._source = source
+        self._snapshot = first
+        self._wanted = Signal()
+        self._renewed = Signal()
         self._worth_waiting = len(first.contents.attempts) < 5000
 
     async def current(self) -> Snapshot:
@@ -61,10 +63,12 @@ class SnapshotCache:
             await self._wanted.subscribe().wait()
             began = anyio.current_time()
             try:
-                self._snapshot, self.problem = await make_snapshot(self._source), ""
+                self._snapshot = await make_snapshot(self._source)
+                self.problem = ""
             except Exception as error:  # noqa: BLE001 - shown above the figures that it has
                 self.problem = f"These figures are not current. {describe(error)['message']}"
-            took, self._worth_waiting = anyio.current_time() - began, False
+            took = anyio.current_time() - began
+            self._worth_waiting = False
             self._renewed.notify()
             await anyio.sleep(_REST * took)
             self._worth_waiting = took < _QUICK_SECONDS

@@ -24,11 +24,14 @@ class StoredRun:
     """The store is opened anew each time, since a run may not have reached it yet."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._log = folder, folder.logs / "dart.jsonl"
+        self._folder = folder
+        self._log = folder.logs / "dart.jsonl"
         self._forget("")
 
     def _forget(self, run_id: str) -> None:
-        self._id, self._since, self._events = run_id, 0.0, Events()
+        self._id = run_id
+        self._since = 0.0
+        self._events = Events()
         self._attempts: dict[str, Attempt] = {}
         self._causes: dict[str, ErrorDict] = {}
         self._read_at: tuple[int, ...] | None = None
@@ -37,7 +40,8 @@ class StoredRun:
         return self._read_at is None or self._read_at != self._stamp()
 
     async def read(self) -> Contents:
-        stamp, manifest = self._stamp(), self._folder.read_manifest()
+        stamp = self._stamp()
+        manifest = self._folder.read_manifest()
         if manifest and manifest.id != self._id:  # the folder was deleted and used again
             self._forget(manifest.id)
         async with open_for_reading(self._folder.path) as reader:
@@ -45,7 +49,8 @@ class StoredRun:
             await self._read_attempts(reader, self._since)
             if len(self._attempts) < sum(msgspec.structs.astuple(summary.episodes)):
                 await self._read_attempts(reader, 0)  # the clock was set back, or a write was late
-            settings, versions = await reader.settings(), await reader.versions()
+            settings = await reader.settings()
+            versions = await reader.versions()
             unpruned = await reader.listing.unpruned()
         if log := within(self._log, self._folder.logs):
             await anyio.to_thread.run_sync(self._events.follow, log)

@@ -41,7 +41,8 @@ _ORDERS: dict[str, Callable[[_Row], Any]] = {
 class TaskTable:
     def __init__(self, contents: Contents) -> None:
         count = contents.summary.policy_version + 1
-        width, rows = math.ceil(count / _COLUMNS), dict[tuple[str, str], _Row]()
+        width = math.ceil(count / _COLUMNS)
+        rows: dict[tuple[str, str], _Row] = {}
         self._columns = [(n, min(n + width, count) - 1) for n in range(0, count, width)]
         for one in contents.attempts:
             if (row := rows.get(key := (one.task_id, one.split))) is None:
@@ -49,27 +50,26 @@ class TaskTable:
             row.faults += one.outcome == "fault"
             if one.reward is not None:
                 cell = row.cells.setdefault((one.version or 0) // width, [0, 0])
-                cell[0], cell[1] = cell[0] + (won := one.reward >= SUCCESS), cell[1] + 1
-                row.wins, row.scored, row.steps = (
-                    row.wins + won,
-                    row.scored + 1,
-                    row.steps + one.steps,
-                )
+                if one.reward >= SUCCESS:
+                    cell[0] += 1
+                    row.wins += 1
+                cell[1] += 1
+                row.scored += 1
+                row.steps += one.steps
         for task, reason in contents.summary.set_aside.items():
             split = "eval" if (task, "eval") in rows and (task, "train") not in rows else "train"
             rows.setdefault((task, split), _Row(task, split, {})).set_aside = reason
         for row in (row for row in rows.values() if len(row.cells) > 1):
-            first, last = row.cells[min(row.cells)], row.cells[max(row.cells)]
+            first = row.cells[min(row.cells)]
+            last = row.cells[max(row.cells)]
             row.change = last[0] / last[1] - first[0] / first[1]
         self._rows = [rows[key] for key in sorted(rows)]
 
     def page(self, query: Mapping[str, str]) -> Page:
         """Rows that lack the value to sort by come last either way."""
-        text, split, order = (
-            query.get("q", "").casefold(),
-            query.get("split"),
-            query.get("sort", ""),
-        )
+        text = query.get("q", "").casefold()
+        split = query.get("split")
+        order = query.get("sort", "")
         rows = [r for r in self._rows if split in (None, r.split) and text in r.task.casefold()]
         key = _ORDERS.get(order.lstrip("-"), _ORDERS["task"])
         known = sorted((r for r in rows if key(r) is not None), key=key, reverse=order[:1] == "-")
