@@ -92,7 +92,7 @@ def run(folder):
 
 
 def exported(folder):
-    run_dart("export", "run", "--out", "episodes.jsonl", cwd=folder)
+    run_dart("export", "run", "--format", "jsonl", "--out", "episodes.jsonl", cwd=folder)
     return [json.loads(line) for line in (folder / "episodes.jsonl").read_text().splitlines()]
 
 
@@ -138,7 +138,9 @@ def test_the_leave_one_out_advantage(tmp_path):
 def test_the_advantage_of_each_step(tmp_path):
     advantage = function(tmp_path, "discounted", "by_step")
     typed = [Action("type", text="a")]
-    won, lost = advantage([episode(1, [], typed), episode(0, typed)], {"discount": 0.5, "penalty": 2})
+    won, lost = advantage(
+        [episode(1, [], typed), episode(0, typed)], {"discount": 0.5, "penalty": 2}
+    )
     size = 0.5**0.5
     assert (won, lost) == (pytest.approx([size / 2 - 2, size], 1e-4), pytest.approx([-size], 1e-4))
 

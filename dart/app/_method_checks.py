@@ -1,17 +1,17 @@
-"""`dart doctor`'s checks of a user's sampler and filter, which need no model or environment."""
+"""`dart doctor`'s checks of a user's parts of the method, which need no model or environment."""
 
 from collections.abc import Sequence
 
 from dart.config import Config, names_code
 from dart.envs import Check
-from dart.learn import require_a_reader, try_filter
+from dart.learn import require_a_reader, try_filter, try_learner_plugins
 from dart.records import Task
 from dart.rollout import try_sampler
 from dart.tasks import split_tasks
 
 
 def method_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
-    """One check for each of the two that is the user's own. Without tasks there is none."""
+    """Checks for the parts that are the user's own. The sampler and the filter need tasks."""
 
     async def sampler() -> str:
         require_a_reader(config)
@@ -21,9 +21,14 @@ def method_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
         require_a_reader(config)
         return try_filter(config, split_tasks(config, tasks).train)
 
+    async def learner() -> str:
+        return await try_learner_plugins(config)
+
     checks = []
     if tasks and names_code(config.data.sampler):
         checks.append(Check("sampler", sampler))
     if tasks and config.data.filter:
         checks.append(Check("filter", group_filter))
+    if config.train and (config.policy.family or not config.train.is_built_in):
+        checks.append(Check("plug-ins", learner))
     return checks

@@ -10,6 +10,7 @@ _publisher      carries the version to the model servers
 from dart.learn._filter_trial import try_filter
 from dart.learn._learner import Learner, is_plugin_error
 from dart.learn._options import require_a_reader
+from dart.learn._process import try_learner_plugins
 from dart.learn._publisher import publish_versions
 from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Load, Trajectory, Update, Updated
@@ -25,6 +26,7 @@ __all__ = [
     "publish_versions",
     "require_a_reader",
     "try_filter",
+    "try_learner_plugins",
     "try_training",
     "unsampled_step",
 ]

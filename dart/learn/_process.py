@@ -11,8 +11,7 @@ import msgspec
 
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
-from dart.config import Config, TrainConfig
-from dart.learn._options import learner_must_take_options
+from dart.config import Config, TrainConfig, names_code
 from dart.learn._requests import FAILURE_FILE, CheckPlugins, Load, Request
 from dart.store import RunFolder
 
@@ -25,18 +24,7 @@ async def open_learner(
     config: Config, settings: TrainConfig, folder: RunFolder, checkpoint: Path | None
 ) -> AsyncIterator[Worker[Request]]:
     """A learner that has loaded the model, and `checkpoint` if there is one."""
-    load = Load(
-        model=config.policy.model,
-        settings=settings,
-        folder=str(folder.path),
-        image_settings=config.image_settings,
-        entropy_share=config.data.entropy_share,
-        seed=config.run.seed,
-        checkpoint=str(checkpoint) if checkpoint else None,
-        family=config.policy.family,
-        config_file=_config_file(config),
-        must_take_options=learner_must_take_options(config),
-    )
+    load = _load_request(config, settings, folder.path, checkpoint)
     failure = folder.logs / FAILURE_FILE
     failure.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="dart-") as meeting_place:
@@ -45,7 +33,7 @@ async def open_learner(
             async with runtime().learner() or open_worker(
                 "learner",
                 "dart.learn",
-                log=_log_file(config),
+                log=RunFolder(config.run.dir).logs / "learner.log",
                 env=env | allocator_variables(),
                 launcher=launcher,
                 launch_timeout=_LOAD_TIMEOUT,
@@ -60,14 +48,16 @@ async def open_learner(
             raise
 
 
-async def try_advantage_and_loss(config: Config) -> str:
-    """Call them on made-up values, in a child process, since a user's file may import torch."""
+async def try_learner_plugins(config: Config) -> str:
+    """Try the advantage, the loss and the model family, in a process that may import torch."""
     settings = config.train
     assert settings is not None
-    async with open_worker("learner", "dart.learn", log=_log_file(config)) as worker:
-        request = CheckPlugins(settings, _config_file(config), learner_must_take_options(config))
-        await worker.call(request, bool, timeout=_CHECK_TIMEOUT)
-    return f"the advantage {settings.advantage} and the loss {settings.loss} work on made-up groups"
+    with tempfile.TemporaryDirectory(prefix="dart-") as scratch:
+        request = CheckPlugins(_load_request(config, settings, Path(scratch)))
+        async with open_worker("learner", "dart.learn", log=Path(scratch, "log")) as worker:
+            await worker.call(request, bool, timeout=_CHECK_TIMEOUT)
+    names = filter(names_code, (settings.advantage, settings.loss, config.policy.family))
+    return f"tried {' and '.join(names)} on made-up input"
 
 
 def ran_out_of_memory(error: ErrorDict) -> bool:
@@ -85,12 +75,20 @@ def allocator_variables() -> dict[str, str]:
     return {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 
 
-def _config_file(config: Config) -> str | None:
-    return str(config.origin.file) if config.origin.file else None
-
-
-def _log_file(config: Config) -> Path:
-    return RunFolder(config.run.dir).logs / "learner.log"
+def _load_request(
+    config: Config, settings: TrainConfig, folder: Path, checkpoint: Path | None = None
+) -> Load:
+    return Load(
+        model=config.policy.model,
+        settings=settings,
+        folder=str(folder),
+        image_settings=config.image_settings,
+        entropy_share=config.data.entropy_share,
+        seed=config.run.seed,
+        checkpoint=str(checkpoint) if checkpoint else None,
+        family=config.policy.family,
+        config_file=str(config.origin.file) if config.origin.file else None,
+    )
 
 
 def _launch(settings: TrainConfig, meeting_place: str) -> tuple[list[str], dict[str, str]]:

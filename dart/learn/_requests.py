@@ -21,15 +21,6 @@ class Trajectory(Struct):
     """The whole record, for a user's advantage. Its prompts' ids travel only in `samples`."""
 
 
-class CheckPlugins(Struct, tag=True):
-    """Try the advantage and the loss on made-up values, without loading a model."""
-
-    settings: TrainConfig
-    config_file: str | None
-    must_take_options: bool = False
-    """Whether `settings.options` is left for the advantage or the loss to take."""
-
-
 class Load(Struct, tag=True):
     """The first request: load the model, and resume from `checkpoint` if there is one."""
 
@@ -46,6 +37,12 @@ class Load(Struct, tag=True):
     """A user's modules may lie beside it."""
     must_take_options: bool = False
     """Whether `settings.options` is left for the advantage or the loss to take."""
+
+
+class CheckPlugins(Struct, tag=True):
+    """Try the plug-ins that `load` names on made-up input, without loading the model."""
+
+    load: Load
 
 
 class Update(Struct, tag=True):

@@ -30,7 +30,8 @@ Report = Callable[[str, str | Exception], None]
 async def try_training(config: Config, observation: Observation, report: Report) -> None:
     """Reports each stage, and raises at one that the rest depend on. It leaves nothing behind."""
     assert config.train is not None
-    policy, folder = Policy(config), RunFolder(config.run.dir / "trial")
+    policy = Policy(config)
+    folder = RunFolder(config.run.dir / "trial")
     folder.logs.mkdir(parents=True, exist_ok=True)
     trial = _Trial(config, policy, folder, observation, report)
     try:
@@ -39,7 +40,8 @@ async def try_training(config: Config, observation: Observation, report: Report)
             settings = replace(config.train, learning_rate=_LEARNING_RATES[config.train.weights])
             async with open_learner(config, settings, folder, None) as worker:
                 samples = await trial.sample()
-                await trial.publish(worker, *await trial.update(worker, samples), samples[0])
+                weights, gap = await trial.update(worker, samples)
+                await trial.publish(worker, weights, noise=gap, first=samples[0])
             tasks.cancel_scope.cancel()
     except Exception as exception:
         if ran_out_of_memory(describe(exception)):
@@ -50,6 +52,8 @@ async def try_training(config: Config, observation: Observation, report: Report)
 
 
 class _Trial:
+    """The three stages of the trial, each of which reports what it found."""
+
     def __init__(
         self,
         config: Config,
@@ -59,13 +63,18 @@ class _Trial:
         report: Report,
     ) -> None:
         assert config.train is not None
-        self._config, self._settings, self._policy = config, config.train, policy
-        self._folder, self._observation, self._report = folder, observation, report
+        self._config = config
+        self._settings = config.train
+        self._policy = policy
+        self._folder = folder
+        self._observation = observation
+        self._report = report
         self._prompts: list[list[Message]] = []
 
     async def sample(self) -> list[Sample]:
-        """Two for each of the learner's processes. Each shows other images, as episodes do."""
-        count, words = 2 * max(len(self._settings.gpus), 1), self._config.policy.max_tokens
+        """Two samples for each learner process. Each shows other images, as episodes do."""
+        count = 2 * max(len(self._settings.gpus), 1)
+        words = self._config.policy.max_tokens
         samples: list[Sample] = []
         while len(samples) < count:
             prompt = self._longest_prompt(words, len(samples))
@@ -82,14 +91,17 @@ class _Trial:
                 )
             words = words * 3 // 4
         longest = max(len(sample.prompt) for sample in samples)
-        shown = f" and {len(sample.images)} screenshot{'s' * (len(sample.images) > 1)}"
-        self._report("sample", f"{count} prompts of {longest} tokens{shown * bool(sample.images)}")
+        found = f"{count} prompts of {longest} tokens"
+        images = len(samples[-1].images)
+        if images:
+            found += " and 1 screenshot" if images == 1 else f" and {images} screenshots"
+        self._report("sample", found)
         return samples
 
     async def update(
         self, worker: Worker[Request], samples: Sequence[Sample]
     ) -> tuple[Weights, float]:
-        """Also gives the logprob gap from before it."""
+        """Make one update. Gives the new weights, and the logprob gap from before it."""
         group = [Trajectory(str(n), n % 2, [sample]) for n, sample in enumerate(samples)]
         request = Update([group], str(self._folder.checkpoint(1)))
         result = await worker.call(request, Updated, timeout=self._settings.timeout)
@@ -105,17 +117,22 @@ class _Trial:
         self._report(
             "logprobs", _judge(metrics["logprob_gap"], "the server and the learner differ")
         )
-        name, folder = f"dart-trial-{result.digest}", self._folder.checkpoint(1)
-        return self._policy.trained(1, name, folder), metrics["logprob_gap"]
+        name = f"dart-trial-{result.digest}"
+        return self._policy.trained(1, name, self._folder.checkpoint(1)), metrics["logprob_gap"]
 
     async def publish(
         self, worker: Worker[Request], weights: Weights, noise: float, first: Sample
     ) -> None:
-        """A server that kept its old weights repeats `first`, and is as far off as that now is."""
+        """Check that each server samples from `weights`.
+
+        A server that kept its old weights repeats `first`, and so differs from the learner by as
+        much as the update moved that sample. `noise` is how much the two differ anyway.
+        """
         moved = await self._gap(worker, first)
         for number, replica in enumerate(self._policy.servers.replicas):
             try:
-                gap = await self._gap(worker, await self._ask(number, weights, self._prompts[0], 0))
+                again = await self._ask(number, weights, self._prompts[0], 0)
+                gap = await self._gap(worker, again)
             except Fault as fault:
                 self._report("publish", fault)
                 continue
@@ -146,8 +163,10 @@ class _Trial:
         return Sample(reply.prompt_token_ids, reply.token_ids, reply.logprobs, shown, 0)
 
     def _longest_prompt(self, words: int, variant: int) -> list[Message]:
-        """That of an episode's last step, after replies of `words` tokens each."""
-        config, agent, history = self._config, create_agent(self._config), list[Step]()
+        """The prompt of an episode's last step, after replies of `words` tokens each."""
+        config = self._config
+        agent = create_agent(config)
+        history: list[Step] = []
         size = png_size(self._observation.screenshot or b"")
         for number in range(min(config.rollout.max_steps, _window(config))):
             grey = (variant * config.agent.max_images + number) % 256

@@ -148,7 +148,9 @@ def test_a_mistake_is_named_by_the_update_and_by_the_check_before(
     plug, train, tmp_path, key, result, message
 ):
     settings = {key: plug(f"def f(given):\n    return {result}\n")}
-    check = CheckPlugins(train_config(**settings), str(tmp_path / "config.toml"))
+    check = CheckPlugins(
+        Load("", train_config(**settings), "", config_file=f"{tmp_path}/config.toml")
+    )
     for attempt in (lambda: train(**settings), lambda: check_plugins(check)):
         with pytest.raises(Fault, match=message) as caught:
             attempt()

@@ -1,4 +1,4 @@
-"""`dart doctor`'s trial of the advantage and the loss, on made-up values and with no model."""
+"""`dart doctor`'s trial of the learner's plug-ins, on made-up input and with no weights."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from dart.learn._requests import CheckPlugins, Trajectory
 from dart.learn.trainer._advantage_plugin import AdvantagePlugin
 from dart.learn.trainer._loss_plugin import LossPlugin
 from dart.learn.trainer._samples import TrainingSample
+from dart.models._load import find_family
 from dart.records import Sample
 
 _GROUPS = {
@@ -20,9 +21,12 @@ _GROUPS = {
 
 def check_plugins(request: CheckPlugins) -> None:
     """Raise what an update would raise."""
-    config_file = Path(request.config_file) if request.config_file else None
-    advantage = AdvantagePlugin(request.settings, config_file)
-    loss = LossPlugin(request.settings, config_file)
+    load = request.load
+    if load.family:
+        find_family(load.model, load.image_settings, load.family, load.config_file)
+    config_file = Path(load.config_file) if load.config_file else None
+    advantage = AdvantagePlugin(load.settings, config_file)
+    loss = LossPlugin(load.settings, config_file)
     if request.must_take_options:
         require_options_taken([advantage, loss], config_file)
     for name, rewards in _GROUPS.items():
