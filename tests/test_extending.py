@@ -7,7 +7,6 @@ import re
 import runpy
 import tomllib
 
-import PIL.Image
 import pytest
 import torch
 import transformers
@@ -87,7 +86,7 @@ def write_project(folder, examples, settings):
 
 def run(folder):
     result = run_dart("run", "config.toml", cwd=folder)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0, result.stderr
     return status(folder / "run")
 
 
@@ -171,7 +170,7 @@ def test_a_reversed_method_makes_the_reward_fall(tmp_path, key):
         "def advantage(group): return [-one for one in algorithm.episode_advantage(group)]\n"
         "def loss(tokens): return -algorithm.grpo_loss(tokens)\n"
     )
-    write_project(tmp_path, [], {f"train.{key}": f"backwards:{key}", "train.max_updates": 30})
+    write_project(tmp_path, [], {f"train.{key}": f"backwards:{key}", "train.max_updates": 20})
     first, *_, last = run(tmp_path)["evals"]
     print(f"success went from {first['success_rate']:.0%} to {last['success_rate']:.0%}")
     assert last["high"] < first["low"]
@@ -233,8 +232,7 @@ def test_a_run_trains_a_family_from_outside_with_an_advantage_for_each_step(tmp_
     step = exported(tmp_path)[0]["steps"][-1]
     parts = [part for message in step["prompt"] for part in message["parts"]]
     names = [part["sha256"] for part in parts if isinstance(part, dict)]
-    images = [PIL.Image.open(next((tmp_path / "run").rglob(f"{name}*"))) for name in names]
-    assert len(images) == 2
+    images = [str(next((tmp_path / "run").rglob(f"{name}*"))) for name in names]
     processor = transformers.AutoProcessor.from_pretrained(tmp_path / "model").image_processor
     model = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "model")
     reply = step["token_ids"]

@@ -54,7 +54,7 @@ class Learner:
         self._plugins = [sampler, *self.group_filter.filters.plugins.values()]
         self._config = config
         self._settings = config.train
-        """`config.train`, with smaller micro-batches once memory has run out."""
+        """`config.train`, with thriftier settings once memory has run out."""
         self._tasks = tasks
         self._store = store
         self._log = log
@@ -90,8 +90,17 @@ class Learner:
                 if not ran_out_of_memory(error):
                     raise
                 # A sharded pass cannot be taken up half-way, so it is always a new process.
-                if not self._shrink_micro_batches():
+                if not (self._recompute_every_layer() or self._shrink_micro_batches()):
                     raise self._too_large() from exception
+
+    def _recompute_every_layer(self) -> bool:
+        """Stop keeping activations where they seemed to fit, and tell whether that is a change."""
+        if self._settings.gradient_checkpointing != "auto":
+            return False
+        self._settings = replace(self._settings, gradient_checkpointing=True)
+        message = "Memory ran out, so train.gradient_checkpointing is now true."
+        self._log.warning("gradient_checkpointing", message=message)
+        return True
 
     def _shrink_micro_batches(self) -> bool:
         """Halve them if that could help, and tell whether it could."""

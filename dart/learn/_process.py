@@ -12,6 +12,7 @@ import msgspec
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
 from dart.config import Config, TrainConfig, names_code
+from dart.learn._options import learner_must_take_options
 from dart.learn._requests import FAILURE_FILE, CheckPlugins, Load, Request
 from dart.store import RunFolder
 
@@ -88,6 +89,7 @@ def _load_request(
         checkpoint=str(checkpoint) if checkpoint else None,
         family=config.policy.family,
         config_file=str(config.origin.file) if config.origin.file else None,
+        must_take_options=learner_must_take_options(config),
     )
 
 

@@ -42,6 +42,7 @@ def test_padding_changes_no_gradient(second_gradient, monkeypatch, tokens):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")  # torch warns itself while it traces
 def test_compiled_layers_give_the_same_gradient(second_gradient, monkeypatch, capsys):
     """Traced as on a GPU, but without generating kernels, which takes minutes on a CPU."""
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))

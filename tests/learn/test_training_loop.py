@@ -130,6 +130,13 @@ async def test_micro_batches_shrink_until_one_step_alone_is_too_large(configure,
     assert "one step of 5 tokens does not fit" in caught.value.error["cause"]["message"]
 
 
+async def test_kept_activations_are_given_up_before_micro_batches_shrink(configure, learner):
+    learner.script = [RuntimeError("CUDA out of memory")] * 2
+    await dart.arun(configure("train.max_updates=1", "train.gradient_checkpointing=auto"))
+    tried = [(one.gradient_checkpointing, one.micro_batch_tokens) for one in learner.settings]
+    assert tried == [("auto", 4096), (True, 4096), (True, 20)]
+
+
 async def test_the_best_checkpoint_outlasts_newer_ones(configure, vllm):
     vllm.reply = lambda request: (
         by_seed(request)

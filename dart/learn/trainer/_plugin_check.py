@@ -27,7 +27,7 @@ def check_plugins(request: CheckPlugins) -> None:
     config_file = Path(load.config_file) if load.config_file else None
     advantage = AdvantagePlugin(load.settings, config_file)
     loss = LossPlugin(load.settings, config_file)
-    if request.must_take_options:
+    if load.must_take_options:
         require_options_taken([advantage, loss], config_file)
     for name, rewards in _GROUPS.items():
         try:
