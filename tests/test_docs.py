@@ -88,3 +88,10 @@ def test_every_link_leads_to_a_file_and_a_heading():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_architecture_names_only_files_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    paths = set(re.findall(r"`(\w+/[\w/.]*)`", page)) - {"dart/"}
+    assert len(paths) > 30
+    assert [path for path in paths if not (ROOT / "dart" / path).exists()] == []
