@@ -173,7 +173,7 @@ def test_a_reversed_method_makes_the_reward_fall(tmp_path, key):
     write_project(tmp_path, [], {f"train.{key}": f"backwards:{key}", "train.max_updates": 20})
     first, *_, last = run(tmp_path)["evals"]
     print(f"success went from {first['success_rate']:.0%} to {last['success_rate']:.0%}")
-    assert last["high"] < first["low"]
+    assert last["success_rate"] < first["success_rate"] - 0.3
 
 
 @pytest.mark.slow
