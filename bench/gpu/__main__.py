@@ -26,7 +26,8 @@ from bench.gpu._measure import Bench
 from bench.gpu._profile import DATASHEET_TFLOPS, matmul_tflops
 from bench.gpu._shapes import SHAPES, write_model
 from bench.gpu._workload import Workload
-from dart.config import AgentConfig, TrainConfig
+from dart.agents import HistoryWindow
+from dart.config import AgentConfig, Config, PolicyConfig, TrainConfig
 from dart.store import RunFolder
 
 _CHECKPOINTING = {"auto": "auto", "true": True, "false": False}
@@ -50,7 +51,8 @@ def parse_options(on_gpu: bool) -> argparse.Namespace:
 def measure(options: argparse.Namespace, device: torch.device, folder: Path) -> dict[str, Any]:
     shape = SHAPES[options.model]
     write_model(shape, folder / "model", device)
-    window = AgentConfig(max_images=options.max_images, drop_images=options.drop_images)
+    agent = AgentConfig(max_images=options.max_images, drop_images=options.drop_images)
+    window = HistoryWindow(Config(policy=PolicyConfig(model=options.model), agent=agent))
     workload = Workload(RunFolder(folder / "run"), shape.screen, window, random.Random(0))
     settings = TrainConfig(
         lora_rank=32,

@@ -10,8 +10,7 @@ import PIL.ImageDraw
 
 from bench.gpu._shapes import IMAGE, IMAGE_END, IMAGE_SETTINGS, IMAGE_START, TURN_END, TURN_START
 from dart._support.images import PATCH, resized
-from dart.agents._base import first_shown
-from dart.config import AgentConfig
+from dart.agents import HistoryWindow
 from dart.learn import Trajectory
 from dart.records import Image, Sample
 from dart.store import RunFolder
@@ -26,7 +25,7 @@ class Workload:
 
     folder: RunFolder
     screen: tuple[int, int]
-    window: AgentConfig
+    window: HistoryWindow
     rng: random.Random
 
     def group(self, lengths: Sequence[int]) -> list[Trajectory]:
@@ -42,7 +41,7 @@ class Workload:
         replies = [[*self._text(self.rng.randint(*_REPLY_TOKENS)), TURN_END] for _ in range(steps)]
         samples = []
         for step in range(steps):
-            first = max(first_shown(replies[:step], self.window), 0)
+            first = self.window.start(replies[:step])
             prompt = list(opening)
             for turn in range(step + 1):
                 if turn >= first:
