@@ -60,6 +60,7 @@ def test_the_event_example(tmp_path, vllm):
     assert anyio.run(names["train_until_good"], game_config(tmp_path, vllm)).data["reward"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [[], ["agent.kind=mine:agent", "agent.command=[]"]])
 def test_the_examples_of_your_own_agent(tmp_path, vllm, learner, monkeypatch, form):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")

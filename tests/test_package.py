@@ -4,6 +4,7 @@ import sys
 import zipfile
 from types import SimpleNamespace
 
+import pytest
 from support.runs import ROOT
 
 import dart
@@ -23,6 +24,7 @@ def test_the_actors_stand_alone():
     assert subprocess.check_output([sys.executable, "-c", loaded], text=True) == "actors\n"
 
 
+@pytest.mark.slow
 def test_the_wheel_carries_what_is_not_python(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)

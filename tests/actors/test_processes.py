@@ -61,6 +61,7 @@ async def test_a_missing_program_is_named(tmp_path):
         assert "cannot start no-such-program" in str(await process.exit_fault())
 
 
+@pytest.mark.slow
 async def test_a_worker_answers_and_survives_errors_and_deadlines(tmp_path):
     async with echo_worker(tmp_path) as worker:
         with pytest.raises(RemoteError, match="NeedsTwo: 7: bad") as caught:

@@ -41,6 +41,7 @@ def test_replies(reply, action):
     assert AGENT.parse(reply, PAGE) == ([action] if action else [])
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.sampled_from(["", "click ", "drag ", "drag ok to ", "press ", "scroll "]), st.text())
 def test_any_reply_gives_at_most_one_action(verb, rest):

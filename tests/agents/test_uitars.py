@@ -148,6 +148,7 @@ PIECES = ["Action: ", "\nAction: type(content='", "\nhotkey(key='", "\nclick(sta
 PIECES += ["'", '"', "'''", "\\", "\n", ")", ", x='", "9" * 400, "\\ud800", "; import os; "]
 
 
+@pytest.mark.slow
 @quick
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=14).map("".join))
 def test_no_reply_raises_or_escapes_into_a_script(reply):

@@ -70,6 +70,7 @@ def plain_gradient(tiny_model, samples, loss_of):
     return {name: parameter.grad for name, parameter in model.named_parameters()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["list", "tuple", "numpy.array", "torch.tensor"])
 def test_each_step_gets_its_own_advantage(tiny_model, plug, train, kind):
     advantage = plug(f"""
@@ -143,6 +144,7 @@ MISTAKES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("key", "result", "message"), MISTAKES)
 def test_a_mistake_is_named_by_the_update_and_by_the_check_before(
     plug, train, tmp_path, key, result, message
@@ -183,6 +185,7 @@ def test_steps_that_tie_with_the_last_one_kept_stay():
     assert low_entropy_steps([0.1, 0.9, 0.5, 0.5], share=0.5) == [0]
 
 
+@pytest.mark.slow
 def test_only_the_loss_needs_torch():
     program = """
         import sys

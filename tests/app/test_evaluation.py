@@ -48,6 +48,7 @@ async def test_what_is_no_checkpoint_is_refused(configure, which):
         await evaluate(configure(), which)
 
 
+@pytest.mark.slow
 async def test_a_new_split_of_a_trained_run_is_told(configure, learner):
     settings = ["train.groups_per_update=1", "rollout.passes=3", "eval.episodes=1", FIXED]
     for listed in ("one,two", "one,two,three"):
@@ -65,6 +66,7 @@ def test_known_values():
     assert paired_interval([(Tally(0, 1), Tally(1, 1))] * 2)[1] < 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tasks", "repeats"), [(8, 8), (30, 8), (100, 1)])
 def test_intervals_cover_the_truth_when_tasks_differ(tasks, repeats):
     rng, covered, naive, paired = random.Random(0), 0, 0, 0
@@ -123,6 +125,7 @@ async def test_it_resumes_where_it_was_stopped(configure):
     assert len(hooks.opened) == 21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", ["lora", "full"])
 async def test_two_checkpoints_are_compared_in_pairs(configure, vllm, learner, weights):
     def by_weights(request):
@@ -140,6 +143,7 @@ async def test_two_checkpoints_are_compared_in_pairs(configure, vllm, learner, w
     assert (vllm.adapters, vllm.label.startswith("dart-")) == ({}, False)
 
 
+@pytest.mark.slow
 async def test_held_out_tasks_are_never_trained_on(configure, learner):
     async def tasks_by_split(*more):
         names = "tasks.names=a,b,c,d,e,f,g,h"
@@ -155,6 +159,7 @@ async def test_held_out_tasks_are_never_trained_on(configure, learner):
     )
 
 
+@pytest.mark.slow
 async def test_overlap_with_training_tasks_is_told(configure, learner, tmp_path):
     (tmp_path / "test.json").write_text('["two", "three", "four"]')
     config = configure("train.lora_rank=8", "eval.file=test.json", FIXED)
@@ -168,6 +173,7 @@ async def test_overlap_with_training_tasks_is_told(configure, learner, tmp_path)
     }
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path, vllm):
     result = run_dart("eval", write_config(tmp_path, vllm), "--json", cwd=tmp_path)
     assert json.loads(result.stdout)["results"][0]["scored"]["n"] == 60

@@ -30,6 +30,7 @@ async def test_events_arrive_and_the_host_is_left_alone(tmp_path, vllm, capfd):
     assert (summary.episodes.scored, capfd.readouterr()) == (8, ("", ""))
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_leaving_the_block_stops_the_run_and_it_resumes(tmp_path, vllm):
     config = game_config(tmp_path, vllm, "env.max_concurrent=1", "env.options.seconds=0.1")

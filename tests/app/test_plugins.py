@@ -264,6 +264,7 @@ def test_a_bad_declaration_names_its_line(fields, complaint):
     assert complaint in str(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plugins:function", "plugins:set_up", "command"])
 def test_an_agent_that_plays_alone_gets_its_options(load, tmp_path, vllm, kind):
     vllm.reply = lambda _: completion("Hello")

@@ -1,5 +1,6 @@
 import subprocess
 
+import pytest
 from support.own import write_own
 from support.runs import run_dart, start_dart, write_config
 
@@ -17,6 +18,7 @@ async def agent(task, endpoint):
 """
 
 
+@pytest.mark.slow
 def test_an_episode_in_an_environment_is_printed_and_not_stored(tmp_path, vllm):
     vllm.reply = lambda _: completion("type a\x1b[2J")
     config = write_config(tmp_path, vllm, "train.max_updates = 1")
@@ -28,6 +30,7 @@ def test_an_episode_in_an_environment_is_printed_and_not_stored(tmp_path, vllm):
     assert not list(tmp_path.rglob("*.db"))
 
 
+@pytest.mark.slow
 def test_a_fault_is_printed_and_exits_with_1(tmp_path, vllm):
     vllm.reply = lambda _: error(400, "bad template")
     result = run_dart("try", write_config(tmp_path, vllm), cwd=tmp_path)
@@ -36,12 +39,14 @@ def test_a_fault_is_printed_and_exits_with_1(tmp_path, vllm):
     assert "bad template" in result.stdout
 
 
+@pytest.mark.slow
 def test_an_unknown_task_gets_a_suggestion(tmp_path, vllm):
     result = run_dart("try", write_config(tmp_path, vllm), "--task", "twoo", cwd=tmp_path)
     assert result.returncode == 2
     assert "two" in result.stderr.partition("'twoo'")[2]
 
 
+@pytest.mark.slow
 def test_a_breakpoint_may_outlast_the_agents_timeout(tmp_path, vllm):
     (tmp_path / "stopping.py").write_text(STOPPING)
     flags = "--set=agent.kind=stopping:agent", "--set=agent.timeout=2"

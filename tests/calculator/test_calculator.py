@@ -64,6 +64,7 @@ def test_a_generated_question_takes_only_the_exact_number():
     assert [reward(row, reply) for reply in near] == [1, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_tower_of_powers_holds_up_no_episode(tmp_path, vllm):
     def reply(request):

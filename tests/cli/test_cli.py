@@ -24,6 +24,7 @@ class Stuck(Game):
 """
 
 
+@pytest.mark.slow
 def test_init_writes_the_preset_and_keeps_an_edited_file(tmp_path):
     assert run_dart("init", "quickstart", cwd=tmp_path).returncode == 0
     written = tmp_path / "config.toml"
@@ -33,6 +34,7 @@ def test_init_writes_the_preset_and_keeps_an_edited_file(tmp_path):
     assert written.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_run_status_and_export(tmp_path, vllm):
     vllm.reply = lambda _: completion("type a")
     result = run_dart("run", write_config(tmp_path, vllm), cwd=tmp_path)
@@ -57,6 +59,7 @@ def test_run_status_and_export(tmp_path, vllm):
     assert [json.loads(line)["event"] for line in log].count("scored") == 8
 
 
+@pytest.mark.slow
 def test_bad_input_exits_with_2_and_creates_nothing(tmp_path):
     result = run_dart("run", write_config(tmp_path), "--set", "run.sed=1", cwd=tmp_path)
     assert result.returncode == 2
@@ -64,6 +67,7 @@ def test_bad_input_exits_with_2_and_creates_nothing(tmp_path):
     assert run_dart("status", "run", cwd=tmp_path).returncode == 2
 
 
+@pytest.mark.slow
 def test_an_unreachable_server_exits_with_1_and_leaves_a_readable_run(tmp_path):
     with FakeVllm() as gone:
         config = write_config(tmp_path, gone)
@@ -76,6 +80,7 @@ def test_an_unreachable_server_exits_with_1_and_leaves_a_readable_run(tmp_path):
     assert run_dart("export", "run", "--out", "out", cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "stop", "code", "state"),
     [
@@ -96,6 +101,7 @@ def test_the_same_command_resumes(tmp_path, vllm, backend, stop, code, state):
     assert status(tmp_path / "run")["episodes"]["scored"] == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["uvloop", "asyncio", "trio"])
 def test_a_second_interrupt_stops_at_once(tmp_path, vllm, backend):
     (tmp_path / "stuck_env.py").write_text(UNSTOPPABLE)
@@ -108,6 +114,7 @@ def test_a_second_interrupt_stops_at_once(tmp_path, vllm, backend):
         assert process.wait(20) == 130
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_live_view(tmp_path, vllm, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     screen, terminal = pty.openpty()
@@ -121,6 +128,7 @@ def test_a_terminal_gets_the_live_view(tmp_path, vllm, monkeypatch):
         assert words.encode() in shown
 
 
+@pytest.mark.slow
 def test_a_missing_extra_gives_its_install_command(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
     result = run_dart("run", write_config(tmp_path), cwd=tmp_path, python_path=[tmp_path])
@@ -128,6 +136,7 @@ def test_a_missing_extra_gives_its_install_command(tmp_path):
     assert "pip install 'dart-rl[train] @ file://" in result.stderr
 
 
+@pytest.mark.slow
 def test_exporting_to_standard_output_appends(tmp_path, vllm):
     run_dart("run", write_config(tmp_path, vllm), cwd=tmp_path)
     with (tmp_path / "all").open("a") as file:
@@ -136,6 +145,7 @@ def test_exporting_to_standard_output_appends(tmp_path, vllm):
     assert len((tmp_path / "all").read_text().splitlines()) == 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "complaint"),
     [

@@ -29,6 +29,7 @@ mysql: {host: 0.0.0.0, port: 3306, username: me, password: hunter22, database: d
 """
 
 
+@pytest.mark.slow
 def test_an_upstream_config_is_converted(tmp_path):
     (tmp_path / "config.yaml").write_text(UPSTREAM.replace("\n", "\r\n"), "utf-8-sig")
     (tmp_path / ".env").write_text(
@@ -62,6 +63,7 @@ def test_an_upstream_config_is_converted(tmp_path):
     assert "hunter22" not in said + (tmp_path / "config.toml").read_text()
 
 
+@pytest.mark.slow
 def test_dynamic_rollouts_and_the_image_size_carry_over(tmp_path):
     text = UPSTREAM.replace("rollout_n: 8", "rollout_n: 8, dynamic_rollout: true")
     text = text.replace("resume: false", "success_rate_threshold: 0.7, min_rollout_n: 1")
@@ -74,6 +76,7 @@ def test_dynamic_rollouts_and_the_image_size_carry_over(tmp_path):
     assert config.policy.max_pixels == 1003520
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "complaint"), [("a: [\nb: }", "c.yaml:2:"), ("- 1", "no task.task_file")]
 )
@@ -84,6 +87,7 @@ def test_a_bad_upstream_config_writes_nothing(tmp_path, text, complaint):
     assert not (tmp_path / "config.toml").exists()
 
 
+@pytest.mark.slow
 def test_trajectory_folders(tmp_path, emulator, vllm):
     vllm.reply = replying("click(start_box='(1,2)')", "wait()", "call_user()")
     config = write_osworld(tmp_path, emulator, vllm, {"a_b": INFEASIBLE | {"hint": "kept"}})
@@ -114,6 +118,7 @@ def test_upstreams_tables_are_untouched(tmp_path, emulator, vllm, mysql):
     assert [mysql.execute(f"SELECT * FROM {name}.{table}") for table in others] == [((7,),)] * 3
 
 
+@pytest.mark.slow
 def test_the_doctor_has_a_line_for_each_part(tmp_path, emulator, vllm):
     config = write_osworld(
         tmp_path, emulator, vllm, {"a": {"instruction": "", "evaluator": {"func": "f"}}}
@@ -129,6 +134,7 @@ def test_the_doctor_has_a_line_for_each_part(tmp_path, emulator, vllm):
     assert (result.returncode, emulator.starts, emulator.vms) == (0, 2, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "doctor"])
 @pytest.mark.parametrize(
     ("override", "code", "cause", "fix"),
@@ -168,6 +174,7 @@ def test_one_message_with_cause_and_fix(
     assert command == "doctor" or emulator.starts == 0
 
 
+@pytest.mark.slow
 def test_the_shipped_emulator(tmp_path, emulator, vllm):
     with start_dart("emulate", "--port=0", "--boot-seconds=0", cwd=tmp_path) as process:
         url = re.search(r"http://127.0.0.1:\d+", process.stdout.readline())[0]

@@ -39,6 +39,7 @@ def load(project, *overrides):
     return create_provider(dart.load_config(project / "config.toml", overrides)).tasks()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
 )
@@ -66,6 +67,7 @@ def test_a_file_in_another_encoding_is_named_with_its_line(project, name):
         load(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "limit"), [("config.toml", 1), (".env", 1), ("tasks.json", 16), (TASK, 4)]
 )
@@ -127,6 +129,7 @@ def screenshot(side, size):
     return png[:16] + side.to_bytes(4) * 2 + png[24:33] + bytes(size - len(png)) + png[33:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("side", "size", "flaw"), [(8001, 100, "limit of 64 million"), (9, 32 * MIB + 1, "of 32 MiB")]
 )
@@ -164,6 +167,7 @@ def sending(headers, pieces):
         thread.join(30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["model", "emulator"])
 @pytest.mark.parametrize(
     ("headers", "piece", "most_mib"),

@@ -70,6 +70,7 @@ def lines_that_compare_a_kind(source):
     ]
 
 
+@pytest.mark.slow
 def test_only_the_table_and_the_reader_of_older_runs_compare_a_kind():
     package = ROOT / "dart"
     found = {

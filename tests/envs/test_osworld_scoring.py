@@ -56,6 +56,7 @@ def configure(tmp_path, emulator, vllm):
     return configure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "upstream", "steps", "infeasible", "solved"),
     [
@@ -82,6 +83,7 @@ async def test_the_rules(configure, vllm, reply, upstream, steps, infeasible, so
     assert {len(episode.steps) for episode in await stored_episodes(config)} == {steps}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("broken", "complaint"),
     [
@@ -110,6 +112,7 @@ async def test_a_failed_set_up_or_grader_is_a_fault(configure, emulator, broken,
     assert emulator.vms == {}
 
 
+@pytest.mark.slow
 async def test_a_vm_that_dies_during_scoring_gives_no_zero(configure, emulator):
     class Dying(FakeGuest):
         dead = False
@@ -126,6 +129,7 @@ async def test_a_vm_that_dies_during_scoring_gives_no_zero(configure, emulator):
     assert (await stored_summary(config)).episodes == Counts(fault=2)
 
 
+@pytest.mark.slow
 async def test_jobs_run_at_once_in_private_folders_and_fresh_processes(configure, tmp_path):
     (tmp_path / "met").mkdir()
     meet = f"""
@@ -141,6 +145,7 @@ while len(os.listdir(met)) < 4: __import__('time').sleep(0.02)
     assert list((config.run.dir / "scratch").iterdir()) == []
 
 
+@pytest.mark.slow
 async def test_a_cancelled_job_is_dead_before_its_vm_is_released(configure, emulator, tmp_path):
     hang = f"Path({str(tmp_path / 'pid')!r}).write_text(str(os.getpid()))\nwhile True: pass"
     pid, alive, stop = tmp_path / "pid", [], emulator.stop
@@ -152,6 +157,7 @@ async def test_a_cancelled_job_is_dead_before_its_vm_is_released(configure, emul
     assert (alive, emulator.current[TOKEN]) == ([False], 0)
 
 
+@pytest.mark.slow
 async def test_a_download_is_fetched_once_and_before_any_vm(configure, emulator):
     fetched = []
     files = LoopbackServer(lambda _: fetched.append(emulator.starts) or (200, b"gold"))
@@ -163,6 +169,7 @@ async def test_a_download_is_fetched_once_and_before_any_vm(configure, emulator)
     assert (summary.success_rate, fetched) == (1, [0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("upstream", "changes_until"), [(False, 0), (False, 0.6), (True, 0)])
 async def test_settling_waits_for_a_still_screen(configure, emulator, upstream, changes_until):
     looks = []

@@ -51,6 +51,7 @@ def test_the_whole_training_list_within_a_small_quota(tmp_path, emulator, vllm):
     assert b"someone-else" not in stored
 
 
+@pytest.mark.slow
 async def test_servers_add_up_and_boots_are_bounded_on_each(configure, emulator):
     booting, most = [], []
 
@@ -78,6 +79,7 @@ async def test_anothers_vms_lower_the_quota_and_are_left_alone(configure, emulat
     assert "of which 3 is otherwise in use" in messages(tmp_path, "quota")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 500])
 async def test_a_refused_start_is_repeated_and_is_no_fault(configure, emulator, status):
     refusals = [(status, {"message": "no", "code": status})] * 3
@@ -85,6 +87,7 @@ async def test_a_refused_start_is_repeated_and_is_no_fault(configure, emulator, 
     assert (await dart.arun(configure())).episodes == Counts(scored=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 500])
 async def test_vms_that_never_start_give_no_success_rate(configure, emulator, status):
     intercept(emulator, "/start_emulator", lambda _: (status, {"message": "no KVM"}))
@@ -103,6 +106,7 @@ async def test_a_start_that_was_cancelled_is_released(configure, emulator):
     assert (emulator.current[TOKEN], emulator.vms) == (0, {})
 
 
+@pytest.mark.slow
 async def test_a_start_that_timed_out_is_released(configure, emulator):
     def slow_once(answer):
         emulator.boot_seconds = 0 if emulator.starts else 2
@@ -124,6 +128,7 @@ async def test_a_failed_stop_is_repeated_and_a_404_counts_as_stopped(configure, 
     assert json.loads((config.run.dir / "vms.json").read_text())[emulator.url]["vms"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", ["dropped", "exit code", "500"])
 async def test_an_action_that_may_have_happened_is_not_sent_again(configure, emulator, failure):
     guests = []
@@ -182,6 +187,7 @@ def crash_while_booting(tmp_path, emulator, vllm, boots):
     return config, may_boot
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("still_booting", [False, True])
 def test_a_resume_stops_this_runs_vms_and_no_older_one(tmp_path, emulator, vllm, still_booting):
     older = emulator.start(TOKEN)[1]["data"]["emulator_id"]
@@ -196,6 +202,7 @@ def test_a_resume_stops_this_runs_vms_and_no_older_one(tmp_path, emulator, vllm,
     assert (list(emulator.vms), emulator.current[TOKEN]) == ([older], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", [False, True])
 def test_a_vm_in_doubt_is_reported_and_left(tmp_path, emulator, vllm, late):
     config, may_boot = crash_while_booting(tmp_path, emulator, vllm, boots=1)
@@ -209,6 +216,7 @@ def test_a_vm_in_doubt_is_reported_and_left(tmp_path, emulator, vllm, late):
     assert stranger in messages(tmp_path, "in_doubt")[0]
 
 
+@pytest.mark.slow
 async def test_a_server_whose_boots_fail_loses_its_work_to_another(configure, emulator):
     intercept(emulator, "/start_emulator", lambda _: (500, {"message": "no KVM"}))
     with EmulatorServer({TOKEN: 1}) as sound:
@@ -216,6 +224,7 @@ async def test_a_server_whose_boots_fail_loses_its_work_to_another(configure, em
         assert (await dart.arun(config)).episodes == Counts(scored=6)
 
 
+@pytest.mark.slow
 def test_a_vm_is_not_claimed_while_this_runs_own_still_boots(tmp_path, emulator, vllm):
     config, may_boot = crash_while_booting(tmp_path, emulator, vllm, boots=1)
     stranger = emulator.start(TOKEN)[1]["data"]["emulator_id"]
@@ -226,6 +235,7 @@ def test_a_vm_is_not_claimed_while_this_runs_own_still_boots(tmp_path, emulator,
     assert all(name in messages(tmp_path, "in_doubt")[0] for name in emulator.vms)
 
 
+@pytest.mark.slow
 def test_a_vm_of_the_old_token_is_named_and_blocks_nothing(tmp_path, emulator, vllm):
     config, may_boot = crash_while_booting(tmp_path, emulator, vllm, boots=0)
     may_boot.set()
@@ -233,6 +243,7 @@ def test_a_vm_of_the_old_token_is_named_and_blocks_nothing(tmp_path, emulator, v
     assert next(iter(emulator.vms)) in messages(tmp_path, "in_doubt")[0]
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_leaks_no_vm(tmp_path, emulator, vllm):
     config = write_osworld(tmp_path, emulator, vllm)
     inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup

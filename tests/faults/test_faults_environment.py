@@ -52,6 +52,7 @@ async def test_a_server_that_is_down_at_the_start_is_named_and_costs_no_attempt(
     assert (summary.state, summary.episodes, summary.set_aside) == ("failed", Counts(), {})
 
 
+@pytest.mark.slow
 async def test_a_restart_of_the_server_costs_only_the_episodes_under_way(configure, vllm):
     with ExitStack() as servers:
         first, second = servers.enter_context(EmulatorServer({TOKEN: 1})), []
@@ -77,6 +78,7 @@ async def test_a_server_that_stays_down_stops_the_run_without_burning_the_queue(
     assert (counts.scored, counts.fault) == (1, 1)
 
 
+@pytest.mark.slow
 async def test_a_lowered_quota_is_followed_without_a_fault(configure, emulator, vllm):
     at_call(vllm, 1, lambda: emulator.limits.update({TOKEN: 1}))
     summary = await dart.arun(config := configure(emulator))
@@ -94,6 +96,7 @@ def with_pixels(side):
     return png[:16] + side.to_bytes(4) * 2 + png[24:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "spoil", "complaint"),
     [

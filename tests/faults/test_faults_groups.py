@@ -42,6 +42,7 @@ def train(tmp_path, vllm, learner):
     return train
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("faulty", [1, 3, 4])
 async def test_faulted_members_are_replaced_and_the_group_trains_whole(train, faulty):
     summary, members = await train(faulty, times=1)
@@ -49,6 +50,7 @@ async def test_faulted_members_are_replaced_and_the_group_trains_whole(train, fa
     assert members == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("faulty", "members", "groups"),
     [

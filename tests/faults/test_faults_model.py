@@ -39,6 +39,7 @@ def causes(caught):
     return "\n".join(messages)
 
 
+@pytest.mark.slow
 async def test_503s_for_a_while_are_waited_out_and_for_good_stop_the_run(configure, vllm):
     answer, busy = vllm.answer, [error(503, "busy")] * 3
 
@@ -57,6 +58,7 @@ async def test_503s_for_a_while_are_waited_out_and_for_good_stop_the_run(configu
     assert (summary.episodes.scored, summary.episodes.fault, summary.success_rate) == (8, 2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bad", "complaint"),
     [
@@ -78,6 +80,7 @@ async def test_a_bad_reply_is_a_fault_and_its_episode_is_replayed(configure, vll
     assert vllm.requests[1] == vllm.requests[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", [CHAT, *LORA_ROUTES, *FULL_ROUTES])
 async def test_an_unanswered_request_ends_at_its_deadline(configure, vllm, learner, route):
     answer, hung = vllm.answer, []
@@ -98,6 +101,7 @@ async def test_an_unanswered_request_ends_at_its_deadline(configure, vllm, learn
     assert not vllm.paused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "weights"), [(CHAT, "lora"), (LORA_ROUTES[0], "lora"), ("/collective_rpc", "full")]
 )

@@ -87,6 +87,7 @@ def survivor(preload, tmp_path_factory):
         yield victim
 
 
+@pytest.mark.slow
 def test_a_kill_while_saving_and_a_dead_learner_lose_and_repeat_nothing(survivor):
     from torch import tensor
     from torch.distributed.checkpoint import load
@@ -100,6 +101,7 @@ def test_a_kill_while_saving_and_a_dead_learner_lose_and_repeat_nothing(survivor
     assert list(state.values()) == [newest]  # an optimizer step for each version
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["lost", "changed", "repeated", "retrained", "checkpoint"])
 def test_the_audit_finds_planted_damage(survivor, kind):
     before, now = survivor.contents, copy.deepcopy(survivor.contents)
@@ -118,6 +120,7 @@ def test_the_audit_finds_planted_damage(survivor, kind):
     assert any(one.startswith(kind) for one in audit.store_problems(survivor.run, before, now))
 
 
+@pytest.mark.slow
 def test_the_audit_finds_planted_leftovers(tmp_path):
     with Victim("lora", tmp_path, tmp_path) as victim:
         (victim.temporary / "profile").mkdir()
@@ -128,6 +131,7 @@ def test_the_audit_finds_planted_leftovers(tmp_path):
     assert [one.partition(":")[0] for one in victim.problems] == ["survivor", "leftover"]
 
 
+@pytest.mark.slow
 def test_a_kill_while_publishing_leaves_no_server_paused_or_behind(tmp_path, preload):
     reloading, killed = threading.Event(), threading.Event()
     with Victim("full", tmp_path, preload) as victim:
@@ -150,6 +154,7 @@ def test_a_kill_in_a_write_leaves_the_old_file_alone(tmp_path):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "old"}
 
 
+@pytest.mark.slow
 async def test_a_hung_embedded_server_is_replaced(tmp_path, preload, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", f"{preload}:{ROOT}")
@@ -167,6 +172,7 @@ async def test_a_hung_embedded_server_is_replaced(tmp_path, preload, monkeypatch
     assert summary.incidents[0].error["message"] == "model server has stopped answering"
 
 
+@pytest.mark.slow
 def test_ctrl_c_during_a_boot_waits_for_the_vm_and_stops_it(tmp_path, emulator, vllm):
     may_boot = threading.Event()
     emulator.guest = lambda: may_boot.wait(60) and FakeGuest()
@@ -179,6 +185,7 @@ def test_ctrl_c_during_a_boot_waits_for_the_vm_and_stops_it(tmp_path, emulator, 
     assert (emulator.vms, emulator.current[TOKEN], vllm.requests) == ({}, 0, [])
 
 
+@pytest.mark.slow
 async def test_ctrl_c_cuts_a_blocked_model_call_short(tmp_path, vllm):
     over, reply = threading.Event(), vllm.reply
     vllm.reply = lambda request: over.wait(120) and reply(request)
@@ -191,6 +198,7 @@ async def test_ctrl_c_cuts_a_blocked_model_call_short(tmp_path, vllm):
     assert [(one.outcome, one.reward) for one in episodes] == [("cancelled", None)] * 8
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_torchrun_and_its_stuck_ranks(tmp_path, vllm):
     (tmp_path / "sitecustomize.py").write_text(STUCK_RANKS)
     flags = ["--set=train.gpus=0,1", "--set=train.device=cpu", "--set=eval.episodes=0"]
@@ -204,6 +212,7 @@ def test_ctrl_c_ends_torchrun_and_its_stuck_ranks(tmp_path, vllm):
     assert not any(one.is_running() for one in family)
 
 
+@pytest.mark.slow
 async def test_a_resume_at_the_end_of_a_pass_plays_only_the_next(configure, vllm, learner):
     for passes in (1, 1, 2):
         settings = [f"rollout.passes={passes}", "data.drop_no_signal=false"]
@@ -214,6 +223,7 @@ async def test_a_resume_at_the_end_of_a_pass_plays_only_the_next(configure, vllm
     assert sorted(e.id for group in learner.groups for e in group) == sorted(e.id for e in played)
 
 
+@pytest.mark.slow
 async def test_a_resume_at_a_high_version_counts_on(configure, vllm, learner):
     version = 999_999
     await dart.arun(config := configure("train.max_updates=1"))
@@ -231,6 +241,7 @@ async def test_a_resume_at_a_high_version_counts_on(configure, vllm, learner):
     assert {last - 1, last} <= kept <= {last - 1, last, *(one.version for one in summary.evals)}
 
 
+@pytest.mark.slow
 async def test_harmless_changes_apply_to_a_resume(configure, vllm, learner):
     await dart.arun(configure("train.max_updates=1"))
     vllm.requests.clear()
@@ -253,6 +264,7 @@ async def test_another_model_is_refused_and_the_run_left_as_it_was(configure, vl
     assert (await dart.arun(config)).episodes == summary.episodes
 
 
+@pytest.mark.slow
 async def test_an_evaluation_that_falls_due_on_the_last_step_is_played_once(configure):
     for _ in range(2):
         summary = await dart.arun(config := configure("train.max_updates=2", "eval.every=2"))

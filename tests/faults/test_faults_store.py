@@ -101,6 +101,7 @@ async def test_cancelled_queries_cost_those_waiting_for_the_pool_nothing(mysql, 
     assert answers.keys() - set(range(size)) == set(range(size + 1, 3 * size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("freed", [True, False])
 async def test_a_full_database_is_waited_for_and_loses_nothing(
     configure, vllm, hooks, monkeypatch, freed
@@ -157,6 +158,7 @@ async def test_a_disk_too_full_for_screenshots_gives_no_reward(configure, hooks,
     assert (summary.episodes.scored, summary.success_rate) == (8, 1)
 
 
+@pytest.mark.slow
 async def test_a_second_run_on_a_folder_exits_with_2_and_disturbs_nothing(
     configure, hooks, tmp_path
 ):

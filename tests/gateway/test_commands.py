@@ -59,6 +59,7 @@ def trained(learner):
     return [[(one.reward, len(one.samples)) for one in group] for group in learner.groups]
 
 
+@pytest.mark.slow
 async def test_the_official_client_trains_streaming_and_not(tmp_path, vllm, learner, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", vllm.url)  # which loopback must not go through
     vllm.reply = lambda request: completion(last_said(request))
@@ -67,6 +68,7 @@ async def test_the_official_client_trains_streaming_and_not(tmp_path, vllm, lear
     assert trained(learner) == [[(1, 2), (1, 2)]]
 
 
+@pytest.mark.slow
 async def test_a_langchain_agent_with_a_tool_trains(tmp_path, vllm, learner):
     vllm.reply = lambda asked: completion("It is 5." if len(asked["messages"]) > 2 else ADD_CALL)
     await dart.arun(
@@ -75,6 +77,7 @@ async def test_a_langchain_agent_with_a_tool_trains(tmp_path, vllm, learner):
     assert trained(learner) == [[(1, 2), (1, 2)]]
 
 
+@pytest.mark.slow
 def test_zeros_in_an_outage_are_not_scored_and_the_terminal_names_the_503(tmp_path, vllm):
     def fail(_):
         vllm.outage = error(503, "no backend")
@@ -90,6 +93,7 @@ def test_zeros_in_an_outage_are_not_scored_and_the_terminal_names_the_503(tmp_pa
     assert "503: no backend" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "kind", "words"),
     [
@@ -121,6 +125,7 @@ async def test_a_failed_command_is_a_fault_with_the_end_of_its_output(
     assert words in episodes[0].fault["message"]
 
 
+@pytest.mark.slow
 async def test_a_reward_function_scores_what_the_command_printed(tmp_path, vllm):
     script, rows = f"{ASKING}ask(); print('### ANSWER: 0.667 ###')", [{"result": "2/3"}]
     config = own_config(
@@ -148,6 +153,7 @@ async def test_cancelling_ends_a_command_and_its_descendants(tmp_path, vllm):
     assert [one.outcome for one in await stored_episodes(config)] == ["cancelled"]
 
 
+@pytest.mark.slow
 def test_an_edited_agent_is_evaluated_again(tmp_path, vllm):
     for reward in (1, 0):
         config = write_own(

@@ -63,6 +63,7 @@ async def test_groups_without_signal_can_be_kept(configure, vllm):
     assert fates(await dart.arun(configure("data.drop_no_signal=false"))) == {"trained": 24}
 
 
+@pytest.mark.slow
 async def test_every_scored_episode_has_one_fate(configure, learner, store_setting):
     learner.unused = lambda request: {request.groups[0][0].id: "too_long"}
     summary = await dart.arun(configure(*store_setting, "eval.episodes=3", "rollout.passes=6"))
@@ -71,6 +72,7 @@ async def test_every_scored_episode_has_one_fate(configure, learner, store_setti
     assert found["trained"] == summary.groups["trained"] * 4 - summary.policy_version
 
 
+@pytest.mark.slow
 async def test_status_tells_when_dropped_episodes_are_unlike_the_rest(configure, vllm):
     await dart.arun(configure("rollout.passes=6"))
     vllm.reply = lambda _: completion("babble")
@@ -79,6 +81,7 @@ async def test_status_tells_when_dropped_episodes_are_unlike_the_rest(configure,
         assert f"Skew: no signal episodes are {how} than trained ones." in format_summary(summary)
 
 
+@pytest.mark.slow
 async def test_the_pool_adds_the_runs_own_success_up_to_its_cap(
     configure, vllm, learner, store_setting
 ):
@@ -92,6 +95,7 @@ async def test_the_pool_adds_the_runs_own_success_up_to_its_cap(
     assert fates(summary) == {"no_signal": 8, "pool_full": 8, "trained": 8}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["earlier", "folders"])
 async def test_the_pool_is_filled_from_outside_once(
     configure, vllm, learner, tmp_path, source, store_setting
@@ -124,6 +128,7 @@ async def test_the_pool_is_filled_from_outside_once(
     assert summary.groups == {"trained": 2, "no_signal": 4}
 
 
+@pytest.mark.slow
 async def test_held_out_successes_never_enter_the_pool(configure, vllm, tmp_path):
     (hooks := Hooks()).screenshot = png()
     vllm.reply = lambda request: completion("type b" if request["temperature"] else "type a")

@@ -34,6 +34,7 @@ def second_gradient(tiny_model, tmp_path):
     torch.compiler.reset()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tokens", [1, 12], ids=["causal", "branching"])
 def test_padding_changes_no_gradient(second_gradient, monkeypatch, tokens):
     expected = second_gradient(micro_batch_tokens=tokens)
@@ -64,6 +65,7 @@ def no_compiler(output):
     raise RuntimeError("found no C compiler")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flaw", [wrong_values, wrong_gradient, no_compiler])
 def test_a_compiler_that_disagrees_is_switched_off(second_gradient, monkeypatch, capsys, flaw):
     def compile_badly(function, **_):
@@ -82,6 +84,7 @@ def features_and_plain(folder, size):
     return partial(family.features, model, pixels), plain
 
 
+@pytest.mark.slow
 @only_qwen
 @pytest.mark.parametrize("size", [(56, 56), (224, 112), (476, 140), (140, 644), (840, 532)])
 def test_the_tower_batches_its_windows(tiny_vision_model, monkeypatch, size):

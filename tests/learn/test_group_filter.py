@@ -87,6 +87,7 @@ async def test_a_filter_reads_steps_and_its_drops_have_their_own_fate(configure,
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "expected"),
     [([], {"trained": 8, "rejected": 8}), (["data.drop_no_signal=true"], {"no_signal": 16})],
@@ -99,6 +100,7 @@ async def test_a_filter_replaces_darts_unless_that_is_asked_for(configure, vllm,
     assert summary.metrics.get("filter/size") == (None if more else 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -141,6 +143,7 @@ async def test_darts_own_filter_reads_no_step(configure, monkeypatch):
     assert len(bodies) == fates(summary)["trained"]  # each episode has one step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "state"),
     [
@@ -156,6 +159,7 @@ async def test_equal_rewards_reach_a_users_method(configure, vllm, settings, sta
     assert (await dart.arun(configure(*settings))).groups == {state: 4}
 
 
+@pytest.mark.slow
 async def test_a_users_advantage_gets_the_pools_episode(configure, vllm, learner):
     settings = ["data.pool=true", "train.advantage=mine:f"]
     vllm.reply = always("type a")
@@ -182,6 +186,7 @@ MISTAKES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MISTAKES)
 async def test_a_mistake_stops_the_run_and_costs_no_group(configure, name):
     assert MISTAKES[name] in await stops_at_once(configure(f"data.filter=filters:{name}"))

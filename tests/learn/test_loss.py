@@ -115,6 +115,7 @@ def test_value_and_gradient(variant):
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", random.Random(0).sample(VARIANTS, 6), ids=str)
 @pytest.mark.parametrize("weights", ["lora", "full"])
 def test_the_learner_computes_that_loss_on_a_real_model(tiny_model, tmp_path, weights, variant):

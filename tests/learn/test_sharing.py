@@ -45,6 +45,7 @@ def test_more_cannot_be_dropped_than_is_shown(tmp_path):
         game_config(tmp_path, None, "agent.drop_images=6")
 
 
+@pytest.mark.slow
 def test_merged_steps_give_the_gradient_of_separate_ones(tiny_vision_model, tmp_path, monkeypatch):
     def update():
         learner = trainer(tiny_vision_model, folder=tmp_path, micro_batch_tokens=1)
@@ -68,6 +69,7 @@ def test_merged_steps_give_the_gradient_of_separate_ones(tiny_vision_model, tmp_
     assert_close(merged, separate)
 
 
+@pytest.mark.slow
 def test_a_pass_whose_result_is_known_is_skipped(tiny_model, tmp_path):
     def passes(learner, groups):
         counted = []
@@ -149,6 +151,7 @@ def test_a_cache_that_keeps_missing_is_given_up(hits, kept):
     assert replica.keeps_images == kept
 
 
+@pytest.mark.slow
 async def test_long_prompts_are_stored_small_and_whole(tmp_path, vllm):
     ids = [*range(500), *[151655] * 13_500]
     vllm.reply = lambda _: (200, completion("type a")[1] | {"prompt_token_ids": ids})

@@ -43,6 +43,7 @@ def test_packing_gives_the_logprobs_of_separate_sequences(model, tiny_model, tok
         assert found == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", ["lora", "full"])
 def test_saving_memory_does_not_change_the_update(tiny_model, update, monkeypatch, weights):
     def gradient(**settings):
@@ -67,6 +68,7 @@ def test_logits_are_made_only_for_replies_and_in_chunks(tiny_model, update, monk
     assert rows == [5, 5, 2]
 
 
+@pytest.mark.slow
 def test_later_mini_batches_are_clipped_against_the_weights_at_the_start(tiny_model, update):
     learner = trainer(tiny_model, optimizer_steps=4, learning_rate=0.02)
     steps = record_gradients(learner)
@@ -114,6 +116,7 @@ def test_a_damaged_checkpoint_is_named(tiny_model, tmp_path, update):
         trainer(tiny_model, tmp_path / "v")
 
 
+@pytest.mark.slow
 def test_a_non_finite_gradient_changes_and_saves_nothing(tiny_model, tmp_path, update):
     learner, poisoned = trainer(tiny_model), random_groups()
     sample = poisoned[0][0].samples[0]
@@ -130,6 +133,7 @@ def test_a_skipped_mini_batch_does_not_count_as_trained(tiny_model, update):
     assert (result.unused, result.metrics["samples"]) == ({"nan": "non_finite"}, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["lm_head", "embed_tokens", "qkv", "fc1"])
 def test_lora_is_refused_where_no_server_applies_it(tiny_vision_model, target):
     with pytest.raises(ConfigError, match=f"'{target}' is no linear layer"):

@@ -25,6 +25,7 @@ async def timeline(config):
         return await read_timeline(reader)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bound", [0, 1])
 async def test_training_keeps_within_the_staleness_bound(configure, learner, bound):
     summary = await dart.arun(config := configure(f"train.max_staleness={bound}"))
@@ -36,6 +37,7 @@ async def test_training_keeps_within_the_staleness_bound(configure, learner, bou
     assert times.trained_steps == sum(map(len, learner.batches)) == summary.groups["trained"] * 4
 
 
+@pytest.mark.slow
 async def test_a_straggler_is_dropped_with_its_whole_group(configure, learner):
     hooks = Hooks()
 
@@ -51,6 +53,7 @@ async def test_a_straggler_is_dropped_with_its_whole_group(configure, learner):
     assert (await timeline(config)).max_staleness <= 1
 
 
+@pytest.mark.slow
 async def test_evaluations_are_pinned_and_held_out(configure, vllm):
     summary = await dart.arun(config := configure("train.max_updates=3", "rollout.passes=50"))
     assert [(result.version, result.n) for result in summary.evals] == [(0, 3), (2, 3), (3, 3)]
@@ -68,18 +71,21 @@ async def test_a_last_partial_batch_is_trained(configure):
     assert set(summary.groups) <= {"trained", "no_signal"}
 
 
+@pytest.mark.slow
 async def test_a_run_without_signal_ends_untrained(configure, vllm):
     vllm.reply = lambda _: completion("type b")
     summary = await dart.arun(configure())
     assert (summary.groups, summary.checkpoint, len(summary.evals)) == ({"no_signal": 12}, None, 1)
 
 
+@pytest.mark.slow
 async def test_a_non_finite_update_makes_no_version(configure, learner):
     learner.script = [Updated(None, {"skipped_steps": 1})]
     summary = await dart.arun(configure())
     assert (summary.groups["non_finite"], summary.policy_version) == (2, len(learner.batches))
 
 
+@pytest.mark.slow
 async def test_a_run_that_can_train_on_nothing_stops(configure, learner):
     learner.script = [Updated(None, {}, {"id": "too_long"})] * 99
     with pytest.raises(dart.RemoteError) as caught:
@@ -87,6 +93,7 @@ async def test_a_run_that_can_train_on_nothing_stops(configure, learner):
     assert "in a row trained on nothing (too_long)" in caught.value.error["cause"]["message"]
 
 
+@pytest.mark.slow
 async def test_a_broken_evaluation_task_keeps_no_checkpoint(configure):
     async def break_one_instance(task, seed):
         if seed == next(seed for _, seed in hooks.opened if seed % 2):
@@ -103,6 +110,7 @@ async def test_a_broken_evaluation_task_keeps_no_checkpoint(configure):
     assert summary.last_fault["message"] == "no VM"
 
 
+@pytest.mark.slow
 async def test_new_full_weights_wait_for_an_evaluation(configure, vllm):
     reloads = []
     vllm.on_reload = lambda path: reloads.append(path) or (200, {})
@@ -111,6 +119,7 @@ async def test_new_full_weights_wait_for_an_evaluation(configure, vllm):
     assert len(reloads) <= len(set(reloads)) + 2  # one may have begun before the evaluation did
 
 
+@pytest.mark.slow
 async def test_a_restarted_learner_takes_up_its_checkpoint(configure, learner):
     learner.script = [None, OSError("out")]
     summary = await dart.arun(config := configure())
@@ -119,6 +128,7 @@ async def test_a_restarted_learner_takes_up_its_checkpoint(configure, learner):
     assert sum(map(len, learner.batches)) == summary.groups["trained"] * 4
 
 
+@pytest.mark.slow
 async def test_micro_batches_shrink_until_one_step_alone_is_too_large(configure, learner):
     learner.script = [RuntimeError("CUDA out of memory")]
     summary = await dart.arun(configure("train.max_updates=1"))
@@ -137,6 +147,7 @@ async def test_kept_activations_are_given_up_before_micro_batches_shrink(configu
     assert tried == [("auto", 4096), (True, 4096), (True, 20)]
 
 
+@pytest.mark.slow
 async def test_the_best_checkpoint_outlasts_newer_ones(configure, vllm):
     vllm.reply = lambda request: (
         by_seed(request)
@@ -150,6 +161,7 @@ async def test_the_best_checkpoint_outlasts_newer_ones(configure, vllm):
     assert {"v000002", "v000006", "v000007"} <= set(kept) <= {f"v00000{n}" for n in (2, 5, 6, 7)}
 
 
+@pytest.mark.slow
 async def test_evaluations_of_full_weights_are_pinned_too(configure, vllm):
     vllm.reply = lambda request: completion(
         f"{by_seed(request)[1]['choices'][0]['message']['content']}\n{vllm.label}"
@@ -170,6 +182,7 @@ async def test_evaluations_of_full_weights_are_pinned_too(configure, vllm):
         )
 
 
+@pytest.mark.slow
 async def test_a_longer_resume_samples_from_the_newest_weights(configure, vllm):
     await dart.arun(configure("train.max_updates=1"))
     vllm.requests.clear()

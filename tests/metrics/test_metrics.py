@@ -38,6 +38,7 @@ def sabotage(tmp_path, monkeypatch, code):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_each_figure_once_across_a_resume(tmp_path, vllm, learner):
     for passes in (1, 2):
         settings = "metrics.tensorboard=true", f"rollout.passes={passes}"
@@ -48,6 +49,7 @@ def test_tensorboard_gets_each_figure_once_across_a_resume(tmp_path, vllm, learn
     assert scalars(tmp_path, "rollout/scored")[-1] == (28, summary.episodes.scored)
 
 
+@pytest.mark.slow
 def test_what_a_sampler_reports_reaches_a_sink(tmp_path, vllm, learner, monkeypatch):
     (tmp_path / "reporting_sampler.py").write_text(
         "from dart.algorithm import report_metric\n"
@@ -61,6 +63,7 @@ def test_what_a_sampler_reports_reaches_a_sink(tmp_path, vllm, learner, monkeypa
     assert scalars(tmp_path, "train/sampler/tasks")[0] == (1, 2)
 
 
+@pytest.mark.slow
 def test_wandb_records_them_offline_and_no_secret(tmp_path, vllm, learner, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
@@ -78,6 +81,7 @@ def test_wandb_records_them_offline_and_no_secret(tmp_path, vllm, learner, monke
     assert b"very-secret" not in file.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", ["os._exit(1)", "time.sleep(600)"])
 def test_a_failing_sink_stops_no_run_and_catches_up(tmp_path, vllm, learner, monkeypatch, failure):
     config, events = game_config(tmp_path, vllm, *TRAIN, "metrics.tensorboard=true"), []
@@ -92,6 +96,7 @@ def test_a_failing_sink_stops_no_run_and_catches_up(tmp_path, vllm, learner, mon
     assert scalars(tmp_path, "train/episodes") == [(1, 4), (2, 4)]
 
 
+@pytest.mark.slow
 def test_a_sink_that_failed_is_tried_again_as_the_run_ends(tmp_path, vllm, monkeypatch):
     once = str(tmp_path / "failed")
     sabotage(

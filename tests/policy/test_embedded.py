@@ -68,6 +68,7 @@ def test_tokens_are_drawn_with_their_probabilities():
     assert not any(row.tokens == [1] for row in rows)
 
 
+@pytest.mark.slow
 def test_each_adapter_and_the_base_keep_their_own_weights(served, model, tiny_model, tmp_path):
     learner, references = trainer(tiny_model), {None: model}
     for name in ("first", "second"):

@@ -38,6 +38,7 @@ def started(tmp_path, gpus):
     return json.loads((tmp_path / f"gpu-{gpus}.json").read_text())
 
 
+@pytest.mark.slow
 async def test_one_server_for_each_set_of_gpus(fleet, tmp_path):
     (hooks := Hooks()).screenshot = png()
     extra = json.dumps(["--dtype", "half"])
@@ -62,6 +63,7 @@ async def test_one_server_for_each_set_of_gpus(fleet, tmp_path):
         os.kill(one["pid"], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gpus", ["0", "0,1"])
 async def test_a_killed_server_costs_no_episode(fleet, tmp_path, gpus):
     async def kill_once(task, seed):
@@ -75,6 +77,7 @@ async def test_a_killed_server_costs_no_episode(fleet, tmp_path, gpus):
     assert "vllm-gpu0 process was killed by SIGKILL" in summary.incidents[0].error["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("override", "complaint"),
     [
@@ -150,6 +153,7 @@ async def test_a_call_outlasts_a_server_that_dies_while_it_waits_for_a_slot(tmp_
     assert calls[0].completion.text == "type a"
 
 
+@pytest.mark.slow
 async def test_a_checkpoint_rolls_out_while_the_other_server_serves(tmp_path, vllm):
     calls, during = [], []
 

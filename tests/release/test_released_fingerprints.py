@@ -27,6 +27,7 @@ def test_an_imported_success_keeps_its_key(case, tmp_path, vllm, learner):
     assert found == RELEASED["pool keys"][case]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", RELEASED["plans"])
 def test_ids_seeds_and_the_held_out_split_stay(case, tmp_path, vllm):
     found = fingerprints.plan(tmp_path, vllm, fingerprints.PLANS[case])

@@ -26,6 +26,7 @@ def test_two_updates_give_the_released_numbers(case, models, tmp_path):
             assert found["changes"][name] == pytest.approx(sketch, abs=allowed), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["llama lora", "llama full", "qwen lora", "qwen full"])
 def test_a_checkpoint_keeps_the_keys_of_its_state(case, models, tmp_path):
     """A resume loads by these keys, so one more or fewer makes older checkpoints unreadable."""

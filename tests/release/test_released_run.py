@@ -29,6 +29,7 @@ def after(tmp_path_factory):
     return project / "run"
 
 
+@pytest.mark.slow
 def test_training_continues_from_the_stored_checkpoint(before, after):
     versions = stored.select(after, VERSIONS)
     assert len(versions) == 4
@@ -49,6 +50,7 @@ def test_training_continues_from_the_stored_checkpoint(before, after):
         torch.testing.assert_close(new[f"{name}/weight"], weight, rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_no_evaluation_is_played_again_or_lost(before, after):
     assert stored.select(after, EVALUATED) == stored.select(before, EVALUATED)
 
@@ -60,6 +62,7 @@ def test_no_evaluation_is_played_again_or_lost(before, after):
     assert later["evals"][:2] == earlier["evals"]
 
 
+@pytest.mark.slow
 def test_the_pool_stays(before, after):
     """A success that was tokenised again would name the new folder as its `source`."""
     imported = stored.select(before, POOL)

@@ -111,6 +111,7 @@ def test_presets_stay(preset, tmp_path, monkeypatch):
     assert (tmp_path / "config.toml").is_file()
 
 
+@pytest.mark.slow
 def test_the_simulator_keeps_its_command():
     usage = subprocess.check_output([sys.executable, "-m", "dart.sim", "--help"], text=True)
     assert "--seeds" in usage
@@ -128,6 +129,7 @@ def test_a_fault_exits_with_1(config_file, vllm):
     assert command_line("run", config_file, *projects.as_flags(settings)) == 1
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_exits_with_130(config_file, vllm):
     asked = threading.Event()
 
@@ -143,6 +145,7 @@ def test_an_interrupted_run_exits_with_130(config_file, vllm):
         assert process.wait(120) == 130
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", outputs.SOURCES)
 def test_status_export_and_eval_keep_their_fields(source, tmp_path):
     found = outputs.SOURCES[source](tmp_path)
@@ -160,6 +163,7 @@ def test_the_gateway_keeps_its_routes(config_file, vllm):
     assert len(vllm.requests) == 2 * len(projects.ROWS)
 
 
+@pytest.mark.slow
 def test_the_viewer_keeps_its_routes(tmp_path):
     run = stored.unpack(stored.SCREENSHOT_RUN, tmp_path) / "run"
     [(episode,)] = stored.select(run, "SELECT MIN(episode_id) FROM dart_steps")

@@ -35,6 +35,7 @@ def load(file):
     return datasets.Dataset.from_parquet(str(file), cache_dir=file.parent / "cache")
 
 
+@pytest.mark.slow
 def test_parquet_holds_what_jsonl_does(run, tmp_path, monkeypatch):
     monkeypatch.setattr("dart.report._parquet._GROUP_BYTES", 50_000)
     lines = [*map(json.loads, export(run, tmp_path / "a.jsonl").read_text().splitlines())]

@@ -54,6 +54,7 @@ def url(run):
         yield url
 
 
+@pytest.mark.slow
 def test_only_its_own_host_is_answered_and_only_for_reading(url):
     for host in ("localhost:9000", "127.0.0.1", "[::1]:80"):
         assert get(url, "/api/overview", Host=host)[0] == 200
@@ -62,6 +63,7 @@ def test_only_its_own_host_is_answered_and_only_for_reading(url):
     assert [get(url, "/api/overview", method)[0] for method in ("POST", "DELETE")] == [405, 405]
 
 
+@pytest.mark.slow
 def test_no_route_reads_outside_the_run(url, run):
     (outside := run.parent / "outside.png").write_bytes(SECRET)
     (link := RunFolder(run).image_path("0" * 64)).parent.mkdir(exist_ok=True)
@@ -79,12 +81,14 @@ def test_no_route_reads_outside_the_run(url, run):
             assert get(url, f"{route}/{way}")[0] == 404
 
 
+@pytest.mark.slow
 def test_a_bad_number_in_an_address_is_explained(url):
     for view in ("timeline?span=nan", "timeline?end=-1", "tasks?page=x", "episodes?page=1e999"):
         assert "no fitting number" in data(url, view)["error"]
     assert data(url, "episodes?page=99")["page"]["page"] == 1
 
 
+@pytest.mark.slow
 def test_it_changes_no_file(run, tmp_path):
     def files():
         return {path: path.read_bytes() for path in copy.rglob("*") if path.is_file()}
@@ -99,6 +103,7 @@ def test_it_changes_no_file(run, tmp_path):
     assert files() == before
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_read_on_in_either_store(tmp_path, vllm, store_setting, monkeypatch):
     monkeypatch.setenv("DART_STORE_PASSWORD", PASSWORD)
     dart.run(game_config(tmp_path, vllm, *store_setting))
@@ -110,6 +115,7 @@ def test_a_resumed_run_is_read_on_in_either_store(tmp_path, vllm, store_setting,
     assert len({span[4] for lane in lanes if "slot" in lane for span in lane["spans"]}) == 16
 
 
+@pytest.mark.slow
 def test_a_stored_run_with_pruned_and_stepless_episodes(tmp_path):
     with tarfile.open(ROOT / "tests" / "fixtures" / "run-0002.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -125,6 +131,7 @@ def test_a_stored_run_with_pruned_and_stepless_episodes(tmp_path):
     assert [[*row["cells"]] for row in rows] == [["0", "4"]] * 2
 
 
+@pytest.mark.slow
 def test_one_odd_trajectory_hides_no_other(tmp_path):
     said = [{"role": "user", "content": [{"image_url": "0.png"}]}]
     said.append({"role": "assistant", "content": "Action: wait()"})
@@ -144,6 +151,7 @@ def test_one_odd_trajectory_hides_no_other(tmp_path):
     assert ("'unscored' has no" in first, "caf?/task_config.json" in second) == (True, True)
 
 
+@pytest.mark.slow
 def test_trajectories_with_errors_damage_and_links(tmp_path):
     (tmp_path / "outside.png").write_bytes(png())
     said = [{"role": "user", "content": [{"image_url": "image_0.png"}]}]
@@ -164,6 +172,7 @@ def test_trajectories_with_errors_damage_and_links(tmp_path):
     assert step["screenshot"]["sha256"] == ""
 
 
+@pytest.mark.slow
 def test_a_folder_without_a_run_or_a_taken_port_exits_with_2(run, tmp_path):
     result = run_dart("view", tmp_path, "--port", 0, cwd=tmp_path)
     assert (result.returncode, "holds no run or trajectory" in result.stderr) == (2, True)

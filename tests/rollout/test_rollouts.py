@@ -93,6 +93,7 @@ async def test_a_fault_is_retried_and_never_a_reward(configure, vllm):
     assert {(e.reward, e.fault["boundary"]) for e in faults} == {(None, "policy")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reward", [None, math.nan, "1"])
 async def test_nothing_but_faults_is_a_failure_with_no_success_rate(configure, hooks, reward):
     hooks.reward = lambda _: reward
@@ -122,6 +123,7 @@ async def test_failing_to_close_does_not_undo_a_score(configure, hooks):
     assert (await dart.arun(configure())).episodes == Counts(scored=8)
 
 
+@pytest.mark.slow
 async def test_a_broken_task_is_set_aside_and_tried_again_on_resume(configure, hooks):
     async def break_one(task, seed):
         if task.id == "one":
@@ -136,6 +138,7 @@ async def test_a_broken_task_is_set_aside_and_tried_again_on_resume(configure, h
     assert (summary.set_aside, summary.episodes.scored) == ({}, 40)
 
 
+@pytest.mark.slow
 async def test_faults_on_task_after_task_do_not_burn_the_list(configure, hooks):
     hooks.reward = lambda _: None
     names = ",".join(f"t{n}" for n in range(50))
@@ -228,6 +231,7 @@ async def test_quick_faults_do_not_outvote_a_slow_healthy_episode(configure, hoo
     assert (summary.state, sorted(summary.set_aside)) == ("finished", list("abcde"))
 
 
+@pytest.mark.slow
 async def test_retries_back_off_and_outlast_a_blip(configure, hooks, monkeypatch):
     monkeypatch.setattr("dart.rollout._scheduler._FIRST_RETRY_DELAY", 0.2)
     first = []

@@ -112,6 +112,7 @@ def test_a_curriculum_prefers_the_task_that_is_sometimes_solved(tmp_path):
     assert counts["task-1"] > 230  # 27 parts in 31
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["shuffle", "samplers:sometimes_solved"])
 def test_a_choice_costs_the_same_among_100_000_tasks(tmp_path, name):
     def seconds(count):
@@ -124,6 +125,7 @@ def test_a_choice_costs_the_same_among_100_000_tasks(tmp_path, name):
     assert seconds(100_000) < 10 * seconds(1000) + 0.05
 
 
+@pytest.mark.slow
 async def test_results_and_repeats_outlast_a_resume(tmp_path, vllm, store_setting, monkeypatch):
     monkeypatch.setattr("dart.store._history._RESULTS_AT_ONCE", 3)
     settings = [*store_setting, "data.sampler=samplers:first", "env.max_concurrent=1"]

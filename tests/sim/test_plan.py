@@ -39,6 +39,7 @@ def plan(folder, capsys, *overrides):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("override", "bottleneck", "per_hour"),
     [
@@ -53,6 +54,7 @@ def test_it_names_the_bottleneck_and_its_rate(tmp_path, capsys, override, bottle
     assert own["episodes_per_hour"] == pytest.approx(per_hour, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_slow_learner_gets_the_spare_gpu_and_fewer_vms(tmp_path, capsys):
     training = ["policy.gpus=[0,1]", "train.gpus=[2]", "train.groups_per_update=1"]
     found = plan(tmp_path, capsys, *training, "plan.update=200")
@@ -62,6 +64,7 @@ def test_a_slow_learner_gets_the_spare_gpu_and_fewer_vms(tmp_path, capsys):
     assert best["trained_per_hour"] == pytest.approx(144)
 
 
+@pytest.mark.slow
 def test_more_vms_are_tried_where_sampling_and_training_take_turns(tmp_path, capsys):
     turns = ["train.max_staleness=0", "train.groups_per_update=2", "plan.update=40"]
     found = plan(tmp_path, capsys, *turns, "env.max_concurrent=2", "plan.spread=0.01")
@@ -69,12 +72,14 @@ def test_more_vms_are_tried_where_sampling_and_training_take_turns(tmp_path, cap
     assert found["best"]["trained_per_hour"] == pytest.approx(8 * 3600 / 60, rel=0.03)
 
 
+@pytest.mark.slow
 def test_a_long_queue_is_not_taken_for_the_lasting_rate(tmp_path, capsys):
     queue = ["train.max_staleness=12", "train.groups_per_update=1", "plan.update=200"]
     own = plan(tmp_path, capsys, *queue, "plan.max_vms=4", "env.max_concurrent=1")["layouts"][0]
     assert (own["bottleneck"], own["episodes_per_hour"]) == ("learner", pytest.approx(72, rel=0.1))
 
 
+@pytest.mark.slow
 def test_it_measures_an_earlier_run_and_says_where_each_figure_is_from(tmp_path, vllm, capsys):
     dart.run(game_config(tmp_path, vllm, "env.options.seconds=0.2"))
     stated = ["--set", "plan.generate=1", "--set", "plan.server_calls=1"]

@@ -29,11 +29,19 @@ def quick_retries():
 START_LOST_DURING_A_SWEEP = 1258
 
 
-@pytest.mark.parametrize("seed", [*range(30), START_LOST_DURING_A_SWEEP])
+@pytest.mark.parametrize(
+    "seed",
+    [
+        *range(3),
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 30)),
+        START_LOST_DURING_A_SWEEP,
+    ],
+)
 def test_a_fault_seed_keeps_every_invariant(seed):
     assert simulate(random_scenario(seed)).violations == []
 
 
+@pytest.mark.slow
 def test_a_seed_replays_in_another_process():
     lines = []
     simulate(random_scenario(3), lines.append)
@@ -157,6 +165,7 @@ PLANTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("invariant", get_args(Invariant))
 def test_a_planted_bug_is_caught(invariant):
     with pytest.MonkeyPatch.context() as patch:
@@ -171,6 +180,7 @@ def test_a_cut_off_screenshot_that_passes_is_caught(monkeypatch):
     assert verdict.violations[0].invariant == "no fault is scored"
 
 
+@pytest.mark.slow
 def test_retries_leave_a_seeded_policys_rewards_as_they_were():
     calm = scenario(rollout__passes=6)
     calm = replace(calm, config=msgspec.structs.replace(calm.config, train=None))

@@ -186,6 +186,7 @@ def events(config, kind):
     return [event for event in logged if event["event"] == kind]
 
 
+@pytest.mark.slow
 async def test_a_run_trains_under_a_limit_below_its_needs(tmp_path, vllm, learner, store_setting):
     call, shown = learner.call, []
 
@@ -208,6 +209,7 @@ async def test_a_run_trains_under_a_limit_below_its_needs(tmp_path, vllm, learne
     assert "store.keep_gib" in warning["message"]
 
 
+@pytest.mark.slow
 async def test_what_was_pruned_is_never_passed_off_as_whole(tmp_path, vllm, learner, capsys):
     def configure(*more):
         settings = ["env.observe=screenshot", "rollout.passes=5", "eval.episodes=0"]

@@ -101,6 +101,7 @@ async def work_of_a_round(store, number):
     return work
 
 
+@pytest.mark.slow
 async def test_a_round_costs_the_same_in_a_longer_run(tmp_path, store_setting):
     config = game_config(tmp_path, None, *store_setting, "store.keep_gib=1")
     async with open_for_run(config) as (store, _):

@@ -44,6 +44,7 @@ def test_the_page_names_everything_public():
     assert [name for name in dart.testing.__all__ if not re.search(rf"\b{name}\b", PAGE)] == []
 
 
+@pytest.mark.slow
 def test_the_fakes_load_neither_torch_nor_pytest():
     script = "from dart.testing import FakeLearner; import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
@@ -51,6 +52,7 @@ def test_the_fakes_load_neither_torch_nor_pytest():
     assert {"torch", "transformers", "pytest"}.isdisjoint(loaded)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["asyncio", "uvloop", "trio"])
 def test_the_fake_learner_serves_the_runs_inside_its_block(tmp_path, vllm, backend):
     settings = [f"run.backend={backend}", "train.max_updates=1", "train.groups_per_update=1"]
