@@ -50,6 +50,20 @@ class Bench:
                 f"dart at {count} / at {few}: CPU per step", large["CPU ms per step"] / small
             )
 
+    def against(self) -> None:
+        """This checkout and another in turns, each of them first in every second turn."""
+        count = self._options.concurrent
+        checkouts = [("this", _contenders.ROOT), ("other", self._options.against.resolve())]
+        for _ in range(self._options.repeats):
+            cpu = {}
+            for name, checkout in checkouts:
+                with self._servers(generate=1) as servers:
+                    cost = _contenders.run("dart", servers, 2 * count, count, checkout)
+                cpu[name] = cost.cpu_seconds / cost.steps * 1000
+                self._note(f"{name} checkout at {count}: CPU ms per step", cpu[name])
+            self._note(f"this / other at {count}: CPU per step", cpu["this"] / cpu["other"])
+            checkouts.reverse()
+
     def idle(self) -> None:
         with self._servers(boot=60, generate=4, act=2, stop=2) as servers:
             cost = _contenders.run("dart", servers, 64, 32)
@@ -137,6 +151,9 @@ def _options() -> argparse.Namespace:
     add("--repeats", type=int, default=3)
     add("--concurrent", type=int, default=64, help="episodes at once, beside the floor")
     add("--many", type=int, default=1024, help="episodes at once, at 30 s a model call")
+    add(
+        "--against", type=Path, metavar="CHECKOUT", help="only compare with another dart's CPU time"
+    )
     add("--screenshots", type=Path, help="a folder of 1080p PNG files")
     add("--out", type=Path, default=Path("orchestrator.json"))
     add("--emulator", metavar="URL", help="your own server; OSWORLD_TOKEN holds its token")
@@ -144,6 +161,12 @@ def _options() -> argparse.Namespace:
     add("--model", help="the name that it serves")
     options = parser.parse_args()
     own = [options.emulator, options.model_url, options.model]
+    if options.against:
+        if options.only or any(own):
+            parser.error("--against takes neither --only nor your own servers")
+        if not (options.against / "dart" / "__main__.py").is_file():
+            parser.error(f"{options.against} is no checkout of dart")
+        options.only = ["against"]
     options.only = options.only or (("floor", "ray") if any(own) else PARTS)
     if any(own) and not (all(own) and set(options.only) <= {"floor", "ray"}):
         parser.error("your own servers need --emulator, --model-url and --model, for floor and ray")
@@ -159,10 +182,11 @@ def _options() -> argparse.Namespace:
 
 
 def main() -> None:
-    bench = Bench(options := _options())
+    options = _options()
+    bench = Bench(options)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
-    for part in (part for part in PARTS if part in options.only):
+    for part in [part for part in (*PARTS, "against") if part in options.only]:
         getattr(bench, part)()
         options.out.write_text(json.dumps(bench.figures, indent=2) + "\n")
     print(f"{'':<62}{'median':>8}  range")

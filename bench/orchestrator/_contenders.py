@@ -30,8 +30,10 @@ class Cost:
     lag_p99_ms: float | None = None
 
 
-def run(contender: str, servers: Servers, episodes: int, concurrent: int) -> Cost:
-    """Start-up is left out of the CPU time."""
+def run(
+    contender: str, servers: Servers, episodes: int, concurrent: int, checkout: Path = ROOT
+) -> Cost:
+    """Start-up is left out of the CPU time. dart is taken from `checkout`."""
     if contender != "dart":
         module = f"bench.orchestrator._{contender}"
         cost, lines = _watch(["-m", module, episodes, concurrent], "ready", asdict(servers))
@@ -40,7 +42,7 @@ def run(contender: str, servers: Servers, episodes: int, concurrent: int) -> Cos
     with tempfile.TemporaryDirectory() as name:
         config = _write_config(folder := Path(name), servers, episodes, concurrent)
         secrets = {"BENCH_TOKEN": servers.token, "BENCH_KEY": servers.api_key}
-        cost, _ = _watch(["-m", "dart", "run", config], "Starting", None, secrets)
+        cost, _ = _watch(["-m", "dart", "run", config], "Starting", None, secrets, checkout)
         with closing(sqlite3.connect(folder / "run" / "dart.db")) as db:
             query = "SELECT COUNT(*), SUM(length), AVG(ended_at - started_at) FROM dart_episodes"
             attempts, cost.steps, cost.episode_seconds = db.execute(query).fetchone()
@@ -78,12 +80,14 @@ def _write_config(folder: Path, servers: Servers, episodes: int, concurrent: int
     return folder / "config.toml"
 
 
-def _watch(arguments: list, ready: str, stdin: object, env=None) -> tuple[Cost, list[str]]:
+def _watch(
+    arguments: list, ready: str, stdin: object, env=None, checkout=ROOT
+) -> tuple[Cost, list[str]]:
     cost, cpu, lines, at_start = Cost(), {}, [], None
     child = subprocess.Popen(
         [sys.executable, *map(str, arguments)],
-        cwd=ROOT,
-        env=os.environ | (env or {}),
+        cwd=checkout,
+        env=os.environ | {"PYTHONPATH": str(checkout)} | (env or {}),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
