@@ -10,18 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dart._support.blame import defined_at, raised_at
-from dart.actors import Fault, describe, headline
+from dart._support.blame import PluginError, defined_at, raised_by, wrong_result
 from dart.config import ConfigError, import_code
 
 _MAX_METRICS = 100
-
-
-class PluginError(Fault):
-    """A plug-in raised, or gave something unusable. Trying again would not help."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message, boundary="plug-in", retryable=False)
 
 
 class Means:
@@ -69,7 +61,7 @@ class Plugin:
         self._function = built_in.get(reference) or _import(key, reference, config_file)
         self.takes_options = has_options_parameter(self._function)
         self._call = self._function
-        if self.takes_options:
+        if self.takes_options and (options or _requires_options(self._function)):
             self._call = partial(self._function, options=options)
         self._means = Means()
 
@@ -78,16 +70,13 @@ class Plugin:
         try:
             return self._call(*arguments)
         except (Exception, SystemExit) as exception:
-            place = raised_at(exception, self._function)
-            error = headline(describe(exception))
-            raise PluginError(f"{place}: {self.key} raised {error}") from exception
+            raise raised_by(self.key, self._function, exception) from exception
         finally:
             _running.reset(running)
 
     def wrong(self, found: str, expected: str) -> PluginError:
         """The error for a result that cannot be used."""
-        place = defined_at(self._function)
-        return PluginError(f"{place}: {self.key} gave {found}. It must give {expected}.")
+        return wrong_result(self.key, self._function, found, expected)
 
     def take_means(self) -> Means:
         """What it has reported since the last take, under names such as `loss/bonus`."""
@@ -131,3 +120,8 @@ def has_options_parameter(function: Callable[..., Any]) -> bool:
         return "options" in inspect.signature(function).parameters
     except ValueError:  # some compiled functions have no signature
         return False
+
+
+def _requires_options(function: Callable[..., Any]) -> bool:
+    """A default of its own, or one that `functools.partial` gave it, stands if none are set."""
+    return inspect.signature(function).parameters["options"].default is inspect.Parameter.empty

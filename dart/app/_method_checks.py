@@ -11,7 +11,7 @@ from dart.tasks import split_tasks
 
 
 def method_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
-    """Checks for the parts that are the user's own. The sampler and the filter need tasks."""
+    """Checks for the parts that are the user's own. Without tasks there is none."""
 
     async def sampler() -> str:
         require_a_reader(config)
@@ -22,13 +22,13 @@ def method_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
         return try_filter(config, split_tasks(config, tasks).train)
 
     async def learner() -> str:
-        return await try_learner_plugins(config)
+        return await try_learner_plugins(config, split_tasks(config, tasks).train)
 
     checks = []
     if tasks and names_code(config.data.sampler):
         checks.append(Check("sampler", sampler))
     if tasks and config.data.filter:
         checks.append(Check("filter", group_filter))
-    if config.train and (config.policy.family or not config.train.is_built_in):
+    if tasks and config.train and (config.policy.family or not config.train.is_built_in):
         checks.append(Check("plug-ins", learner))
     return checks

@@ -25,7 +25,10 @@ _KEYS = {
 
 
 def with_defaults(config: Config, role: Role, needs: Needs) -> Config:
-    """Return `config` with these defaults, wherever neither the user nor a program set a value."""
+    """Return `config` with these defaults, for keys that are unwritten and at dart's default.
+
+    A program that sets a key to dart's own default cannot be told from one that leaves it.
+    """
     if not needs.defaults:
         return config
     folder = config.origin.file.parent if config.origin.file else Path.cwd()

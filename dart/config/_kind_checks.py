@@ -1,7 +1,9 @@
 """Settings that conflict with what the agent or the environment declares."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
+from dart._support.blame import PluginError, raised_by, wrong_result
 from dart.config._code import names_code
 from dart.config._kinds import (
     NO_ENVIRONMENT,
@@ -11,9 +13,11 @@ from dart.config._kinds import (
     is_built_in,
     kind_of,
 )
-from dart.config._needs import RESERVED_SETTINGS, Needs
-from dart.config._problems import Conflict, suggest
+from dart.config._needs import RESERVED_SETTINGS, Conflicts, Needs
+from dart.config._problems import ConfigError, Conflict, suggest
 from dart.config._schema import Config
+
+Result = TypeVar("Result")
 
 _ANY_CODE = {"agent": "package.module:function", "env": "package.module:factory"}
 _ONLY_FOR_OWN_AGENT = "is only for your own agent, with no env.kind. Remove it."
@@ -39,14 +43,13 @@ def declared_conflicts(config: Config, role: Role, needs: Needs) -> Iterator[Con
     """Yield the settings that the agent or the environment with these needs cannot work with."""
     kind = kind_of(config, role)
     if needs.conflicts:
-        for keys, problem in needs.conflicts(config):
-            yield (keys,) if isinstance(keys, str) else keys, problem
+        yield from _own_conflicts(config, needs.conflicts)
     if needs.plays_alone and not config.uses_gateway:
         yield ("env.kind", "agent.kind"), f"is set, and {kind} plays without one. Remove it."
     if needs.screenshots and config.env.observe == "text":
         yield ("env.observe",), f'cannot be "text", since {kind} needs screenshots. Remove it.'
     if needs.image_settings:
-        yield from _processor_conflicts(config, kind, list(needs.image_settings(config)))
+        yield from _processor_conflicts(config, kind, _image_keys(config, needs.image_settings))
     if role == "env":
         yield from _task_conflicts(config, needs)
     yield from _unread_settings(config, role, needs)
@@ -65,6 +68,41 @@ def unread_options(config: Config, role: Role, needs: Needs) -> Iterator[Conflic
         yield keys, f"has {unread[0]!r}, which {kind} does not take. {advice}"
     elif unread:
         yield keys, f"is set, and {kind} takes no options. Remove it."
+
+
+def _own_conflicts(config: Config, conflicts: Conflicts) -> Iterator[Conflict]:
+    for found in _ask("conflicts", conflicts, lambda: list(conflicts(config) or ())):
+        match found:
+            case (str(key), str(problem)):
+                yield (key,), problem
+            case ((str(), *_) as keys, str(problem)):
+                yield tuple(keys), problem
+            case _:
+                expected = 'pairs such as ("env.urls", "is missing. Add the server.")'
+                raise _mistake(wrong_result("Needs.conflicts", conflicts, repr(found), expected))
+
+
+def _image_keys(config: Config, image_settings: Callable[[Config], object]) -> list[str]:
+    settings = _ask("image_settings", image_settings, lambda: image_settings(config))
+    if not isinstance(settings, Mapping):
+        expected = "a dict of the image processor's settings"
+        raise _mistake(
+            wrong_result("Needs.image_settings", image_settings, repr(settings), expected)
+        )
+    return list(settings)
+
+
+def _ask(field: str, function: Callable[..., object], call: Callable[[], Result]) -> Result:
+    try:
+        return call()
+    except ConfigError:
+        raise
+    except Exception as exception:
+        raise _mistake(raised_by(f"Needs.{field}", function, exception)) from exception
+
+
+def _mistake(error: PluginError) -> ConfigError:
+    return ConfigError(str(error))
 
 
 def _unread_settings(config: Config, role: Role, needs: Needs) -> Iterator[Conflict]:

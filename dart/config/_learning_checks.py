@@ -25,6 +25,8 @@ def with_method_defaults(config: Config) -> Config:
     """
     if config.train is None or "data.drop_no_signal" in config.origin.written:
         return config
+    if not config.data.drop_no_signal:
+        return config
     if config.train.is_built_in and not config.data.filter:
         return config
     return replace(config, data=replace(config.data, drop_no_signal=False))
@@ -75,7 +77,7 @@ def _pool_sources(config: Config) -> Iterator[Conflict]:
 def _group_size(config: Config, train: TrainConfig) -> Iterator[Conflict]:
     if config.rollout.group_size >= 2:
         return
-    if train.is_built_in:
+    if not names_code(train.advantage):
         yield ("rollout.group_size",), "must be at least 2: training compares a group's rewards."
     elif config.data.drop_no_signal:
         yield (

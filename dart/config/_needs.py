@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from dart.config._problems import EXTRAS, ConfigError, suggest
@@ -113,4 +114,6 @@ NO_NEEDS = Needs()
 
 def declared_by(code: object) -> Needs:
     """Return what a class or a function has declared, which may be nothing."""
+    if isinstance(code, partial) and not hasattr(code, _ATTRIBUTE):
+        return declared_by(code.func)
     return getattr(code, _ATTRIBUTE, NO_NEEDS)

@@ -5,6 +5,7 @@ from dart.config._code import place_of
 from dart.config._defaults import with_defaults
 from dart.config._kind_checks import declared_conflicts, unread_options
 from dart.config._kinds import Role, built_in_needs, declared, is_built_in, load_kind
+from dart.config._learning_checks import with_method_defaults
 from dart.config._needs import declared_by
 from dart.config._problems import ConfigError
 from dart.config._schema import Config
@@ -22,7 +23,7 @@ def load_plugins(config: Config) -> Config:
         for role in _ROLES
         if not is_built_in(config, role)
     }
-    completed = with_plugin_defaults(config)
+    completed = with_method_defaults(with_plugin_defaults(config))
     conflicts = list(find_conflicts(completed)) if completed is not config else []
     for role, needs in plugins.items():
         conflicts += declared_conflicts(completed, role, needs)

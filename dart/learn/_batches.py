@@ -8,7 +8,8 @@ from dart.learn._group_filter import GroupFilter
 from dart.learn._pool_members import needs_pool, pool_trajectory, success_chooser
 from dart.learn._prefetch import GroupPrefetcher
 from dart.learn._requests import Trajectory
-from dart.store import GroupStats, Store
+from dart.records import Episode
+from dart.store import GroupStats, Imported, Store
 
 
 @dataclass
@@ -31,9 +32,8 @@ class Batcher:
         self._data = config.data
         self._store = store
         self._filter = group_filter
-        self._with_episodes = names_code(config.train.advantage)
         self.prefetcher = GroupPrefetcher(
-            store, config.train.groups_per_update, with_episodes=self._with_episodes
+            store, config.train.groups_per_update, with_episodes=names_code(config.train.advantage)
         )
 
     async def next_batch(self, version: int) -> Batch:
@@ -65,19 +65,28 @@ class Batcher:
             await changed.wait()
 
     async def _add_or_drop(self, group: GroupStats, batch: Batch) -> None:
-        history = self._store.history
-        success_id = None
-        if needs_pool(group, self._data) and len(batch.pooled) < self._data.pool_per_update:
-            success_id = await history.borrow(group.task_id, success_chooser(group))
-        if success_id is None:
+        borrowed = await self._borrow_success(group, batch)
+        if borrowed is None:
             state = await self._filter.classify_without_pool(group)
             if state != "ready":
                 await self._store.mark_groups([group.id], state)
                 return
         members = await self.prefetcher.take(group.id)
-        if success_id is not None:
-            success = await history.success(success_id)
-            members.append(pool_trajectory(group, success, with_episode=self._with_episodes))
+        if borrowed is not None:
+            success_id, success = borrowed
+            members.append(pool_trajectory(group, success, beside=members))
             batch.pooled[group.id] = success_id
         batch.stats.append(group)
         batch.groups.append(members)
+
+    async def _borrow_success(
+        self, group: GroupStats, batch: Batch
+    ) -> tuple[str, Episode | Imported] | None:
+        """The success that the pool adds to the group, if any, and its id."""
+        if not needs_pool(group, self._data) or len(batch.pooled) >= self._data.pool_per_update:
+            return None
+        success_id = await self._store.history.borrow(group.task_id, success_chooser(group))
+        if success_id is None:
+            return None
+        success = await self._store.history.success(success_id)
+        return (success_id, success) if await self._filter.accepts(group, success) else None

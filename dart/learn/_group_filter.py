@@ -11,7 +11,7 @@ from dart.algorithm._plugins import Plugin
 from dart.config import Config
 from dart.learn._pool_members import needs_pool, pool_episode, success_chooser
 from dart.records import Episode, GroupState
-from dart.store import GroupStats, Store
+from dart.store import GroupStats, Imported, Store
 
 
 class Filters:
@@ -73,6 +73,13 @@ class GroupFilter:
         if state == "ready" or not needs_pool(group, self._data):
             return state
         return "pool_full" if await self._store.history.successes(group.task_id) else state
+
+    async def accepts(self, group: GroupStats, success: Episode | Imported) -> bool:
+        """Whether the pool may add this success. A user's filter sees all that is trained on."""
+        if not self._data.filter:
+            return True
+        episodes = await self._episodes(group)
+        return self.filters.judge([*episodes, pool_episode(success, beside=episodes)]) == "ready"
 
     def forget(self, group_ids: Iterable[str]) -> None:
         """Drop what is remembered of groups that are no longer waiting."""

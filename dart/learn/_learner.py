@@ -8,9 +8,10 @@ from anyio.abc import TaskStatus
 from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
+from dart._support.blame import PluginError
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, Fault, Worker, describe
-from dart.algorithm._plugins import Plugin, PluginError
+from dart.algorithm._plugins import Plugin
 from dart.config import Config, names_code
 from dart.learn._batches import Batch, Batcher
 from dart.learn._collapse import CollapseWatch

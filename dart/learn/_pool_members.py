@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from dart.config import DataConfig
+from dart.learn._episodes import episode_without_text, without_prompt_ids
 from dart.learn._prefetch import to_trajectory
 from dart.learn._requests import Trajectory
-from dart.records import SUCCESS, Episode, Sample, Step
+from dart.records import SUCCESS, Episode, Sample
 from dart.store import GroupStats, Imported
 
 
@@ -28,49 +29,32 @@ def pool_member_id(group_id: str) -> str:
 
 
 def pool_trajectory(
-    group: GroupStats, success: Episode | Imported, *, with_episode: bool
+    group: GroupStats, success: Episode | Imported, *, beside: Sequence[Trajectory]
 ) -> Trajectory:
-    """The success as the learner takes it.
+    """The success as the learner takes it, with its record if the group's members have theirs.
 
     Whatever sampled it is too far away for a ratio to mean anything, so it has no logprobs.
     """
-    if isinstance(success, Imported):
-        whole = Trajectory("", success.reward, success.samples)
-    else:
-        whole = to_trajectory(success, with_episode=with_episode)
+    whole = to_trajectory(success) if isinstance(success, Episode) else success
     samples = [Sample(one.prompt, one.reply, images=one.images) for one in whole.samples]
-    return replace(whole, id=pool_member_id(group.id), samples=samples)
+    siblings = [member.episode for member in beside if member.episode]
+    record = without_prompt_ids(pool_episode(success, beside=siblings)) if siblings else None
+    return Trajectory(pool_member_id(group.id), whole.reward, samples, record)
 
 
 def pool_episode(success: Episode | Imported, *, beside: Sequence[Episode]) -> Episode:
-    """The success as a filter sees it. The steps of an imported one have token ids, and no text."""
-    if isinstance(success, Episode):
-        return success
+    """The success as a user's filter or advantage sees it: as the group's last member."""
     sibling = beside[-1]
-    return Episode(
+    if isinstance(success, Imported):
+        success = replace(
+            episode_without_text("", success.reward, success.samples),
+            task_id=sibling.task_id,
+            seed=sibling.seed,
+            instruction=sibling.instruction,
+        )
+    return replace(
+        success,
         id=pool_member_id(sibling.group_id),
-        task_id=sibling.task_id,
-        split="train",
         group_id=sibling.group_id,
         member=sibling.member + 1,
-        seed=sibling.seed,
-        started_at=0,
-        instruction=sibling.instruction,
-        outcome="scored",
-        reward=success.reward,
-        steps=[_imported_step(sample) for sample in success.samples],
-    )
-
-
-def _imported_step(sample: Sample) -> Step:
-    return Step(
-        reply="",
-        policy_version=0,
-        token_ids=sample.reply,
-        logprobs=[],
-        prompt_token_ids=sample.prompt,
-        finish_reason="stop",
-        started_at=0,
-        ended_at=0,
-        prompt=[],
     )

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from dart._support.tokens import PackedIds
 from dart.actors import Fault
 from dart.agents import images_in
+from dart.learn._episodes import without_prompt_ids
 from dart.learn._requests import Trajectory
 from dart.records import Episode, Sample
 from dart.store import GroupStats, Store
@@ -63,7 +62,5 @@ def to_trajectory(episode: Episode, *, with_episode: bool = False) -> Trajectory
         )
         for step in episode.steps
     ]
-    if not with_episode:
-        return Trajectory(episode.id, episode.reward, samples)
-    steps = [replace(step, prompt_token_ids=[]) for step in episode.steps]
-    return Trajectory(episode.id, episode.reward, samples, replace(episode, steps=steps))
+    record = without_prompt_ids(episode) if with_episode else None
+    return Trajectory(episode.id, episode.reward, samples, record)

@@ -11,13 +11,12 @@ import msgspec
 
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
-from dart.config import Config, TrainConfig, names_code
+from dart.config import Config, TrainConfig
 from dart.learn._options import learner_must_take_options
-from dart.learn._requests import FAILURE_FILE, CheckPlugins, Load, Request
+from dart.learn._requests import FAILURE_FILE, Load, Request
 from dart.store import RunFolder
 
 _LOAD_TIMEOUT = 3600  # the model may have to be downloaded
-_CHECK_TIMEOUT = 600
 
 
 @asynccontextmanager
@@ -25,7 +24,7 @@ async def open_learner(
     config: Config, settings: TrainConfig, folder: RunFolder, checkpoint: Path | None
 ) -> AsyncIterator[Worker[Request]]:
     """A learner that has loaded the model, and `checkpoint` if there is one."""
-    load = _load_request(config, settings, folder.path, checkpoint)
+    load = load_request(config, settings, folder.path, checkpoint)
     failure = folder.logs / FAILURE_FILE
     failure.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="dart-") as meeting_place:
@@ -49,18 +48,6 @@ async def open_learner(
             raise
 
 
-async def try_learner_plugins(config: Config) -> str:
-    """Try the advantage, the loss and the model family, in a process that may import torch."""
-    settings = config.train
-    assert settings is not None
-    with tempfile.TemporaryDirectory(prefix="dart-") as scratch:
-        request = CheckPlugins(_load_request(config, settings, Path(scratch)))
-        async with open_worker("learner", "dart.learn", log=Path(scratch, "log")) as worker:
-            await worker.call(request, bool, timeout=_CHECK_TIMEOUT)
-    names = filter(names_code, (settings.advantage, settings.loss, config.policy.family))
-    return f"tried {' and '.join(names)} on made-up input"
-
-
 def ran_out_of_memory(error: ErrorDict) -> bool:
     """Whether the learner's error says so. A dead process's last words do not count."""
     if error["type"] in ("OutOfMemoryError", "MemoryError"):
@@ -76,9 +63,10 @@ def allocator_variables() -> dict[str, str]:
     return {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 
 
-def _load_request(
+def load_request(
     config: Config, settings: TrainConfig, folder: Path, checkpoint: Path | None = None
 ) -> Load:
+    """The learner's first request, for a run in `folder`."""
     return Load(
         model=config.policy.model,
         settings=settings,

@@ -43,6 +43,7 @@ class CheckPlugins(Struct, tag=True):
     """Try the plug-ins that `load` names on made-up input, without loading the model."""
 
     load: Load
+    groups: list[list[Trajectory]]
 
 
 class Update(Struct, tag=True):

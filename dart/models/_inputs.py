@@ -9,8 +9,7 @@ import PIL.Image
 import torch
 from torch import Tensor
 
-from dart._support.blame import defined_at
-from dart.actors import Fault
+from dart._support.blame import wrong_result
 from dart.models._family import Layout, ModelFamily, VisionFamily
 from dart.models._features import FeatureCache, Picture
 
@@ -56,6 +55,7 @@ class InputBuilder:
         if isinstance(family, VisionFamily):
             self.image_token = family.image_token
             self.features = FeatureCache(family, model)
+        self._hidden_size: int = model.get_input_embeddings().embedding_dim
         text_config = model.config.get_text_config()
         self.context: int = getattr(text_config, "max_position_embeddings", _DEFAULT_CONTEXT)
 
@@ -102,13 +102,13 @@ class InputBuilder:
     def _checked_features(self, picture: Picture) -> Tensor:
         assert self.features is not None
         features = self.features.get(picture)
-        tokens = self._image_tokens(layout_of(self.family, picture.size))
-        if features.ndim != 2 or len(features) != tokens:
-            raise Fault(
-                f"{defined_at(type(self.family))}: the family gave features shaped "
-                f"{tuple(features.shape)} for a layout of {tokens} image tokens. "
-                f"It must give ({tokens}, hidden size).",
-                retryable=False,
+        expected = (self._image_tokens(layout_of(self.family, picture.size)), self._hidden_size)
+        if features.shape != expected:
+            raise wrong_result(
+                "the model's family",
+                type(self.family),
+                f"features shaped {tuple(features.shape)}",
+                f"{expected}, with one embedding for each image token of its layout",
             )
         return features
 

@@ -1,24 +1,18 @@
 """Finding a model's family, and loading the model in the right precision."""
 
-import inspect
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-import PIL.Image
 import torch
 import transformers
 
-from dart._support.blame import defined_at, raised_at
-from dart.actors import Fault, describe, headline
-from dart.config import ConfigError, import_code
-from dart.models._family import ModelFamily, VisionFamily
+from dart.actors import Fault
+from dart.models._family import ModelFamily
 from dart.models._onednn import use_onednn
+from dart.models._plugin import users_family
 from dart.models.families import family_of
-
-_PROBE_SIZE = (320, 240)
 
 
 def find_family(
@@ -29,7 +23,7 @@ def find_family(
 ) -> ModelFamily:
     """The family of the model `name`: the class that `reference` names, or else dart's own."""
     if reference:
-        return _users_family(name, image_settings, reference, config_file)
+        return users_family(name, image_settings, reference, config_file)
     with _explaining_failure_to_load(name):
         model_type = transformers.AutoConfig.from_pretrained(name).model_type
         return family_of(model_type)(name, image_settings)
@@ -64,41 +58,6 @@ def pick_device(wanted: str) -> torch.device:
             retryable=False,
         )
     return torch.device(name)
-
-
-def _users_family(
-    name: str, image_settings: Mapping[str, Any], reference: str, config_file: str | None
-) -> ModelFamily:
-    place = f"{config_file or 'config'}: policy.family"
-    family_class = import_code(reference, place, Path(config_file).parent if config_file else None)
-    if not (inspect.isclass(family_class) and issubclass(family_class, ModelFamily)):
-        raise ConfigError(
-            f"{defined_at(family_class)}: policy.family names no model family. "
-            "Derive a class from dart.models.ModelFamily or VisionFamily."
-        )
-    try:
-        family = family_class(name, image_settings)
-        if isinstance(family, VisionFamily):
-            _try_an_image(family)
-    except Fault:
-        raise
-    except Exception as exception:
-        place = raised_at(exception, family_class)
-        error = headline(describe(exception))
-        raise Fault(f"{place}: policy.family raised {error}", retryable=False) from exception
-    return family
-
-
-def _try_an_image(family: VisionFamily) -> None:
-    """A mistake should show at the start, and not as a fault of every episode."""
-    image = PIL.Image.new("RGB", _PROBE_SIZE)
-    family.pixels(image)
-    if family.image_token not in getattr(family.layout(image), "tokens", ()):
-        raise Fault(
-            f"{defined_at(family.layout)}: policy.family gave no layout with image tokens. "
-            "It must give a dart.models.Layout whose tokens hold `self.image_token`.",
-            retryable=False,
-        )
 
 
 @contextmanager

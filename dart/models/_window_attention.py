@@ -19,6 +19,30 @@ Batches = list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
+class _Sizes:
+    """What the geometry needs of a tower, so that its cache holds no weights."""
+
+    merge: int
+    """Patches on the side of one image token."""
+    window: int
+    """Patches on the side of one window."""
+    head: int
+    theta: float
+    device: torch.device
+
+    @classmethod
+    def of(cls, tower: Any) -> "_Sizes":
+        config = tower.config
+        return cls(
+            merge=config.spatial_merge_size,
+            window=config.window_size // config.patch_size,
+            head=config.hidden_size // config.num_heads,
+            theta=config.rope_parameters["rope_theta"],
+            device=tower.device,
+        )
+
+
+@dataclass(frozen=True)
 class _Geometry:
     """What depends only on an image's size."""
 
@@ -34,7 +58,7 @@ class _Geometry:
 def encode_in_windows(tower: Any, pixels: Mapping[str, Tensor]) -> Tensor:
     """One image's embeddings, shaped (image tokens, hidden size). It never waits for the GPU."""
     _, height, width = pixels["image_grid_thw"][0].tolist()
-    geometry = _geometry(tower, height, width)
+    geometry = _geometry(height, width, _Sizes.of(tower))
     patches = pixels["pixel_values"].to(tower.device, non_blocking=True).to(tower.dtype)
 
     # The convolution's stride is its size, so it is a matrix product, which is much faster.
@@ -85,19 +109,17 @@ def _finish(block: Any, hidden: Tensor, attended: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=8)
-def _geometry(tower: Any, height: int, width: int) -> _Geometry:
-    rows, columns = _patch_coordinates(height, width, tower.spatial_merge_size)
-    side = tower.window_size // tower.patch_size
-    window = (rows // side) * width + columns // side
+def _geometry(height: int, width: int, tower: _Sizes) -> _Geometry:
+    rows, columns = _patch_coordinates(height, width, tower.merge)
+    window = (rows // tower.window) * width + columns // tower.window
     window_size = window.bincount()[window]
     order = (window_size * height * width + window).argsort(stable=True)
     sizes, patch_counts = window_size.unique(return_counts=True)
     windows = list(zip((patch_counts // sizes).tolist(), sizes.tolist(), strict=True))
 
     # Half of each head's frequencies turn with the row, and half with the column.
-    axis_size = tower.config.hidden_size // tower.config.num_heads // 2
-    theta = tower.config.rope_parameters["rope_theta"]
-    frequencies = 1 / theta ** (torch.arange(0, axis_size, 2) / axis_size)
+    axis_size = tower.head // 2
+    frequencies = 1 / tower.theta ** (torch.arange(0, axis_size, 2) / axis_size)
     angles = torch.cat([axis[order].outer(frequencies) for axis in (rows, columns)] * 2, -1)
     angles = angles[:, None].to(tower.device)
     order = order.to(tower.device)

@@ -39,12 +39,18 @@ class TaskList(Sequence[Task]):
     def __getitem__(self, index: int | slice) -> Task | list[Task]:
         return self._tasks[index]
 
+    def get(self, task_id: str) -> Task:
+        """The task with this id, which must be in."""
+        return self._tasks[self._index(task_id)]
+
     def discard(self, task_id: str) -> None:
         """Take a task out, if it is in."""
         if task_id in self._rank:
-            rank = self._rank[task_id]
-            del self._tasks[bisect_left(self._tasks, rank, key=lambda task: self._rank[task.id])]
+            del self._tasks[self._index(task_id)]
             del self._rank[task_id]
+
+    def _index(self, task_id: str) -> int:
+        return bisect_left(self._tasks, self._rank[task_id], key=lambda task: self._rank[task.id])
 
 
 class Pass:

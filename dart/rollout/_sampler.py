@@ -96,6 +96,8 @@ class TaskSampler:
         if choice not in self._playable:
             why = "is set aside" if choice.id in self._set_aside else "is no training task"
             raise self.plugin.wrong(f"the task {choice.id!r}, which {why}", expected)
+        if choice != self._playable.get(choice.id):
+            raise self.plugin.wrong(f"a changed copy of the task {choice.id!r}", expected)
         return choice
 
 

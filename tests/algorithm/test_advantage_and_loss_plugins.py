@@ -20,10 +20,13 @@ from transformers import AutoModelForCausalLM
 
 from dart.actors import Fault
 from dart.algorithm import loss_weights, low_entropy_steps
+from dart.learn._plugin_trial import made_up_groups
+from dart.learn._prefetch import to_trajectory
 from dart.learn._requests import CheckPlugins, Load, Update
 from dart.learn.trainer._plugin_check import check_plugins
 from dart.learn.trainer._process_group import ProcessGroup
 from dart.learn.trainer._trainer import Trainer
+from dart.records import Task
 
 IMPORTS = "import numpy, torch\nfrom dart.algorithm import grpo_loss, report_metric\n"
 """Two lines, so a plug-in is defined on line 3."""
@@ -55,6 +58,21 @@ def train(tiny_model, tmp_path):
         return result, gradients[0] if gradients else None
 
     return update
+
+
+@pytest.fixture
+def check(tmp_path):
+    """What `dart doctor` has the learner's process do."""
+
+    def check(group_size=4, **settings):
+        load = Load("", train_config(**settings), "", config_file=str(tmp_path / "config.toml"))
+        groups = [
+            [to_trajectory(episode, with_episode=True) for episode in group]
+            for group in made_up_groups(group_size, Task("one"))
+        ]
+        check_plugins(CheckPlugins(load, groups))
+
+    return check
 
 
 def plain_gradient(tiny_model, samples, loss_of):
@@ -147,18 +165,40 @@ MISTAKES = [
 @pytest.mark.slow
 @pytest.mark.parametrize(("key", "result", "message"), MISTAKES)
 def test_a_mistake_is_named_by_the_update_and_by_the_check_before(
-    plug, train, tmp_path, key, result, message
+    plug, train, check, tmp_path, key, result, message
 ):
     settings = {key: plug(f"def f(given):\n    return {result}\n")}
-    check = CheckPlugins(
-        Load("", train_config(**settings), "", config_file=f"{tmp_path}/config.toml")
-    )
-    for attempt in (lambda: train(**settings), lambda: check_plugins(check)):
+    for attempt in (lambda: train(**settings), lambda: check(**settings)):
         with pytest.raises(Fault, match=message) as caught:
             attempt()
         assert str(caught.value).startswith(f"{tmp_path}/plugin_")
         assert not caught.value.retryable
     assert not (tmp_path / "v").exists()
+
+
+def test_the_check_gives_whole_episodes_in_groups_of_the_configs_size(plug, check):
+    advantage = plug("""
+        def f(group):
+            assert all(e.task_id == "one" and e.ended_at > e.started_at for e in group)
+            assert all(s.prompt and s.actions and s.prompt_token_ids for s in group[0].steps)
+            return [episode.reward / (len(group) - 1) for episode in group]
+    """)
+    check(advantage=advantage)
+    with pytest.raises(Fault, match=r":6: train.advantage raised ZeroDivisionError"):
+        check(group_size=1, advantage=advantage)
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, 2), ({"k": 3}, 3)])
+def test_a_functions_own_options_stand_unless_the_config_has_some(plug, train, options, expected):
+    advantage = plug("""
+        def g(group, options):
+            report_metric("k", options["k"])
+            return [episode.reward for episode in group]
+
+        import functools
+        f = functools.partial(g, options={"k": 2})
+    """)
+    assert train(advantage=advantage, options=options)[0].metrics["advantage/k"] == expected
 
 
 def test_a_loss_is_not_blamed_for_a_servers_nan(plug, train):

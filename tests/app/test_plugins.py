@@ -2,6 +2,7 @@
 
 import json
 import sys
+import uuid
 
 import anyio
 import pytest
@@ -12,7 +13,7 @@ from support.runs import stored_episodes, write_config
 import dart
 from dart.app._parts import load_parts
 from dart.cli import main
-from dart.config import public_settings, stored_needs
+from dart.config import load_plugins, public_settings, stored_needs
 from dart.learn._pool import pool_key
 from dart.records import Task
 from dart.rollout import eval_fingerprint
@@ -332,3 +333,43 @@ def test_a_run_without_stored_needs_is_read_by_its_kinds(load, env, agent, expec
     needs = stored_needs({"env": {"kind": env}, "agent": {"kind": agent}})
     assert (needs.uses_gateway, needs.slot_name, needs.rewrites_replies) == expected
     assert "plugins" not in sys.modules
+
+
+DECLARATIONS = """\
+from functools import partial
+from dart import EnvProvider, Needs
+
+@Needs({})
+class Env(EnvProvider):
+    def open(self, task, seed):
+        raise NotImplementedError
+
+wrapped = partial(Env)
+"""
+
+
+def load_declared(folder, fields, name="Env"):
+    module = f"declared_{uuid.uuid4().hex}"
+    (folder / f"{module}.py").write_text(DECLARATIONS.format(fields))
+    config = 'policy.model = "m"\ntasks.names = ["one"]\n' + f'env.kind = "{module}:{name}"'
+    (folder / "declared.toml").write_text(config)
+    return load_plugins(dart.load_config(folder / "declared.toml"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ("conflicts=lambda _: ['env.urls is missing']", "conflicts gave 'env.urls .* give pairs"),
+        ("conflicts=lambda config: config.envs", "conflicts raised AttributeError"),
+        ("image_settings=lambda _: None", "image_settings gave None. It must give a dict"),
+        ("image_settings=lambda _: 1 / 0", "image_settings raised ZeroDivisionError"),
+    ],
+)
+def test_a_mistake_in_a_declared_function_names_its_line(tmp_path, fields, message):
+    with pytest.raises(dart.ConfigError, match=rf"declared_\w+.py:4: Needs.{message}"):
+        load_declared(tmp_path, fields)
+
+
+def test_a_partial_keeps_the_needs_of_its_class(tmp_path):
+    config = load_declared(tmp_path, "defaults={'rollout.max_steps': 3}", "wrapped")
+    assert config.rollout.max_steps == 3

@@ -3,11 +3,12 @@
 import sys
 
 import pytest
+from msgspec.structs import replace
 from support.runs import game_config, run_dart, write_config
 
 import dart
+from dart._support.blame import PluginError
 from dart.actors import describe
-from dart.algorithm._plugins import PluginError
 from dart.learn._collapse import CollapseWatch
 from dart.store import _rows, open_for_reading
 from dart.testing import completion
@@ -48,6 +49,9 @@ def infinite_advantage(group):
 def has_an_imported_success(group):
     last = group[-1]
     return (last.reward, last.instruction, last.steps[0].token_ids) == (1, "Type a.", [99])
+
+def nothing_from_the_pool(group):
+    return not any(episode.id.startswith("pool-") for episode in group)
 """
 
 
@@ -168,6 +172,29 @@ async def test_a_users_advantage_gets_the_pools_episode(configure, vllm, learner
     await dart.arun(configure(*settings))
     replies = [member.episode.steps[0].reply for member in learner.groups[-1]]
     assert replies == ["type b"] * 4 + ["type a"]
+    *played, added = [member.episode for member in learner.groups[-1]]
+    assert (added.id, added.member) == (f"pool-{played[0].group_id}", 4)
+
+
+async def test_the_pool_adds_nothing_that_the_filter_rejects(configure, vllm):
+    vllm.reply = always("type a")
+    await dart.arun(configure("data.pool=true", "rollout.passes=1"))
+    vllm.reply = always("type b")
+    summary = await dart.arun(
+        configure("data.pool=true", "data.filter=filters:nothing_from_the_pool")
+    )
+    assert (summary.groups["trained"], summary.pool_episodes) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("section", "setting"),
+    [("data", {"filter": "filters:nothing_from_the_pool"}), ("train", {"advantage": "mine:f"})],
+)
+async def test_equal_rewards_reach_a_method_that_a_program_sets(configure, vllm, section, setting):
+    vllm.reply = always("type b")
+    config = configure()
+    config = replace(config, **{section: replace(getattr(config, section), **setting)})
+    assert (await dart.arun(config)).groups == {"trained": 4}
 
 
 async def stops_at_once(config):
@@ -220,6 +247,7 @@ def test_doctor_tries_the_filter(tmp_path, vllm, name, exit_code, words):
         (["data.sampler=shufle"], "data.sampler cannot be 'shufle'"),
         (["train.options.bonus=1"], "train.options is set, and no function of yours"),
         (["rollout.group_size=1", "train.kl=0"], "must be at least 2"),
+        (["rollout.group_size=1", "train.loss=mine:f"], "must be at least 2"),
         (
             ["rollout.group_size=1", "train.advantage=mine:f", "data.drop_no_signal=true"],
             "would drop every group",

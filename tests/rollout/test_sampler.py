@@ -53,6 +53,9 @@ def sometimes_solved(state):
 
     candidates = state.rng.sample(state.tasks, min(len(state.tasks), 64))
     return state.rng.choices(candidates, [weight(task) for task in candidates])[0]
+
+def edits(state):
+    return Task(state.tasks[0].id, {"level": 9})
 """
 
 
@@ -168,6 +171,7 @@ async def test_options_go_in_and_metrics_come_out(tmp_path, vllm, learner):
 
 
 MISTAKES = {
+    "edits": "data.sampler gave a changed copy of the task 'one'. It must give one Task",
     "raises": "samplers.py:7: data.sampler raised KeyError: 'unknown'",
     "gives_an_id": "samplers.py:9: data.sampler gave 'one'. It must give one Task of state.tasks.",
     "invents": "samplers.py:12: data.sampler gave the task 'invented', which is no training task.",

@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from dart.algorithm._advantage import ADVANTAGES
 from dart.algorithm._plugins import Plugin
 from dart.config import TrainConfig
+from dart.learn._episodes import episode_of
 from dart.learn._requests import Trajectory
-from dart.records import Episode, Sample, Step
 
 
 class AdvantagePlugin(Plugin):
@@ -31,7 +29,7 @@ class AdvantagePlugin(Plugin):
     def of_each_step(self, group: Sequence[Trajectory]) -> list[float]:
         """One advantage for each step of the group, episode by episode."""
         # A tuple, since a function that sorted the group in place would mix up its results.
-        result = _plain(self(tuple(_episodes(group))))
+        result = _plain(self(tuple(map(episode_of, group))))
         expected = f"one number, or one list of numbers, for each of the {len(group)} episodes"
         if not isinstance(result, list):
             raise self.wrong(reprlib.repr(result), expected)
@@ -63,51 +61,3 @@ def _plain(value: Any) -> object:
     if hasattr(value, "tolist"):
         return value.tolist()
     return list(value) if isinstance(value, tuple) else value
-
-
-def _episodes(group: Sequence[Trajectory]) -> list[Episode]:
-    """The records of a group. One that was not sent whole is rebuilt from its samples."""
-    blank = Episode(id="", task_id="", split="train", group_id="", member=0, seed=0, started_at=0)
-    sibling = next((one.episode for one in group if one.episode), blank)
-    return [
-        _with_prompts(one.episode, one.samples) if one.episode else _rebuilt(one, member, sibling)
-        for member, one in enumerate(group)
-    ]
-
-
-def _with_prompts(episode: Episode, samples: Sequence[Sample]) -> Episode:
-    steps = [
-        replace(step, prompt_token_ids=sample.prompt)
-        for step, sample in zip(episode.steps, samples, strict=True)
-    ]
-    return replace(episode, steps=steps)
-
-
-def _rebuilt(trajectory: Trajectory, member: int, sibling: Episode) -> Episode:
-    return Episode(
-        id=trajectory.id,
-        task_id=sibling.task_id,
-        split="train",
-        group_id=sibling.group_id,
-        member=member,
-        seed=sibling.seed,
-        started_at=0,
-        instruction=sibling.instruction,
-        outcome="scored",
-        reward=trajectory.reward,
-        steps=[_step_without_text(sample) for sample in trajectory.samples],
-    )
-
-
-def _step_without_text(sample: Sample) -> Step:
-    return Step(
-        prompt=[],
-        reply="",
-        policy_version=sample.version or 0,
-        token_ids=sample.reply,
-        logprobs=sample.logprobs,
-        prompt_token_ids=sample.prompt,
-        finish_reason="stop",
-        started_at=0,
-        ended_at=0,
-    )

@@ -93,7 +93,7 @@ class LogprobModel(torch.nn.Module):
         logprobs = self.head(hidden).float().log_softmax(-1)  # (tokens, vocabulary)
         spread = logprobs if self.entropy_has_gradient else logprobs.detach()
         entropy = -(spread.exp() * spread).sum(-1)
-        return logprobs.gather(1, tokens[:, None])[:, 0], entropy
+        return logprobs[torch.arange(len(tokens), device=tokens.device), tokens], entropy
 
     def _padded(self, batch: MicroBatch, context: int) -> MicroBatch:
         missing = -len(batch.keys) % _LENGTH_MULTIPLES.get(self._device.type, 1)

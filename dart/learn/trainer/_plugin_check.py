@@ -1,26 +1,21 @@
 """`dart doctor`'s trial of the learner's plug-ins, on made-up input and with no weights."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from dart.algorithm._plugins import PluginError
+from dart._support.blame import PluginError
 from dart.learn._options import require_options_taken
 from dart.learn._requests import CheckPlugins, Trajectory
 from dart.learn.trainer._advantage_plugin import AdvantagePlugin
 from dart.learn.trainer._loss_plugin import LossPlugin
 from dart.learn.trainer._samples import TrainingSample
 from dart.models._load import find_family
-from dart.records import Sample
-
-_GROUPS = {
-    "mixed rewards": [1.0, 0.0, 0.0, 0.5],
-    "equal rewards": [0.0, 0.0],
-}
 
 
 def check_plugins(request: CheckPlugins) -> None:
-    """Raise what an update would raise."""
+    """Raise what loading the learner, or an update, would raise."""
     load = request.load
     if load.family:
         find_family(load.model, load.image_settings, load.family, load.config_file)
@@ -29,16 +24,16 @@ def check_plugins(request: CheckPlugins) -> None:
     loss = LossPlugin(load.settings, config_file)
     if load.must_take_options:
         require_options_taken([advantage, loss], config_file)
-    for name, rewards in _GROUPS.items():
+    for group in request.groups:
         try:
-            _try_group(rewards, advantage, loss)
+            _try_group(group, advantage, loss)
         except PluginError as error:
-            error.add_note(f"It was given a made-up group with {name}: {rewards}.")
+            rewards = [trajectory.reward for trajectory in group]
+            error.add_note(f"It was given a made-up group with the rewards {rewards}.")
             raise
 
 
-def _try_group(rewards: list[float], advantage: AdvantagePlugin, loss: LossPlugin) -> None:
-    group = [_made_up_trajectory(member, reward) for member, reward in enumerate(rewards)]
+def _try_group(group: Sequence[Trajectory], advantage: AdvantagePlugin, loss: LossPlugin) -> None:
     samples = [sample for trajectory in group for sample in trajectory.samples]
     steps = [
         TrainingSample(sample, advantage=one)
@@ -48,10 +43,3 @@ def _try_group(rewards: list[float], advantage: AdvantagePlugin, loss: LossPlugi
     logprobs = torch.linspace(-3, -0.01, count, requires_grad=True)
     entropy = torch.linspace(2, 0.05, count, requires_grad=True)
     loss.of_each_token(loss.tokens(steps, logprobs, entropy))
-
-
-def _made_up_trajectory(member: int, reward: float) -> Trajectory:
-    """Its episodes and replies differ in length, so that a result of the wrong shape shows."""
-    lengths = range(1, member + 2)
-    samples = [Sample([1, 2], [3] * length, [-1.0] * length, version=0) for length in lengths]
-    return Trajectory(f"made-up-{member}", reward, samples)
