@@ -13,6 +13,7 @@ from support.runs import ROOT
 
 from dart.learn._requests import Update
 from dart.learn.trainer import _logprob_model
+from dart.learn.trainer._layers import LayerRunner
 from dart.models import _window_attention
 from dart.models._load import find_family, load_model
 
@@ -74,6 +75,27 @@ def test_a_compiler_that_disagrees_is_switched_off(second_gradient, monkeypatch,
     monkeypatch.setattr(torch, "compile", compile_badly)
     assert_close(second_gradient(compile=True), second_gradient())
     assert "torch.compile for training with a mask is switched off" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("capacity", "kept"), [(100, 1), (1000, 6), (10_000, 8)])
+def test_layers_keep_their_activations_while_those_fit(monkeypatch, capacity, kept):
+    """On a pretend GPU, where each pass of a layer takes 100 bytes."""
+    calls = []
+    used = [0]
+
+    class Layer(torch.nn.Module):
+        def forward(self, hidden):
+            calls.append(self)
+            used[0] += 100
+            return hidden.sin()
+
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: used[0])
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: used[0])
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (capacity / 0.9 - used[0], 0))
+    layers = torch.nn.Sequential(*(Layer() for _ in range(8)))
+    LayerRunner(checkpointing="auto", compiles=False, dtype=torch.float32).take_over(layers)
+    layers(torch.ones(1, 1, 1, requires_grad=True)).backward()
+    assert [calls.count(layer) for layer in layers] == [1] * kept + [2] * (8 - kept)
 
 
 def features_and_plain(folder, size):

@@ -52,8 +52,6 @@ class LayerRunner:
 
     def _has_room(self, hidden: Tensor, layers_left: int) -> bool:
         """Whether this layer's activations fit, if every later layer is then recomputed."""
-        if not hidden.is_cuda:
-            return False
         activations = self._kept_bytes_per_token * hidden.shape[1]
         needed = (1 + _WORKING_LAYERS) * activations + layers_left * hidden.nbytes
         free, _ = torch.cuda.mem_get_info()

@@ -99,8 +99,10 @@ class PolicyModel:
     def _layer_runner(self) -> LayerRunner:
         settings = self._settings
         checkpointing = settings.gradient_checkpointing
-        if checkpointing == "auto" and settings.weights == "full":
-            checkpointing = True  # the room is needed for gradients, which appear only later
+        # Full weights need the free memory for gradients, which appear only later.
+        if checkpointing == "auto" and (settings.weights == "full" or self.device.type != "cuda"):
+            print("gradient_checkpointing is true, since auto is only for LoRA on a CUDA device")
+            checkpointing = True
         return LayerRunner(checkpointing=checkpointing, compiles=settings.compile, dtype=self.dtype)
 
     def _place_vision_tower(self, module: torch.nn.Module) -> None:
