@@ -62,6 +62,13 @@ def keep_secret(*secrets: str) -> None:
             _secrets.update([secret, quote(secret, safe="")])
 
 
+def masked(text: str) -> str:
+    """`text` without the secrets that `keep_secret` was told."""
+    for secret in sorted(_secrets, key=len, reverse=True):  # one may hold another
+        text = text.replace(secret, "***")
+    return text
+
+
 def headline(error: ErrorDict) -> str:
     return f"{error['type']}: {error['message']}" if error["message"] else error["type"]
 
@@ -128,8 +135,7 @@ def _message(exception: BaseException) -> str:
 
 
 def _storable(text: str) -> str:
-    for secret in tuple(_secrets):
-        text = text.replace(secret, "***")
+    text = masked(text)
     if len(text) > _MAX_TEXT:
         text = f"{text[: _MAX_TEXT // 2]}\n[...]\n{text[-_MAX_TEXT // 2 :]}"
     return text.encode(errors="backslashreplace").decode()

@@ -57,7 +57,8 @@ class Mailbox(Generic[Request, Reply]):
         if capacity < 1:
             raise ValueError("a mailbox needs a capacity of at least 1")
         self._name = name
-        self._capacity = capacity
+        self._room = anyio.Semaphore(capacity)
+        """It wakes one sender at a time, so the cost of a message does not grow with them."""
         self._queue: deque[Envelope[Request, Reply]] = deque()
         self._changed = Signal()
         self._closed = False
@@ -86,7 +87,7 @@ class Mailbox(Generic[Request, Reply]):
     def receive_nowait(self) -> Envelope[Request, Reply] | None:
         """The oldest message that is still wanted, if there is one."""
         while self._queue:
-            self._changed.notify()
+            self._room.release()
             if not (envelope := self._queue.popleft()).abandoned:
                 return envelope
         return None
@@ -99,9 +100,9 @@ class Mailbox(Generic[Request, Reply]):
         self._changed.notify()
 
     async def _put(self, message: Request) -> Envelope[Request, Reply]:
-        await anyio.lowlevel.checkpoint()
-        while len(self._queue) >= self._capacity:
-            await self._changed.subscribe().wait()
+        await self._room.acquire()
+        if self._closed:
+            self._room.release()  # for the next sender that waits
         self._require_open()
         envelope = Envelope[Request, Reply](message)
         self._queue.append(envelope)

@@ -47,11 +47,16 @@ class _Node(TaskStatus[None]):
             self._on_ready(self.child)
             self._changed.notify()
 
-    async def stop(self, *, timeout: float) -> bool:
-        """Cancel the child, and tell whether it ended in time."""
+    def cancel(self) -> None:
+        """Cancel the child if it is alive, without waiting for it."""
         if self._ended is not None and not self._ended.is_set():
             self.state = "stopping"
             self._life.cancel()
+
+    async def stop(self, *, timeout: float) -> bool:
+        """Cancel the child, and tell whether it ended in time."""
+        self.cancel()
+        if self._ended is not None and not self._ended.is_set():
             with anyio.move_on_after(timeout):
                 await self._ended.wait()
             return self._ended.is_set()
@@ -69,6 +74,13 @@ class _Node(TaskStatus[None]):
                     )
         except (Exception, SystemExit) as exception:  # noqa: BLE001 - kept as data
             self.error = self.last_error = describe(exception, self.child.name)
+        except anyio.get_cancelled_exc_class() as cancellation:
+            # The shielded scope keeps out and absorbs real cancellations, so this is asyncio code's
+            # own. Passed on, it would end the supervisor as if all its work were done.
+            if self.state != "stopping":
+                stray = Fault(f"{self.child.name} was cancelled, and not by its supervisor")
+                stray.__cause__ = cancellation
+                self.error = self.last_error = describe(stray, self.child.name)
         finally:
             self.state = "stopped" if self.state == "stopping" else "exited"
             ended.set()
@@ -114,8 +126,7 @@ class Supervisor:
             except (Escalation, RemoteError) as exception:
                 failure = exception  # raised outside the group, which would wrap it
             finally:
-                with anyio.CancelScope(shield=True):
-                    await self._stop(self._nodes)
+                await self._stop_all()
         if failure:
             raise failure
 
@@ -205,6 +216,15 @@ class Supervisor:
                 else:
                     other.state, other.delay = "waiting", 0
                     other.restarts += 1
+
+    async def _stop_all(self) -> None:
+        try:
+            with anyio.CancelScope(shield=True):
+                await self._stop(self._nodes)
+        finally:
+            # asyncio's `task.cancel()` goes through a shield. The rest then stop all at once.
+            for node in self._nodes:
+                node.cancel()
 
     async def _stop(self, nodes: Sequence[_Node]) -> None:
         for node in reversed(nodes):

@@ -74,7 +74,7 @@ async def run_parts(
             try:
                 for check in (*player.quick_checks(), *local_checks(config, split.train)):
                     await check.run()
-                await tree.root()
+                await tree.run()
                 if config.train and config.eval.episodes != 0:
                     _require_final_evaluation(await reader.summary())
                 state = "finished"

@@ -9,7 +9,7 @@ import msgspec
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart.actors import Child, ChildSnapshot, RestartBudget, Supervisor
+from dart.actors import Child, ChildSnapshot, Fault, RestartBudget, Supervisor
 from dart.app._eval_target import EvalTarget
 from dart.app._incidents import Incidents
 from dart.app._lag import LoopLag
@@ -32,7 +32,7 @@ _vital = partial(_service, restart="temporary", significant=True)
 
 
 class Tree:
-    """The parts of one run. Awaiting `root()` runs them."""
+    """The parts of one run."""
 
     def __init__(
         self,
@@ -56,6 +56,7 @@ class Tree:
         self._scheduler = Scheduler(config, tasks, player, policy, store, counts, log)
         self.incidents = Incidents(store, log)
         self.lag = LoopLag()
+        self._is_finished = False
 
         services = [replace(child, start_timeout=_START_TIMEOUT) for child in player.services()]
         environment = _vital("services", Supervisor(services, budget=_SERVICE_BUDGET))
@@ -92,14 +93,21 @@ class Tree:
             _vital("scheduler", self._schedule),
             *learners,  # last, so that the first evaluation runs while it loads
         ]
-        self.root = Supervisor(children, on_event=self.incidents.note)
-        log.info("tree", parts=[*_paths(self.root.snapshot())])
+        self._root = Supervisor(children, on_event=self.incidents.note)
+        log.info("tree", parts=[*_paths(self._root.snapshot())])
+
+    async def run(self) -> None:
+        """Return only when the scheduler has done all its work."""
+        await self._root()
+        if not self._is_finished:
+            raise Fault("a part of the run ended before the work was done, and gave no error")
 
     async def _schedule(self, *, task_status: TaskStatus[None]) -> None:
         self._observer.watch(self._progress)
         await self._scheduler.run(task_status=task_status)
         if self._restores:  # the user's servers are left as they were found
             await self._policy.publish(self._policy.base)
+        self._is_finished = True
 
     async def _serve_only(self, weights: Weights, *, task_status: TaskStatus[None]) -> None:
         await self._policy.publish(weights)

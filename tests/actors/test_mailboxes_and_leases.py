@@ -78,3 +78,21 @@ async def test_the_bridge_runs_asyncio_code_with_a_deadline():
         assert await bridge.run(lambda: asyncio.sleep(0, "done"), timeout=30) == "done"
         with pytest.raises(TimeoutError):
             await bridge.run(lambda: asyncio.sleep(60), timeout=0.01)
+
+
+async def test_closing_refuses_every_sender_that_waits_for_room():
+    mailbox = Mailbox("the actor", 1)
+    await mailbox.cast("first", timeout=1)
+    refused = []
+
+    async def send(number):
+        with pytest.raises(MailboxClosed):
+            await mailbox.cast(number, timeout=10)
+        refused.append(number)
+
+    async with anyio.create_task_group() as senders:
+        for number in range(5):
+            senders.start_soon(send, number)
+        await anyio.wait_all_tasks_blocked()
+        mailbox.close()
+    assert sorted(refused) == [0, 1, 2, 3, 4]

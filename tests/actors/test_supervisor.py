@@ -1,3 +1,4 @@
+import asyncio
 from contextlib import asynccontextmanager
 
 import anyio
@@ -143,3 +144,52 @@ async def test_only_a_fatal_error_is_not_restarted():
     with pytest.raises(RemoteError, match="lasting"):
         await Supervisor([child], budget=QUICK)()
     assert log == ["+a", "-a", "+a", "-a"]
+
+
+only_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
+
+
+@only_asyncio
+async def test_a_stray_cancellation_is_the_childs_failure():
+    lives = []
+    events = []
+
+    async def careless(*, task_status):
+        lives.append(1)
+        task_status.started()
+        if len(lives) == 1:
+            helper = asyncio.create_task(anyio.sleep_forever())
+            helper.cancel()
+            await helper
+
+    child = Child("careless", careless, restart="transient", significant=True)
+    with anyio.fail_after(10):
+        await Supervisor([child], budget=QUICK, on_event=events.append)()
+    assert len(lives) == 2
+    [error] = [event.error for event in events if event.error]
+    assert error["message"] == "careless was cancelled, and not by its supervisor"
+
+
+@only_asyncio
+async def test_a_second_native_cancellation_still_stops_every_child():
+    log = []
+    stopping = anyio.Event()
+
+    async def slow_to_stop(*, task_status):
+        task_status.started()
+        log.append("+slow")
+        try:
+            await anyio.sleep_forever()
+        finally:
+            stopping.set()
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(0.05)
+
+    task = asyncio.create_task(Supervisor([actor("first", log), Child("slow", slow_to_stop)])())
+    await until(lambda: "+slow" in log)
+    task.cancel()
+    await stopping.wait()
+    task.cancel()
+    await asyncio.wait([task], timeout=10)
+    assert task.cancelled()
+    assert "-first" in log
