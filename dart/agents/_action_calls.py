@@ -7,7 +7,7 @@ from dart._support.tool_calls import Call
 MAX_REPLY = 20_000
 """Characters. A longer reply is unparsable."""
 _MAX_CALLS = 64
-_MARKER = "Action:"
+_MARKER = re.compile("Action[:\uff1a]")  # a model that thinks in Chinese may use its wide colon
 _CALL = re.compile(r"^[ \t`]*(\w+)\(", re.MULTILINE)
 _CLOSE = re.compile(r"\s*(?:,\s*)?\)")
 _KEYWORD = re.compile(r"""\s*(?:,\s*)?(\w+)\s*=\s*('{3}|"{3}|['"])""")
@@ -19,13 +19,13 @@ _ESCAPED = {"n": "\n", "r\\n": "\n", "t": "\t"}
 
 def find_calls(reply: str) -> list[Call] | None:
     """Return the calls after the last `Action:` that is not inside a call, or None without one."""
-    if len(reply) > MAX_REPLY or _MARKER not in reply:
+    if len(reply) > MAX_REPLY or not _MARKER.search(reply):
         return None
     calls: list[Call] = []
     calls_tried = 0
     rest = reply
-    while _MARKER in rest:
-        rest = rest.partition(_MARKER)[2]
+    while marker := _MARKER.search(rest):
+        rest = rest[marker.end() :]
         calls = []
         position = 0
         while opening := _next_opening(rest, position):
@@ -41,9 +41,9 @@ def find_calls(reply: str) -> list[Call] | None:
 
 def _next_opening(text: str, position: int) -> re.Match[str] | None:
     """The `name(` of the next call, unless another `Action:` comes before it."""
-    marker = text.find(_MARKER, position)
+    marker = _MARKER.search(text, position)
     opening = _CALL.search(text, position)
-    if opening and 0 <= marker < opening.start():
+    if opening and marker and marker.start() < opening.start():
         return None
     return opening
 

@@ -9,6 +9,8 @@ from dart.calculator._arithmetic import evaluate
 _MARKED = re.compile(r"### ?ANSWER:(.*?)(?:###|$)", re.MULTILINE)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _THOUSANDS = re.compile(r"(?<=[0-9])[,_](?=[0-9]{3}\b)")
+_DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))")
+"""A comma that cannot separate thousands, as a European spreadsheet saves a fraction."""
 _TOLERANCE = 0.01
 
 
@@ -22,9 +24,8 @@ def reward(task: dict[str, Any], reply: str) -> float:
         return 1.0
     if len(truth) == 1 and truth.isalpha():
         return float(re.sub(r"[\s()]", "", answer) == truth)
-    answer, truth = (
-        _THOUSANDS.sub("", side.partition(" = around ")[0]) for side in (answer, truth)
-    )
+    answer = _plain(answer)
+    truth = _plain(truth)
     exact = str(task.get("exact")).lower() == "true"
     if exact and not _NUMBER.fullmatch(answer):
         return 0.0
@@ -33,3 +34,11 @@ def reward(task: dict[str, Any], reply: str) -> float:
     except ValueError:
         return 0.0
     return float(given == wanted if exact else math.isclose(given, wanted, rel_tol=_TOLERANCE))
+
+
+def _plain(number: str) -> str:
+    """With a decimal point, and with no separators of thousands."""
+    number = number.partition(" = around ")[0]
+    if _DECIMAL_COMMA.fullmatch(number):
+        return number.replace(",", ".")
+    return _THOUSANDS.sub("", number)

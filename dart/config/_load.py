@@ -10,6 +10,7 @@ from typing import Any, get_origin
 import msgspec
 from msgspec.structs import replace
 
+from dart.actors import keep_secret
 from dart.config._checks import find_conflicts
 from dart.config._code import hash_code
 from dart.config._defaults import with_defaults
@@ -19,7 +20,7 @@ from dart.config._learning_checks import with_method_defaults
 from dart.config._nesting import TOO_DEEP, has_too_long_key, is_too_deep
 from dart.config._problems import ConfigError, read_text, suggest
 from dart.config._schema import SECTIONS, Config, Origin
-from dart.config._variables import UnsetVariable, expand, read_variables
+from dart.config._variables import UNSTORED, UnsetVariable, expand, read_variables, secrets_in
 
 _MAX_PROBLEMS = 50
 
@@ -105,7 +106,7 @@ class _Loader:
             value = text
         if field is not None and not isinstance(value, str):
             value = text if accepts(field, "text") else value
-        by_commas = field and get_origin(field.type) is tuple and key != "agent.command"
+        by_commas = field and get_origin(field.type) is tuple
         if by_commas and not isinstance(value, list):
             value = split_at_commas(str(value).strip("[]"))
         if isinstance(table := self._document.setdefault(section, {}), dict):
@@ -131,6 +132,8 @@ class _Loader:
         values = {}
         for name, value in self._table(section).items():
             key = f"{section}.{name}"
+            if key in UNSTORED:
+                keep_secret(*secrets_in(value, self._variables))
             if name not in known:
                 self._report(key, f"is not a setting. {_suggest_key(name, known)}")
                 continue

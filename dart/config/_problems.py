@@ -2,11 +2,13 @@
 
 import codecs
 import difflib
+import gzip
 import importlib.metadata
 import importlib.util
 import json
 import shlex
 import sys
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -42,10 +44,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def read_text(path: Path, *, max_mib: int) -> str:
-    """Read a file as editors save it: UTF-8 or UTF-16, with any line ends."""
+    """Read a file as editors save it: UTF-8 or UTF-16, with any line ends, or gzipped."""
     try:
-        with path.open("rb") as file:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             data = file.read(max_mib * 2**20 + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ConfigError(f"{path}: is not a whole gzip file ({error}). Get it again.") from None
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     if len(data) > max_mib * 2**20:

@@ -11,16 +11,10 @@ from dart.config._load import read_toml
 from dart.config._problems import ConfigError
 from dart.config._schema import Config
 from dart.config._stored_needs import needs_to_store
-from dart.config._variables import UnsetVariable, expand, read_variables
+from dart.config._variables import UNSTORED, UnsetVariable, expand, read_variables
 
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):(.*)@")
 _FALLBACK = "DART_STORE_PASSWORD"
-_MAY_BE_SECRET = {
-    "env": ("token", "options"),
-    "agent": ("command", "options"),
-    "policy": ("api_key", "vllm_args"),
-    "train": ("torchrun_args", "options"),
-}
 
 
 def without_password(url: str) -> str:
@@ -37,11 +31,10 @@ def public_settings(config: Config) -> dict[str, Any]:
     """The settings and the declared needs as plain data, without what may be a secret."""
     settings: dict[str, Any] = msgspec.to_builtins(config, enc_hook=str)
     del settings["origin"]
-    for section, names in _MAY_BE_SECRET.items():
+    for key in UNSTORED:
+        section, name = key.split(".")
         if settings[section]:
-            settings[section] = {
-                name: value for name, value in settings[section].items() if name not in names
-            }
+            del settings[section][name]
     settings["needs"] = msgspec.to_builtins(needs_to_store(config))
     settings["store"]["url"] = without_password(config.store.url)
     return settings

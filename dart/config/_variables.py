@@ -14,6 +14,18 @@ from dart.config._problems import ConfigError, read_text
 
 _REFERENCE = re.compile(r"(\$?)\$\{([A-Za-z_]\w*)\}")
 
+UNSTORED = (
+    "policy.api_key",
+    "policy.vllm_args",
+    "env.token",
+    "env.options",
+    "agent.command",
+    "agent.options",
+    "train.torchrun_args",
+    "train.options",
+)
+"""The settings that may hold a secret, and so are not stored with a run."""
+
 
 class UnsetVariable(LookupError):
     pass
@@ -30,6 +42,13 @@ def read_variables(folder: Path) -> dict[str, str]:
             if binding.key and binding.value is not None:
                 variables[binding.key] = binding.value
     return variables | dict(os.environ)
+
+
+def secrets_in(value: Any, variables: Mapping[str, str]) -> list[str]:
+    """The values of the variables that `value` refers to. A path, such as `HOME`, is no secret."""
+    names = [name for escaped, name in _REFERENCE.findall(str(value)) if not escaped]
+    values = [variables[name] for name in names if name in variables]
+    return [one for one in values if not os.path.exists(one)]  # noqa: PTH110 - Path would raise
 
 
 def expand(value: Any, variables: Mapping[str, str]) -> Any:

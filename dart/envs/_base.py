@@ -102,7 +102,8 @@ class EnvProvider(ABC):
 async def _observe_first_task(provider: EnvProvider) -> tuple[Task, Observation]:
     task = next(task for task in provider.tasks() if not task.unsupported)
     async with anyio.create_task_group() as services:
-        await services.start(provider.serve)
+        for child in provider.services():
+            await services.start(child.run)
         with deadline(provider.config.env.timeout, f"opening {task.id}"):
             async with provider.open(task, 0) as environment:
                 observation = await environment.observe()

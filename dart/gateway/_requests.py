@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -78,10 +79,21 @@ class ImageCache:
         return image, png
 
 
+def _decode(data: bytes) -> _Body:
+    """Take whatever vLLM would, which reads its requests with Python's own, laxer decoder."""
+    try:
+        return msgspec.json.decode(data, type=_Body)
+    except ValueError:
+        # JavaScript leaves half of a surrogate pair where it cuts a string, as in "\\ud83d".
+        text = json.dumps(json.loads(data, parse_constant=lambda _: None), ensure_ascii=False)
+        whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return msgspec.json.decode(whole, type=_Body, strict=False)
+
+
 def read_request(data: bytes, image_cache: ImageCache) -> ChatRequest:
     """Decode and check the body of an agent's call. It blocks if there are images."""
     try:
-        body = msgspec.json.decode(data, type=_Body)
+        body = _decode(data)
     except (ValueError, RecursionError) as error:
         raise BadRequest(f"the agent's request is no chat completion request: {error}.") from None
     if body.n not in (None, 1):

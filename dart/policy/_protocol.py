@@ -67,8 +67,13 @@ class _Choice(Struct):
     weight_versions: list[_WeightVersion] | None = None
 
 
+class _Usage(Struct):
+    completion_tokens: int | None = None
+
+
 class _ChatResponse(Struct):
     choices: tuple[_Choice]
+    usage: _Usage | None = None
     prompt_token_ids: list[int] | None = None
 
 
@@ -151,6 +156,9 @@ def decode_chat(body: bytes) -> Completion:
     logprobs = [token.logprob for token in tokens]
     if not ids or len(ids) != len(logprobs):
         raise ValueError(f"its reply has {len(ids)} token ids and {len(logprobs)} logprobs")
+    sampled = response.usage.completion_tokens if response.usage else None
+    if sampled not in (None, len(ids)):
+        raise ValueError(f"its reply has {len(ids)} token ids, and its usage says {sampled}")
     if not all(math.isfinite(value) and value > _MISSING_LOGPROB for value in logprobs):
         raise ValueError("its reply lacks the logprob of a sampled token")
     return Completion(

@@ -3,14 +3,13 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import Any
 
 import msgspec
 
 from dart.config import Config, ConfigError, load_code, place_of
 from dart.records import Split, Task
-from dart.tasks._table import MAX_ROWS, Row, checked_rows, read_table
+from dart.tasks._table import Row, checked_rows, read_table
 
 _MAX_ID = 200
 
@@ -57,5 +56,5 @@ def _generated(config: Config) -> list[Row]:
     given = load_code(config, "tasks.generator")()
     if not isinstance(given, Iterable):
         raise ConfigError(f"{place} gave a {type(given).__name__}. Return or yield dicts.")
-    numbered: Iterable[tuple[int, Any]] = enumerate(islice(given, MAX_ROWS + 1), 1)
+    numbered: Iterable[tuple[int, Any]] = enumerate(given, 1)
     return checked_rows(place, ((f"{place}: row {n}", row) for n, row in numbered))

@@ -11,6 +11,7 @@ from PIL import Image
 from support.runs import game_config
 
 import dart
+from dart.actors import describe
 from dart.envs import create_provider
 from dart.records import Action
 from dart.testing import completion
@@ -153,3 +154,11 @@ async def test_a_broken_browser_is_replaced_and_costs_no_reward(
     assert (summary.episodes.scored, summary.success_rate) == (4, 1)
     assert summary.episodes.fault >= 1
     assert report in summary.incidents[0].error["message"]
+
+
+async def test_a_plain_page_is_named_as_such(tmp_path):
+    (tmp_path / "plain.html").write_text("<button>OK</button>")
+    provider = create_provider(config(tmp_path, None, "tasks.names=plain", "tasks.root=."))
+    with pytest.raises(Exception) as caught:
+        await provider.example_observation()
+    assert "plain.html is not a MiniWoB++ page" in describe(caught.value)["message"]

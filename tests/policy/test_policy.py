@@ -76,6 +76,7 @@ def test_a_request_holds_its_text_and_images_unchanged():
         ((200, "<html>"), "not a chat completion"),
         (completion("type", finish_reason="abort"), "cut the reply short"),
         (completion("type", token_ids=[7]), "1 token ids and 2 logprobs"),
+        ((200, completion("type")[1] | {"usage": {"completion_tokens": 12}}), "usage says 12"),
     ],
 )
 async def test_a_bad_answer_is_retried_and_then_a_fault(tmp_path, vllm, answer, complaint):

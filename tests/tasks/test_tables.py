@@ -84,9 +84,10 @@ def test_a_bad_or_ambiguous_table_is_refused_with_its_cause(tmp_path, name, data
 
 def test_a_table_past_the_row_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("dart.tasks._table.MAX_ROWS", 3)
-    assert len(read(tmp_path, "t.jsonl", '{"a": 1}\n' * 3)) == 3
+    lines = [f'{{"a": {number}}}\n' for number in range(4)]
+    assert len(read(tmp_path, "t.jsonl", "".join(lines[:3]))) == 3
     with pytest.raises(dart.ConfigError, match="limit of 3 rows"):
-        read(tmp_path, "t.jsonl", '{"a": 1}\n' * 4)
+        read(tmp_path, "t.jsonl", "".join(lines))
 
 
 def test_ids_are_unique_and_outlast_a_change_of_order(tmp_path):

@@ -14,6 +14,11 @@ Size = tuple[int, int]
 _ALIASES = {"left_single": "click", "select": "drag"}
 _AT_A_POINT = ("click", "left_double", "right_single", "hover")
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_TWO_WORDS = re.compile(
+    r"\b(page[ _-](up|down)|arrow[ _-](left|right|up|down)|(caps|num)[ _-]lock"
+    r"|print[ _-]screen|back[ _-]space)\b"
+)
+"""The names of single keys that models write as two words."""
 _MAX_DIGITS = 20
 
 
@@ -27,7 +32,7 @@ def read_actions(reply: str, screen: Size, max_pixels: int) -> list[Action]:
 def is_garbled(reply: str) -> bool:
     """Tell whether DART-GUI's parser would raise: for no `Action:`, or a click with no point."""
     calls = find_calls(reply)
-    if calls is None:
+    if calls is None or "Action:" not in reply:  # it knows no other colon
         return True
     return any(_name_of(call) in _AT_A_POINT and not _start_of(call) for call in calls)
 
@@ -83,5 +88,6 @@ def _point(text: str | None) -> Point | None:
 
 def _keys(text: str) -> tuple[str, ...]:
     """Keys are joined by spaces or plus signs, and `arrowleft` means `left`."""
-    names = re.sub(r"(?<=\w) ?\+ ?(?=\S)", " ", text).lower().split()
-    return tuple(re.sub(r"^arrow(?=left|right|up|down)", "", name) for name in names)
+    names = re.sub(r"(?<=\w) ?\+ ?(?=\S)", " ", text).lower()
+    names = _TWO_WORDS.sub(lambda key: re.sub("[ _-]", "", key[0]), names)
+    return tuple(re.sub(r"^arrow(?=left|right|up|down)", "", name) for name in names.split())

@@ -83,9 +83,13 @@ class _Browser:
             return False
         self._pages[request.tab] = page
         await page.goto(request.url)
-        await page.evaluate(
-            "([seed, cap]) => dartPage.start(seed, cap)", [str(request.seed), request.settle]
-        )
+        arguments = [str(request.seed), request.settle]
+        if not await page.evaluate("([seed, cap]) => dartPage.start(seed, cap)", arguments):
+            raise Fault(
+                f"{request.url} is not a MiniWoB++ page, since it does not load core.js. "
+                "Correct tasks.root or the task's name.",
+                retryable=False,
+            )
         return True
 
     async def _close(self, tab: int) -> None:

@@ -100,6 +100,7 @@ window.dartPage = (() => {
   }
 
   async function start(seed, cap) {
+    if (typeof core === "undefined" || !core.startEpisodeReal) return false;
     // This panel lies beside the task, and a page that scrolls sideways would show it.
     document.getElementById("reward-display").style.display = "none";
     Math.seedrandom(seed);
@@ -112,6 +113,7 @@ window.dartPage = (() => {
     core.startEpisode = () => {};
     while (!WOB_TASK_READY) await frame();
     if (isMoving()) await settle(cap);
+    return true;
   }
 
   return {
