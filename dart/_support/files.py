@@ -93,6 +93,16 @@ def try_writing(folder: Path) -> None:
         runtime().flush(file.fileno())
 
 
+def has_room(folder: Path) -> bool:
+    """Whether a few small files could be made there now."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(os.urandom(2**17))
+    except OSError:
+        return False
+    return True
+
+
 def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dart.records import Episode
 
 _EPSILON = 1e-6
+_HUGE = 1e300
 
 
 def episode_advantage(group: Sequence[Episode]) -> list[float]:
@@ -36,6 +37,9 @@ ADVANTAGES = {"episode": episode_advantage, "step": step_weighted_advantage}
 
 
 def _standardise(rewards: Sequence[float], population: Sequence[float]) -> list[float]:
+    if max(map(abs, rewards)) > _HUGE:  # their differences could overflow
+        rewards = [reward / 4 for reward in rewards]
+        population = [reward / 4 for reward in population]
     mean = statistics.mean(population)
     deviation = statistics.stdev(population) if len(population) > 1 else 1
     return [(reward - mean) / (deviation + _EPSILON) for reward in rewards]

@@ -75,7 +75,7 @@ def dynamic_group_size(
     """
     if len(recent) < full:
         return full
-    mean = statistics.fmean(result.reward for result in recent[:full])
+    mean = statistics.mean(result.reward for result in recent[:full])
     if mean < easy_above:
         return full
     size = math.floor((full + 1) / mean - (full - 1) + 1e-9)

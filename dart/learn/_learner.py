@@ -19,13 +19,14 @@ from dart.learn._group_filter import GroupFilter
 from dart.learn._options import require_a_reader
 from dart.learn._pool import fill_pool
 from dart.learn._pool_members import pool_member_id
-from dart.learn._process import open_learner, ran_out_of_memory
+from dart.learn._process import open_learner, ran_out_of_disk, ran_out_of_memory
 from dart.learn._requests import Request, Update, Updated
 from dart.records import Task, Version
 from dart.store import Store
 
 _RECENT_EPISODES = 100
 _EMPTY_UPDATES_TO_STOP = 3
+_TRIES_FOR_ROOM = 20
 MEMORY_ADVICE = (
     "Lower policy.max_pixels, agent.max_images or train.max_length, keep "
     "train.gradient_checkpointing on, or add to train.gpus."
@@ -61,6 +62,8 @@ class Learner:
         self._log = log
         self._watch = CollapseWatch(own_loss=names_code(config.train.loss))
         self._empty_updates = 0
+        self._full_since: float | None = None
+        """When a checkpoint first did not fit on the disk, until one does."""
         self._lengths: list[int] = []
         """The number of tokens in each sample of the update under way."""
         if config.data.drop_no_signal and not config.train.is_built_in:
@@ -86,6 +89,9 @@ class Learner:
                 await anyio.sleep_forever()
             except Exception as exception:
                 error = describe(exception)
+                if ran_out_of_disk(error):
+                    await self._wait_for_room(exception)
+                    continue
                 if "SIGKILL" in error["message"]:  # perhaps for memory; the supervisor restarts
                     self._shrink_micro_batches()
                 if not ran_out_of_memory(error):
@@ -93,6 +99,22 @@ class Learner:
                 # A sharded pass cannot be taken up half-way, so it is always a new process.
                 if not (self._recompute_every_layer() or self._shrink_micro_batches()):
                     raise self._too_large() from exception
+
+    async def _wait_for_room(self, cause: Exception) -> None:
+        """Treat a checkpoint that did not fit as an outage. The update is then made again."""
+        timeout = self._config.run.outage_timeout
+        await runtime().on_disk(self._store.folder.remove_partial_checkpoint)
+        if self._full_since is None:
+            self._full_since = anyio.current_time()
+            message = f"Paused for up to {timeout:g} s. The disk has no room for a checkpoint."
+            self._log.warning("outage", error=describe(cause, "store"), message=message)
+        left = self._full_since + timeout - anyio.current_time()
+        if left <= 0:
+            raise Fault(
+                f"the disk had no room for a checkpoint for {timeout:g} s (run.outage_timeout)",
+                boundary="store",
+            ) from cause
+        await anyio.sleep(min(timeout / _TRIES_FOR_ROOM, left))
 
     def _recompute_every_layer(self) -> bool:
         """Stop keeping activations where they seemed to fit, and tell whether that is a change."""
@@ -147,6 +169,9 @@ class Learner:
             await self._drop_batch(batch, result)
             return version
         self._empty_updates = 0
+        if self._full_since is not None:
+            self._full_since = None
+            self._log.info("recovered", message="The disk has room again.")
         metrics = result.metrics | await self._own_metrics()
         record = Version(
             number=version + 1,
@@ -163,7 +188,7 @@ class Learner:
     async def _own_metrics(self) -> dict[str, float]:
         """The metrics that this process adds to an update's."""
         recent = await self._store.history.recent(_RECENT_EPISODES)
-        metrics = {"reward": statistics.fmean(result.reward for result in recent)}
+        metrics = {"reward": statistics.mean(result.reward for result in recent)}
         for plugin in self._plugins:
             metrics |= plugin.take_means().result()
         return metrics

@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 from dart._support.runtime import runtime
 from dart._support.seeds import derive_seed
@@ -59,9 +60,11 @@ class RolloutContext:
 
 
 def as_finite(reward: object) -> float | None:
-    """Return `reward` as a float, or None unless it is a finite number."""
-    with suppress(OverflowError):
-        if isinstance(reward, numbers.Real) and math.isfinite(reward):
+    """Return `reward` as a float, or None unless it is one finite number or a truth value."""
+    if hasattr(reward, "tolist"):  # one of NumPy's or torch's
+        reward = reward.tolist()
+    with suppress(OverflowError, ValueError):
+        if isinstance(reward, numbers.Real | Decimal) and math.isfinite(reward):
             return float(reward)
     return None
 

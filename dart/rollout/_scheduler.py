@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 
 import anyio
@@ -12,7 +11,6 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.backoff import backoff
-from dart._support.files import try_writing
 from dart._support.runtime import runtime
 from dart.actors import Fault, Signal, headline
 from dart.config import Config
@@ -30,6 +28,14 @@ _LAST_WRITE_TIMEOUT = 5
 _RECENT = 100
 _FIRST_RETRY_DELAY = 1.0
 _MAX_RETRY_DELAY = 60
+_DISK_ERRORS = {
+    "OSError",  # such as a full or a read-only disk
+    "PermissionError",
+    "FileNotFoundError",
+    "FileExistsError",
+    "IsADirectoryError",
+    "NotADirectoryError",
+}
 
 
 class Scheduler:
@@ -119,9 +125,8 @@ class Scheduler:
                     await self._recover(request, episode, began)
                     return
             await self._store.save_episode(episode)
-            self._count_and_log(
-                episode
-            )  # only now, so that no crash loses what was reported as scored
+            # Only now, so that no crash loses what was reported as scored.
+            self._count_and_log(episode)
         except BaseException:
             if episode.outcome != "running":
                 with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True), suppress(Fault):
@@ -132,7 +137,7 @@ class Scheduler:
 
     async def _recover(self, request: RolloutRequest, episode: Episode, began: float) -> None:
         """After a fault, wait out an outage, or else back off before the next attempt."""
-        if episode.fault and episode.fault["type"] == "OSError":
+        if episode.fault and episode.fault["type"] in _DISK_ERRORS:
             self._disk_in_doubt = True
         with self._health.in_doubt():
             await self._store.save_episode(episode)
@@ -145,7 +150,7 @@ class Scheduler:
 
     async def _check_disk(self) -> None:
         if self._disk_in_doubt:
-            await runtime().on_disk(partial(try_writing, self._store.folder.path))
+            await runtime().on_disk(self._store.folder.try_writing)
             self._disk_in_doubt = False
 
     async def _pinned_weights(self, version: int | None) -> Weights | None:

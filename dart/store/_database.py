@@ -1,12 +1,14 @@
 """Transactions on SQLite or MySQL, from any event loop."""
 
+import asyncio
+import os
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import anyio
@@ -68,10 +70,12 @@ class Database(ABC):
 
 
 @lru_cache(maxsize=4)
-def _sqlite_engine(path: Path) -> Engine:
+def _sqlite_engine(path: Path, frozen: bool) -> Engine:
     """An engine that holds no connection, only compiled statements, which are slow to make."""
 
     def connect() -> sqlite3.Connection:
+        if frozen:
+            return _connect_frozen(path)
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
             if not runtime().real:
@@ -86,11 +90,25 @@ def _sqlite_engine(path: Path) -> Engine:
     return create_engine(url, creator=connect, poolclass=NullPool)
 
 
+def _connect_frozen(path: Path) -> sqlite3.Connection:
+    """An ordinary reader has to create files beside the database. No writer may be at work."""
+    # `immutable` would overlook the commits that a crash left in the journal.
+    has_journal = _inode(f"{path}-wal") is not None
+    uri = f"{path.as_uri()}?{'mode=ro&vfs=unix-none' if has_journal else 'immutable=1'}"
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+    connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the journal's index in memory
+    connection.execute("PRAGMA temp_store = MEMORY")
+    return connection
+
+
 class _Sqlite(Database):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, frozen: bool) -> None:
         self._path = path
+        self._frozen = frozen
         self._one_at_a_time = anyio.CapacityLimiter(1)
         self._connection: Connection | None = None
+        self._inodes: dict[str, int] = {}
+        """Of the files that the connection has open, by their paths."""
 
     def close(self) -> None:
         if self._connection:
@@ -99,19 +117,42 @@ class _Sqlite(Database):
     async def _attempt(self, work: Work[Result]) -> Result:
         def transaction() -> Result:
             if self._connection is None:
-                self._connection = _sqlite_engine(self._path).connect()
+                self._connection = _sqlite_engine(self._path, self._frozen).connect()
             connection = self._connection
             with connection.begin():
                 # The driver would begin only before a write, and leave reads and DDL outside.
                 connection.connection.cursor().execute("BEGIN")
-                return work(connection)
+                result = work(connection)
+            self._require_same_files()
+            return result
 
         return await runtime().in_database(transaction, self._one_at_a_time)
+
+    def _require_same_files(self) -> None:
+        """SQLite goes on writing to a deleted file, and reports every commit as a success."""
+        for path in (str(self._path), f"{self._path}-wal"):
+            inode = _inode(path)
+            if inode and path not in self._inodes:
+                self._inodes[path] = inode
+            if inode != self._inodes.get(path):
+                raise Fault(
+                    f"{path} was deleted, moved or replaced while it was in use. "
+                    "Restore it, or choose another run.dir.",
+                    boundary="store",
+                    retryable=False,
+                )
 
     def _explain(self, error: BaseException) -> Fault:
         name = getattr(error, "sqlite_errorname", "")
         passing = name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL"))
         return Fault(f"{self._path}: {error}", boundary="store", retryable=passing)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino  # noqa: PTH116 - it runs for every transaction
+    except FileNotFoundError:
+        return None
 
 
 class _Mysql(Database):
@@ -139,8 +180,12 @@ class _Mysql(Database):
 
     async def _attempt(self, work: Work[Result]) -> Result:
         async def transaction() -> Result:
-            async with self.engine.begin() as connection:
-                return await connection.run_sync(work)
+            with ExitStack() as watchdog:
+                async with self.engine.connect() as connection:
+                    driver = (await connection.get_raw_connection()).driver_connection
+                    watchdog.enter_context(_cut_off_at_deadline(driver))
+                    async with connection.begin():
+                        return await connection.run_sync(work)
 
         return await self._bridge.run(transaction, timeout=_TRANSACTION_TIMEOUT)
 
@@ -153,11 +198,24 @@ class _Mysql(Database):
         return Fault(message, boundary="store", retryable=code in _MYSQL_PASSING)
 
 
+@contextmanager
+def _cut_off_at_deadline(connection: Any) -> Iterator[None]:
+    """SQLAlchemy shields its rollback from cancellation, so only a dead socket can end that."""
+    transport = connection._writer.transport
+    timer = asyncio.get_running_loop().call_at(anyio.current_effective_deadline(), transport.abort)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 @asynccontextmanager
-async def open_database(url: str, sqlite_file: Path) -> AsyncIterator[Database]:
-    """MySQL at `url`, or SQLite if that is empty."""
+async def open_database(
+    url: str, sqlite_file: Path, *, frozen: bool = False
+) -> AsyncIterator[Database]:
+    """MySQL at `url`, or SQLite if that is empty. A `frozen` file is read without any write."""
     if not url:
-        sqlite = _Sqlite(sqlite_file)
+        sqlite = _Sqlite(sqlite_file, frozen=frozen)
         try:
             yield sqlite
         finally:

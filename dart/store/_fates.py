@@ -17,12 +17,16 @@ _ORDER = ("trained", "waiting", "stale", "filtered")
 _EVALUATION = ("filtered", "evaluation")
 _ENOUGH_EPISODES = 10
 _STANDARD_ERRORS = 3  # not 2, since the episodes of a group resemble each other
+_UNIT = 2.0**40
+"""Totals are in this unit, so that none overflows. Dividing by a power of two rounds nothing."""
+_LARGEST_SQUARED = 1e100
 
 
 @dataclass
 class _Moments:
     n: int = 0
     total: float = 0
+    """In units of `_UNIT`."""
     squares: float = 0
 
     def add(self, n: int, total: float, squares: float) -> None:
@@ -32,12 +36,14 @@ class _Moments:
 
     @property
     def mean(self) -> float:
-        return self.total / self.n
+        return self.total / self.n * _UNIT
 
     def differs_from(self, other: "_Moments") -> bool:
         if min(self.n, other.n) < _ENOUGH_EPISODES:
             return False
-        variance = sum(max(one.squares / one.n - one.mean**2, 0) / one.n for one in (self, other))
+        variance = sum(
+            max(one.squares / one.n - one.mean * one.mean, 0) / one.n for one in (self, other)
+        )
         return abs(self.mean - other.mean) > _STANDARD_ERRORS * math.sqrt(variance) + 1e-9
 
 
@@ -48,13 +54,14 @@ def read_totals(db: Connection, rows: RunRows) -> Sequence[Any]:
     """
     length = episodes.c.length
     reward = episodes.c.reward
+    bounded = case((func.abs(reward) > _LARGEST_SQUARED, _LARGEST_SQUARED), else_=reward)
     sums = {
         "n": func.count(),
         "wins": func.count(case((reward >= SUCCESS, 1))),
         "steps": func.sum(length),
         "steps_squared": func.sum(length * length),
-        "reward": func.sum(reward),
-        "reward_squared": func.sum(reward * reward),
+        "reward": func.sum(reward / _UNIT),
+        "reward_squared": func.sum(bounded * bounded),
     }
     own = (episodes.c.group_id, episodes.c.unused)
     query = rows.select(episodes, *own, *(total.label(name) for name, total in sums.items()))
@@ -69,7 +76,7 @@ def to_fates(totals: Sequence[Any]) -> tuple[list[Fate], list[str]]:
     found: dict[Any, tuple[_Moments, _Moments]] = defaultdict(lambda: (_Moments(), _Moments()))
     for row in totals:
         steps, rewards = found[_fate(row.split, row.state, row.unused)]
-        steps.add(int(row.n), row.steps, row.steps_squared)
+        steps.add(int(row.n), float(row.steps) / _UNIT, row.steps_squared)
         rewards.add(int(row.n), row.reward, row.reward_squared)
     order = sorted(found, key=lambda key: (_ORDER.index(key[0]), key == _EVALUATION, key[1]))
     fates = []

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from dart._support.files import create_whole, replace_when_whole, try_lock
+from dart._support.files import create_whole, replace_when_whole, try_lock, try_writing
 from dart._support.images import png_flaw, png_size
 from dart.actors import ErrorDict, Fault
 from dart.config import ConfigError
@@ -20,6 +20,7 @@ from dart.records import Image
 from dart.store._blob_pins import BlobPins, pins_of
 
 FORMAT = 1
+PARTIAL_CHECKPOINT = ".partial"
 _BLOB = re.compile(r"[0-9a-f]{64}\.png")
 _CHECKPOINT = re.compile(r"v([0-9]{6,})")
 _CONTENTS = """run.json vms.json scratch lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs
@@ -97,6 +98,12 @@ class RunFolder:
                 f"{self.path}: another dart is running here. Stop it, or choose another run.dir."
             )
 
+    def try_writing(self) -> None:
+        """Raise unless every folder that an episode writes to can be written."""
+        for folder in (self.path, self.path / "blobs", self.path / "scratch"):
+            if folder == self.path or folder.exists():
+                try_writing(folder)
+
     def is_live(self) -> bool:
         try:
             with (self.path / "lock").open("rb") as file:
@@ -136,6 +143,10 @@ class RunFolder:
 
     def checkpoint(self, version: int) -> Path:
         return self.path / "checkpoints" / f"v{version:06d}"
+
+    def remove_partial_checkpoint(self) -> None:
+        """Give back the room that a checkpoint which could not be finished takes up."""
+        shutil.rmtree(self.path / "checkpoints" / PARTIAL_CHECKPOINT, ignore_errors=True)
 
     def remove_checkpoints(self, *, below: int, keep: Collection[int]) -> None:
         for path in (self.path / "checkpoints").glob("v*"):

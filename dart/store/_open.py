@@ -1,13 +1,15 @@
 """Opening a run's folder together with its database."""
 
 import os
+import sqlite3
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 from sqlalchemy import text
 
+from dart._support.files import has_room
 from dart._support.runtime import runtime
 from dart.actors import Fault, describe
 from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
@@ -18,6 +20,7 @@ from dart.store._migrate import is_current, migrate
 from dart.store._reader import Reader
 from dart.store._resume import check_resumable
 from dart.store._store import Store
+from dart.store._tables import runs
 
 
 @asynccontextmanager
@@ -28,6 +31,8 @@ async def open_for_run(
     folder = RunFolder(config.run.dir)
     with folder.lock(), track_pins(folder.path) if config.store.keep_gib else nullcontext():
         stored = folder.read_manifest()
+        if stored is None:
+            _require_no_results(folder)
         written = config.origin.store_url if config.store.url else ""
         manifest = Manifest(
             id=stored.id if stored else runtime().new_id(),
@@ -83,7 +88,8 @@ async def open_for_reading(path: Path, store_url: str = "") -> AsyncIterator[Rea
     candidates = (folder.path / name for name in manifest.config_files)
     config_file = next((file for file in candidates if file.is_file()), None)
     url = manifest.store_url and (store_url or recover_store_url(manifest.store_url, config_file))
-    async with open_database(url, folder.database) as database:
+    frozen = not url and not folder.is_live() and not has_room(folder.path)
+    async with open_database(url, folder.database, frozen=frozen) as database:
         if folder.is_live() and not await database.transact(is_current):
             raise ConfigError(f"{path}: an older dart is running here. Use that, or stop it first.")
         await database.transact(migrate)
@@ -100,6 +106,27 @@ async def check_database(config: Config) -> str:
         await database.transact(migrate)
         version = await database.transact(lambda db: db.scalar(text("SELECT VERSION()")))
     return f"MySQL {version} has dart's tables"
+
+
+def _require_no_results(folder: RunFolder) -> None:
+    """Refuse to begin a run where one has lost its manifest, since it would be overwritten."""
+    found = next(folder.path.glob("checkpoints/v*"), None)
+    if found is None and _holds_a_run(folder.database):
+        found = folder.database
+    if found:
+        raise ConfigError(
+            f"{folder.path / 'run.json'}: is missing, and {found} is from an earlier run. "
+            "Restore that run.json, or choose another run.dir."
+        )
+
+
+def _holds_a_run(database: Path) -> bool:
+    if not database.exists():
+        return False
+    # A file that is no database of dart's is reported when it is opened.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as connection:
+        return connection.execute(f"SELECT 1 FROM {runs.name}").fetchone() is not None
+    return False
 
 
 def _ways_to(file: Path | None, folder: RunFolder) -> list[str]:

@@ -1,7 +1,7 @@
 """Questions about a run, live or over."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -28,7 +28,8 @@ from dart.store._results import Results, Trial, best_version, compare, to_evalua
 from dart.store._rows import RunRows, error_from_json
 from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, steps, tasks, versions
 
-_PAGE = 50
+_STEPS_PER_PAGE = 50
+"""A step with a long prompt takes half a megabyte once it is decoded."""
 _RECENT_INCIDENTS = 20
 _SUCCESSES = func.count(case((episodes.c.reward >= SUCCESS, 1)))
 
@@ -151,10 +152,10 @@ class Reader:
             return
         live = self.folder.is_live()
         order = (episodes.c.started_at, episodes.c.id)
-        listing = self._rows.select(episodes, episodes.c.id).order_by(*order)
-        ids = await self._database.transact(lambda db: db.scalars(listing).all()[-newest:])
-        for start in range(0, len(ids), _PAGE):
-            page = self._rows.select(episodes).where(episodes.c.id.in_(ids[start : start + _PAGE]))
+        listing = self._rows.select(episodes, episodes.c.id, episodes.c.length).order_by(*order)
+        listed = await self._database.transact(lambda db: db.execute(listing).all()[-newest:])
+        for ids in _pages(listed):
+            page = self._rows.select(episodes).where(episodes.c.id.in_(ids))
             load = partial(self._rows.load_episodes, query=page.order_by(*order))
             for episode in await self._database.transact(load):
                 if episode.outcome == "running" and not live:
@@ -246,3 +247,19 @@ class Reader:
             for row in reversed(db.execute(query.limit(_RECENT_INCIDENTS)).all())
             if (error := error_from_json(row.error))
         ]
+
+
+def _pages(listed: Iterable[Any]) -> Iterator[list[str]]:
+    """Cut episodes' ids and lengths into pages of few steps. A long episode has its own."""
+    page: list[str] = []
+    steps = 0
+    for episode_id, length in listed:
+        size = max(length or 0, 1)
+        if page and steps + size > _STEPS_PER_PAGE:
+            yield page
+            page = []
+            steps = 0
+        page.append(episode_id)
+        steps += size
+    if page:
+        yield page

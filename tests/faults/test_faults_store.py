@@ -3,6 +3,7 @@
 import errno
 import os
 import threading
+from contextlib import ExitStack
 
 import anyio
 import pytest
@@ -12,6 +13,7 @@ from support.runs import game_config, png, run_dart, stored_episodes, stored_sum
 from support.waiting import until
 
 import dart
+from dart.actors import Fault
 from dart.records import Counts
 from dart.store._database import _MYSQL_CONNECTIONS, _Sqlite, open_database
 from dart.testing import completion
@@ -180,3 +182,27 @@ async def test_two_live_runs_share_a_database(configure, hooks, mysql):
     first, second = [await stored_episodes(config) for config in configs]
     assert [episode.outcome for episode in first + second] == ["scored"] * 16
     assert {episode.id for episode in first}.isdisjoint(episode.id for episode in second)
+
+
+@pytest.mark.parametrize("moment", ["query", "commit", "rollback"])
+async def test_a_silent_mysql_is_a_fault_at_the_deadline(mysql, tmp_path, monkeypatch, moment):
+    monkeypatch.setattr("dart.store._database._TRANSACTION_TIMEOUT", 2)
+    silence = ExitStack()
+    wake_up = threading.Timer(30, silence.close)  # so that a hang fails the test
+
+    def work(db):
+        db.exec_driver_sql("SELECT 1")
+        silence.enter_context(mysql.suspended())
+        if moment == "rollback":
+            raise OSError("the work failed")
+        if moment == "query":
+            db.exec_driver_sql("SELECT 2")
+
+    async with open_database(mysql.new_url(), tmp_path) as database:
+        wake_up.start()
+        with silence:
+            with pytest.raises(Fault, match="MySQL at"):
+                await database.transact(work)
+            assert wake_up.is_alive()
+        wake_up.cancel()
+        assert await database.transact(lambda db: db.exec_driver_sql("SELECT 3").scalar()) == 3

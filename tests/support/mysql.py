@@ -4,8 +4,10 @@ import getpass
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -59,6 +61,15 @@ class MysqlServer:
     def stop(self):
         self._process.terminate()
         self._process.wait(60)
+
+    @contextmanager
+    def suspended(self):
+        self._process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def connect(self):
         login = {"host": "127.0.0.1", "port": self.port, "user": "dart", "password": PASSWORD}

@@ -18,6 +18,7 @@ from dart.actors import Fault
 from dart.learn.trainer._policy_model import PolicyModel
 from dart.learn.trainer._process_group import ProcessGroup
 from dart.models import VisionFamily
+from dart.store._folder import PARTIAL_CHECKPOINT
 
 _ONE_PROCESS = "torch.distributed is (disabled|unavailable)"
 
@@ -29,7 +30,7 @@ def save_checkpoint(
     process_group: ProcessGroup,
 ) -> str:
     """The folder appears whole or not at all. Gives a short hash of the weights."""
-    partial = folder.with_name(".partial")
+    partial = folder.with_name(PARTIAL_CHECKPOINT)
     writes = process_group.rank == 0
     if writes:
         # If the folder exists, a crash kept it from being recorded, and so from being published.
