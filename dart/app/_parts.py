@@ -1,5 +1,6 @@
 """Everything that can be refused before anything starts."""
 
+from dart._support.environment import bypass_proxy_for_loopback, raise_file_limit
 from dart.actors import keep_secret
 from dart.config import Config, ConfigError, load_plugins, needs_of, require_extra
 from dart.envs import create_provider
@@ -11,7 +12,10 @@ from dart.rollout import EnvPlayer, Player
 def load_parts(config: Config) -> tuple[Player, list[Task]]:
     """Make the player and load its tasks. Go on with `player.config`, which has its defaults."""
     keep_secret(config.env.token, config.policy.api_key)
+    if config.uses_gateway:  # first, since the agent's module may make its client on import
+        bypass_proxy_for_loopback()
     config = load_plugins(config)
+    raise_file_limit(config.env.max_concurrent)
     keep_secret(config.env.token, config.policy.api_key)  # a plug-in's defaults may have set them
     extras = ["train"] if config.loads_model else []
     require_extra(*extras, *needs_of(config).extras)

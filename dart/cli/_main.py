@@ -3,12 +3,15 @@
 import argparse
 import gc
 import importlib
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED
+from dart.cli._output import detached_output
 from dart.cli._presets import presets
 
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # with 700, many episodes' objects are walked too often
@@ -45,8 +48,17 @@ plan = _lazy("_plan", "plan")
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
+    command = arguments.pop("command")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack a task's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # A run's result is its folder. The other commands' is what they print.
+    with detached_output() if command is run else nullcontext():
+        return _exit_code_of(command, arguments)
+
+
+def _exit_code_of(command: Callable[..., int], arguments: dict[str, object]) -> int:
     try:
-        code: int = arguments.pop("command")(**arguments)
+        code = command(**arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED

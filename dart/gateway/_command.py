@@ -11,7 +11,9 @@ from typing import Any
 
 import anyio
 
+from dart._support.environment import no_proxy_variables
 from dart.actors import open_process
+from dart.actors._errors import masked
 from dart.config import Config, ConfigError, Conflict, Needs, place_of
 from dart.gateway._faults import AgentCrashed, NoReward
 from dart.gateway._protocols import Endpoint
@@ -20,6 +22,7 @@ from dart.gateway._runner import AgentRunner
 MAX_OUTPUT_MIB = 64
 _MAX_OPTIONS_KIB = 100  # Linux allows a variable 128
 _RESULT_BYTES = 2**20
+_ROOM_BYTES = 2**14
 _SHOWN_LINES = 25
 _SHOWN_BYTES = 4000
 
@@ -60,6 +63,7 @@ class Command(AgentRunner):
             stdin.write_text(json.dumps(task) + "\n")  # ASCII, which reads alike in any locale
             try:
                 await self._run_process(endpoint, stdin, stdout, stderr)
+                _require_room(Path(folder))
                 text = _tail(stdout, _RESULT_BYTES).replace(endpoint.api_key, "***")
             finally:
                 for label, path in (("standard output", stdout), ("standard error", stderr)):
@@ -91,16 +95,12 @@ class Command(AgentRunner):
                     raise AgentCrashed(f"the agent {await process.how_it_ended()}.")
 
     def _variables(self, endpoint: Endpoint) -> dict[str, str]:
-        no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
-        if no_proxy != "*":
-            no_proxy = f"{no_proxy},127.0.0.1".lstrip(",")
         return {
             "OPENAI_BASE_URL": endpoint.base_url,
             "OPENAI_API_BASE": endpoint.base_url,  # LangChain and LiteLLM prefer it if it is set
             "OPENAI_API_KEY": endpoint.api_key,
             "DART_AGENT_OPTIONS": self._options,
-            "no_proxy": no_proxy,
-            "NO_PROXY": no_proxy,
+            **no_proxy_variables(),
             "PYTHONUNBUFFERED": "1",
         }
 
@@ -122,13 +122,18 @@ def _find_program(config: Config, folder: Path) -> str:
     return str(Path(found).absolute())
 
 
+def _require_room(folder: Path) -> None:
+    """Many programs exit with 0 when a full disk has cut their output, which would be scored."""
+    (folder / "room").write_bytes(os.urandom(_ROOM_BYTES))
+
+
 def _total_size(*paths: Path) -> int:
     return sum(path.stat().st_size for path in paths)
 
 
 def _last_lines(path: Path, secret: str) -> str:
     # More is read than is shown, so that the cut leaves no part of the secret unmasked.
-    text = _tail(path, 2 * _SHOWN_BYTES).replace(secret, "***")
+    text = masked(_tail(path, 2 * _SHOWN_BYTES).replace(secret, "***"))
     return "\n".join(text[-_SHOWN_BYTES:].splitlines()[-_SHOWN_LINES:])
 
 

@@ -1,0 +1,32 @@
+"""What a run needs of its process: no proxy for loopback, and enough open files."""
+
+import os
+import resource
+from urllib.request import getproxies_environment
+
+_SPARE_FILES = 256
+_FILES_PER_EPISODE = 8
+
+
+def no_proxy_variables() -> dict[str, str]:
+    """The variables that keep an HTTP client from sending loopback requests to a proxy."""
+    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+    if hosts != "*" and "127.0.0.1" not in hosts.split(","):
+        hosts = f"{hosts},127.0.0.1".lstrip(",")
+    return {"no_proxy": hosts, "NO_PROXY": hosts}
+
+
+def bypass_proxy_for_loopback() -> None:
+    """Do so for clients that a user's code makes in this process, if there is a proxy."""
+    if getproxies_environment().keys() & {"http", "all"}:
+        os.environ.update(no_proxy_variables())
+
+
+def raise_file_limit(episodes: int) -> None:
+    """Raise the soft limit on open files for this many episodes, as far as the hard one allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _SPARE_FILES + _FILES_PER_EPISODE * episodes
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
