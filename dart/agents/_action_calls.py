@@ -7,7 +7,8 @@ from dart._support.tool_calls import Call
 MAX_REPLY = 20_000
 """Characters. A longer reply is unparsable."""
 _MAX_CALLS = 64
-_MARKER = re.compile("Action[:\uff1a]")  # a model that thinks in Chinese may use its wide colon
+_MARKERS = ("Action:", "Action\uff1a")
+"""A model that thinks in Chinese may write its full-width colon instead."""
 _CALL = re.compile(r"^[ \t`]*(\w+)\(", re.MULTILINE)
 _CLOSE = re.compile(r"\s*(?:,\s*)?\)")
 _KEYWORD = re.compile(r"""\s*(?:,\s*)?(\w+)\s*=\s*('{3}|"{3}|['"])""")
@@ -19,16 +20,17 @@ _ESCAPED = {"n": "\n", "r\\n": "\n", "t": "\t"}
 
 def find_calls(reply: str) -> list[Call] | None:
     """Return the calls after the last `Action:` that is not inside a call, or None without one."""
-    if len(reply) > MAX_REPLY or not _MARKER.search(reply):
+    marker = next((one for one in _MARKERS if one in reply), None)
+    if len(reply) > MAX_REPLY or marker is None:
         return None
     calls: list[Call] = []
     calls_tried = 0
     rest = reply
-    while marker := _MARKER.search(rest):
-        rest = rest[marker.end() :]
+    while marker in rest:
+        rest = rest.partition(marker)[2]
         calls = []
         position = 0
-        while opening := _next_opening(rest, position):
+        while opening := _next_opening(rest, position, marker):
             calls_tried += 1
             if calls_tried > _MAX_CALLS:
                 return calls
@@ -39,11 +41,11 @@ def find_calls(reply: str) -> list[Call] | None:
     return calls
 
 
-def _next_opening(text: str, position: int) -> re.Match[str] | None:
+def _next_opening(text: str, position: int, marker: str) -> re.Match[str] | None:
     """The `name(` of the next call, unless another `Action:` comes before it."""
-    marker = _MARKER.search(text, position)
+    next_marker = text.find(marker, position)
     opening = _CALL.search(text, position)
-    if opening and marker and marker.start() < opening.start():
+    if opening and 0 <= next_marker < opening.start():
         return None
     return opening
 

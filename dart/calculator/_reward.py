@@ -24,9 +24,12 @@ def reward(task: dict[str, Any], reply: str) -> float:
         return 1.0
     if len(truth) == 1 and truth.isalpha():
         return float(re.sub(r"[\s()]", "", answer) == truth)
+    exact = str(task.get("exact")).lower() == "true"
+    if _DECIMAL_COMMA.fullmatch(truth):  # it may also be two numbers, so nothing near it will do
+        truth = truth.replace(",", ".")
+        exact = True
     answer = _plain(answer)
     truth = _plain(truth)
-    exact = str(task.get("exact")).lower() == "true"
     if exact and not _NUMBER.fullmatch(answer):
         return 0.0
     try:
@@ -37,8 +40,5 @@ def reward(task: dict[str, Any], reply: str) -> float:
 
 
 def _plain(number: str) -> str:
-    """With a decimal point, and with no separators of thousands."""
-    number = number.partition(" = around ")[0]
-    if _DECIMAL_COMMA.fullmatch(number):
-        return number.replace(",", ".")
-    return _THOUSANDS.sub("", number)
+    """Without an approximation after it, and with no separators of thousands."""
+    return _THOUSANDS.sub("", number.partition(" = around ")[0])

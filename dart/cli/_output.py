@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO
 
+_STALL_SECONDS = 0.5
 _MAX_WAITING_BYTES = 2**20
 _LAST_WRITE_TIMEOUT = 10
 
 
 @contextmanager
 def detached_output() -> Iterator[None]:
-    """Have a thread do all printing. What it cannot deliver is dropped, since the log has it."""
+    """Have a thread do all printing, so that a reader who has stopped holds up nothing."""
     writer = _Writer()
     with ExitStack() as stack:
         stack.callback(writer.finish)
@@ -30,34 +31,50 @@ class _Writer:
     def __init__(self) -> None:
         self._waiting = deque[tuple[int, bytes]]()
         self._waiting_bytes = 0
+        self._is_writing = False
+        self._is_stalled = False
         self._changed = threading.Condition()
         self._process = os.getpid()
         threading.Thread(target=self._deliver, name="dart output", daemon=True).start()
 
     def send(self, descriptor: int, data: bytes) -> None:
-        if os.getpid() != self._process:  # a fork, which has no such thread
+        """Unless the reader has stalled, wait for the write, so that a crash loses nothing."""
+        if os.getpid() != self._process or sys.is_finalizing():  # the thread is not there
             _write(descriptor, data)
             return
         with self._changed:
-            if self._waiting_bytes < _MAX_WAITING_BYTES:
-                self._waiting.append((descriptor, data))
-                self._waiting_bytes += len(data)
-                self._changed.notify_all()
+            self._waiting.append((descriptor, data))
+            self._waiting_bytes += len(data)
+            while self._waiting_bytes > _MAX_WAITING_BYTES and len(self._waiting) > 1:
+                self._take_oldest()  # the last words matter most
+            self._changed.notify_all()
+            if not self._is_stalled:
+                self._is_stalled = not self._changed.wait_for(self._is_idle, _STALL_SECONDS)
 
     def finish(self) -> None:
-        """Wait for what is left to be written, unless the reader has stopped."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self._waiting, _LAST_WRITE_TIMEOUT)
+        """Give a stalled reader a last chance."""
+        with suppress(KeyboardInterrupt), self._changed:
+            self._changed.wait_for(self._is_idle, _LAST_WRITE_TIMEOUT)
+
+    def _is_idle(self) -> bool:
+        return not (self._waiting or self._is_writing)
+
+    def _take_oldest(self) -> tuple[int, bytes]:
+        descriptor, data = self._waiting.popleft()
+        self._waiting_bytes -= len(data)
+        return descriptor, data
 
     def _deliver(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting)
-                descriptor, data = self._waiting[0]
+                descriptor, data = self._take_oldest()
+                self._is_writing = True
             _write(descriptor, data)
             with self._changed:
-                self._waiting.popleft()
-                self._waiting_bytes -= len(data)
+                self._is_writing = False
+                if self._is_idle():
+                    self._is_stalled = False
                 self._changed.notify_all()
 
 

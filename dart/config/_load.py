@@ -107,6 +107,8 @@ class _Loader:
         if field is not None and not isinstance(value, str):
             value = text if accepts(field, "text") else value
         by_commas = field and get_origin(field.type) is tuple
+        if key == "agent.command" and " " in str(value).partition(",")[0]:
+            by_commas = False  # a shell's line, which is refused with the advice to give a list
         if by_commas and not isinstance(value, list):
             value = split_at_commas(str(value).strip("[]"))
         if isinstance(table := self._document.setdefault(section, {}), dict):

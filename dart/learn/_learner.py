@@ -19,8 +19,8 @@ from dart.learn._group_filter import GroupFilter
 from dart.learn._options import require_a_reader
 from dart.learn._pool import fill_pool
 from dart.learn._pool_members import pool_member_id
-from dart.learn._process import open_learner, ran_out_of_disk, ran_out_of_memory
-from dart.learn._requests import Request, Update, Updated
+from dart.learn._process import open_learner, ran_out_of_memory
+from dart.learn._requests import DiskFull, Request, Update, Updated
 from dart.records import Task, Version
 from dart.store import Store
 
@@ -89,7 +89,7 @@ class Learner:
                 await anyio.sleep_forever()
             except Exception as exception:
                 error = describe(exception)
-                if ran_out_of_disk(error):
+                if error["type"] == DiskFull.__name__:
                     await self._wait_for_room(exception)
                     continue
                 if "SIGKILL" in error["message"]:  # perhaps for memory; the supervisor restarts

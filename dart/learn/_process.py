@@ -17,7 +17,6 @@ from dart.learn._requests import FAILURE_FILE, Load, Request
 from dart.store import RunFolder
 
 _LOAD_TIMEOUT = 3600  # the model may have to be downloaded
-_DISK_IS_FULL = ("No space left on device", "quota exceeded", "unexpected pos", "file write failed")
 
 
 @asynccontextmanager
@@ -55,11 +54,6 @@ def ran_out_of_memory(error: ErrorDict) -> bool:
         return True
     says_so = any(words in error["message"] for words in ("out of memory", "can't allocate memory"))
     return says_so and error["type"] != "ProcessExited"
-
-
-def ran_out_of_disk(error: ErrorDict) -> bool:
-    """Whether the learner's error says so, in the words of Python, torch or safetensors."""
-    return any(words in error["message"] for words in _DISK_IS_FULL)
 
 
 def allocator_variables() -> dict[str, str]:

@@ -4,11 +4,16 @@ from typing import Any
 
 from msgspec import Struct
 
+from dart.actors import Fault
 from dart.config import TrainConfig
 from dart.records import Episode, Message, Sample
 
 FAILURE_FILE = "learner-failure.json"
 """In the run's logs. One process's failure breaks the others, and this holds the first."""
+
+
+class DiskFull(Fault):
+    """A checkpoint did not fit on the disk. The coordinator knows it by this name."""
 
 
 class Trajectory(Struct):

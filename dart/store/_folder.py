@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import msgspec
@@ -97,6 +97,15 @@ class RunFolder:
             raise ConfigError(
                 f"{self.path}: another dart is running here. Stop it, or choose another run.dir."
             )
+
+    @contextmanager
+    def keep_runs_out(self) -> Iterator[None]:
+        """Keep a run from starting here, without writing anything or looking like one."""
+        lock = self.path / "lock"
+        with lock.open("rb") if lock.exists() else nullcontext() as file:
+            if file and not try_lock(file.fileno(), fcntl.LOCK_SH):
+                raise ConfigError(f"{self.path}: a run has just started here. Try again.")
+            yield
 
     def try_writing(self) -> None:
         """Raise unless every folder that an episode writes to can be written."""

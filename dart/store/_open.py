@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, nullcontext, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -89,7 +89,11 @@ async def open_for_reading(path: Path, store_url: str = "") -> AsyncIterator[Rea
     config_file = next((file for file in candidates if file.is_file()), None)
     url = manifest.store_url and (store_url or recover_store_url(manifest.store_url, config_file))
     frozen = not url and not folder.is_live() and not has_room(folder.path)
-    async with open_database(url, folder.database, frozen=frozen) as database:
+    async with AsyncExitStack() as stack:
+        if frozen:
+            stack.enter_context(folder.keep_runs_out())
+        opening = open_database(url, folder.database, frozen=frozen)
+        database = await stack.enter_async_context(opening)
         if folder.is_live() and not await database.transact(is_current):
             raise ConfigError(f"{path}: an older dart is running here. Use that, or stop it first.")
         await database.transact(migrate)

@@ -24,6 +24,8 @@ _MAX_ROWS_WITH_REPEATS = 2_000_000
 _MAX_JSON_MIB = 1024
 """For all of a table's distinct rows, as JSON."""
 _KINDS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".pq")
+_NO_DATA = re.compile(r"[._]|readme|license", re.IGNORECASE)
+"""How the names begin of the files that may lie beside a table's shards."""
 _SHAPE = 'Write one object for each task, such as {"question": "2+2", "result": "4"}.'
 
 
@@ -73,8 +75,7 @@ def _require_within_limits(source: object, *, rows: int, distinct: int, size: in
 
 
 def _shards(folder: Path) -> list[Path]:
-    files = sorted(path for path in folder.iterdir() if path.is_file())
-    shards = [path for path in files if _kind(path) in _KINDS and path.name[0] not in "._"]
+    shards = sorted(path for path in folder.iterdir() if not _NO_DATA.match(path.name))
     if not shards:
         raise ConfigError(f"{folder}: holds no table. Name a file, or a folder of shards.")
     # A data set's folder often holds its test split too, which must not be trained on.

@@ -1,7 +1,5 @@
 """A run's folder that loses files or has no room, before or during the run."""
 
-import errno
-import os
 import shutil
 
 import pytest
@@ -10,10 +8,10 @@ from support.fake_env import Hooks
 from support.runs import game_config, png, stored_episodes, stored_summary
 
 import dart
+from dart._support.files import try_lock
 from dart.actors import describe
-from dart.learn._process import ran_out_of_disk
-from dart.learn._requests import Update
-from dart.store import _folder, _reader
+from dart.learn._requests import DiskFull, Update
+from dart.store import _folder, _reader, open_for_reading
 
 pytestmark = pytest.mark.anyio
 
@@ -118,13 +116,16 @@ async def test_a_run_can_be_read_where_nothing_can_be_written(tmp_path, vllm, tr
         copied = game_config(tmp_path, vllm, "run.dir=disk/run")
         summary = await stored_summary(copied)
         episodes = await stored_episodes(copied)
+        async with open_for_reading(copied.run.dir):
+            with (copied.run.dir / "lock").open("rb") as lock:
+                assert not try_lock(lock.fileno())  # so no run changes the file meanwhile
     assert summary.state == ending
     assert summary.episodes.scored == sum(one.outcome == "scored" for one in episodes)
     assert summary.episodes.scored in ({8} if ending == "finished" else {1, 2})
 
 
 async def test_no_room_for_a_checkpoint_is_an_outage(tmp_path, vllm, learner):
-    full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    full = DiskFull("v000001 does not fit on the disk")
     settings = ["train.groups_per_update=1", "eval.episodes=0", "rollout.passes=4"]
     learner.script = [full] * 4  # more than the learner's restarts
     config = game_config(tmp_path, vllm, *settings, "train.max_updates=1", "run.outage_timeout=3")
@@ -156,7 +157,7 @@ def test_the_real_learner_says_that_the_disk_is_full(tiny_model, tmp_path, weigh
             except Exception as error:  # noqa: BLE001 - each library has its own
                 errors.append(describe(error))
     assert len(errors) > 3
-    assert [error["message"] for error in errors if not ran_out_of_disk(error)] == []
+    assert [error["message"] for error in errors if error["type"] != "DiskFull"] == []
 
 
 def test_few_steps_are_read_at_once():

@@ -150,3 +150,21 @@ async def test_an_answer_that_a_full_disk_swallowed_is_not_scored(tmp_path, vllm
     ):
         await dart.arun(config)
     assert {episode.outcome for episode in await stored_episodes(config)} <= {"fault", "cancelled"}
+
+
+PRINTS_THEN_DIES = """
+import os
+from dart.cli._output import detached_output
+
+with detached_output():
+    for number in range(2000):
+        print(number, "x" * 1000)
+    os._exit(0)
+"""
+
+
+def test_a_reader_that_keeps_up_gets_every_line_before_a_crash(tmp_path):
+    with (tmp_path / "out").open("w") as out:
+        subprocess.run([sys.executable, "-c", PRINTS_THEN_DIES], stdout=out, check=True, timeout=60)
+    numbers = [int(line.split()[0]) for line in (tmp_path / "out").read_text().splitlines()]
+    assert numbers == list(range(2000))

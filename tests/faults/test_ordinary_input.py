@@ -77,6 +77,7 @@ def test_a_generators_values_from_numpy_and_pandas(value, plain):
     ("reply", "keys"),
     [
         ("Action\uff1ahotkey(key='ctrl c')", ("ctrl", "c")),
+        ("Action: hotkey(key='a')\nNext Action\uff1await", ("a",)),
         ("Action: hotkey(key='page down')", ("pagedown",)),
         ("Action: hotkey(key='Ctrl+Page_Up')", ("ctrl", "pageup")),
         ("Action: hotkey(key='shift arrow left')", ("shift", "left")),
@@ -85,7 +86,7 @@ def test_a_generators_values_from_numpy_and_pandas(value, plain):
 )
 def test_what_ui_tars_really_writes(reply, keys):
     assert read_actions(reply, (1920, 1080), 12_845_056) == [Action("hotkey", keys=keys)]
-    assert is_garbled(reply) == ("\uff1a" in reply)  # under DART-GUI's rules
+    assert is_garbled(reply) == ("Action:" not in reply)  # under DART-GUI's rules
 
 
 @pytest.mark.parametrize(
@@ -95,6 +96,9 @@ def test_what_ui_tars_really_writes(reply, keys):
         ("-12,5", "-12.5", 1),
         ("0,250", "0.25", 1),
         ("0,25", "25", 0),
+        ("2020", "2020,2021", 0),
+        ("10,11", "10,12", 0),
+        ("10,11", "10.12", 0),
         ("1,250", "1250", 1),
         ("1,250", "1.25", 0),
     ],
@@ -106,6 +110,8 @@ def test_the_calculator_reads_a_decimal_comma(result, answer, expected):
 def test_a_command_can_be_set_as_a_list_with_commas(tmp_path):
     config = own_config(tmp_path, None, "agent.command=python,x.py", script="pass")
     assert config.agent.command == ("python", "x.py")
+    with pytest.raises(ConfigError, match="must be a list"):
+        own_config(tmp_path, None, "agent.command=python x.py --take a,b", script="pass")
 
 
 class WithServices(Game):
@@ -165,10 +171,19 @@ def test_compressed_and_sharded_tables(tmp_path):
         assert read_table(tmp_path / name, print) == ROWS
 
 
-def test_a_folder_with_a_test_split_is_refused(tmp_path):
-    for name in ("test-0.jsonl", "train-0.jsonl"):
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("test-0.jsonl", "train-0.jsonl"),
+        ("test.jsonl", "train/0.jsonl"),
+        ("part-1.jsonl", "part-2.jsonl.zst"),
+    ],
+)
+def test_a_folder_that_holds_more_than_shards_is_refused(tmp_path, names):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(lines(ROWS))
-    with pytest.raises(ConfigError, match=r"holds test-0\.jsonl and train-0\.jsonl, which are not"):
+    with pytest.raises(ConfigError, match=f"holds {names[0]} and .* not numbered shards"):
         read_table(tmp_path, print)
 
 

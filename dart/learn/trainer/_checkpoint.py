@@ -15,11 +15,14 @@ from torch.distributed.tensor import DTensor
 
 from dart._support.files import flush_to_disk, weights_digest
 from dart.actors import Fault
+from dart.learn._requests import DiskFull
 from dart.learn.trainer._policy_model import PolicyModel
 from dart.learn.trainer._process_group import ProcessGroup
 from dart.models import VisionFamily
 from dart.store._folder import PARTIAL_CHECKPOINT
 
+_NO_ROOM = ("No space left on device", "Disk quota exceeded", "unexpected pos ")
+"""How Python, safetensors and torch say it. Only Python has an error number."""
 _ONE_PROCESS = "torch.distributed is (disabled|unavailable)"
 
 
@@ -30,6 +33,20 @@ def save_checkpoint(
     process_group: ProcessGroup,
 ) -> str:
     """The folder appears whole or not at all. Gives a short hash of the weights."""
+    try:
+        return _save(folder, policy_model, optimizer, process_group)
+    except Exception as error:
+        if any(words in str(error) for words in _NO_ROOM):
+            raise DiskFull(f"{folder} does not fit on the disk") from error
+        raise
+
+
+def _save(
+    folder: Path,
+    policy_model: PolicyModel,
+    optimizer: torch.optim.Optimizer,
+    process_group: ProcessGroup,
+) -> str:
     partial = folder.with_name(PARTIAL_CHECKPOINT)
     writes = process_group.rank == 0
     if writes:
