@@ -69,6 +69,17 @@ def masked(text: str) -> str:
     return text
 
 
+def masked_error(error: ErrorDict) -> ErrorDict:
+    """`error` without the secrets, which the process that described it was not told."""
+    return {
+        **error,
+        "message": masked(error["message"]),
+        "traceback": masked(error["traceback"]),
+        "cause": error["cause"] and masked_error(error["cause"]),
+        "children": [masked_error(child) for child in error["children"]],
+    }
+
+
 def headline(error: ErrorDict) -> str:
     return f"{error['type']}: {error['message']}" if error["message"] else error["type"]
 

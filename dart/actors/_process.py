@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +13,7 @@ import anyio
 import anyio.abc
 
 from dart.actors._errors import Fault
+from dart.actors._forks import kept_from_forks
 
 _REAPER = Path(__file__).with_name("_reaper.py")
 _RECENT_BYTES = 2**18
@@ -37,10 +38,7 @@ class Process:
         return await self._reaper.wait()
 
     async def how_it_ended(self) -> str:
-        if (code := await self.wait()) >= 0:
-            return f"exited with code {code}"
-        why = " (often a sign that memory ran out)" if code == -signal.SIGKILL else ""
-        return f"was killed by {_signal_name(-code)}{why}"
+        return how_it_ended(await self.wait())
 
     async def exit_fault(self) -> ProcessExited:
         """Wait for the end, and give an error that describes it."""
@@ -83,7 +81,9 @@ async def open_process(
     env = {**os.environ, **({"TMPDIR": scratch} if scratch else {}), **(env or {})}
     log.parent.mkdir(parents=True, exist_ok=True)
     far_fd, near_fd = os.pipe()
-    with os.fdopen(near_fd, "wb") as lifeline:
+    with ExitStack() as lifeline:
+        lifeline.callback(os.close, near_fd)
+        lifeline.enter_context(kept_from_forks(near_fd))
         with os.fdopen(far_fd, "rb"), log.open("ab") as output, anyio.CancelScope(shield=True):
             log_start = output.tell()
             reaper = await anyio.open_process(
@@ -110,6 +110,14 @@ async def open_process(
                 # If the reaper itself was the victim, its group is all that can still be found.
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(reaper.pid, signal.SIGKILL)
+
+
+def how_it_ended(code: int) -> str:
+    """Put an exit code, which is negative for a signal, into words."""
+    if code >= 0:
+        return f"exited with code {code}"
+    why = " (often a sign that memory ran out)" if code == -signal.SIGKILL else ""
+    return f"was killed by {_signal_name(-code)}{why}"
 
 
 def _signal_name(number: int) -> str:

@@ -33,7 +33,8 @@ def _parents() -> dict[int, int]:
     return parents
 
 
-def _kill_descendants() -> None:
+def kill_descendants() -> None:
+    """Kill every process below this one, and wait for them."""
     with suppress(ChildProcessError):  # raised once nothing is left to wait for
         while True:
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -47,28 +48,47 @@ def _kill_descendants() -> None:
             os.wait()
 
 
-def _watch(command: list[str], lifeline: int) -> int:
-    """Run the command until it ends or the lifeline closes, and give its exit code."""
+def adopt_orphans() -> None:
+    """On Linux, become the parent of each descendant whose own parent ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def catch_signals() -> int:
+    """Return a descriptor from which SIGCHLD and SIGTERM can be read from now on."""
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
+    return signals
+
+
+def watch(child: int, lifeline: int, signals: int) -> int:
+    """Wait until the child ends or the lifeline closes, and give the child's exit code."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(lifeline, selectors.EVENT_READ)
+        selector.register(signals, selectors.EVENT_READ)
+        while True:
+            ended, status = os.waitpid(-1, os.WNOHANG)
+            if ended == child:
+                return os.waitstatus_to_exitcode(status)
+            if ended:  # an orphan, and there may be more
+                continue
+            if any(key.fd == lifeline for key, _ in selector.select()):
+                return -signal.SIGKILL
+            if signal.SIGTERM in os.read(signals, 512):
+                os.kill(child, signal.SIGTERM)
+
+
+def _run(command: list[str], lifeline: int) -> int:
+    signals = catch_signals()
     try:
         child = os.posix_spawnp(command[0], command, os.environ, setsigdef=[signal.SIGPIPE])
     except OSError as error:
         print(f"cannot start {command[0]}: {error.strerror}", file=sys.stderr)
         return _CANNOT_START
-    with selectors.DefaultSelector() as selector:
-        selector.register(lifeline, selectors.EVENT_READ)
-        selector.register(signals, selectors.EVENT_READ)
-        while all(key.fd != lifeline for key, _ in selector.select()):
-            if signal.SIGTERM in os.read(signals, 512):
-                os.kill(child, signal.SIGTERM)
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == child:
-                    return os.waitstatus_to_exitcode(ended[1])
-    return -signal.SIGKILL
+    return watch(child, lifeline, signals)
 
 
 def _exit_as(code: int) -> None:
@@ -83,12 +103,11 @@ def _exit_as(code: int) -> None:
 def main() -> None:
     lifeline, scratch = int(sys.argv[1]), sys.argv[2]
     os.set_inheritable(lifeline, False)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     try:
-        code = _watch(sys.argv[3:], lifeline)
+        code = _run(sys.argv[3:], lifeline)
     finally:
-        _kill_descendants()
+        kill_descendants()
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)
     _exit_as(code)

@@ -1,5 +1,6 @@
 """Everything that can be refused before anything starts."""
 
+from dart._support.alarms import allow_alarms_on_threads
 from dart._support.environment import bypass_proxy_for_loopback, raise_file_limit
 from dart.actors import keep_secret
 from dart.config import Config, ConfigError, load_plugins, needs_of, require_extra
@@ -14,6 +15,8 @@ def load_parts(config: Config) -> tuple[Player, list[Task]]:
     keep_secret(config.env.token, config.policy.api_key)
     if config.uses_gateway:  # first, since the agent's module may make its client on import
         bypass_proxy_for_loopback()
+    if config.agent.reward:  # its module may import the functions of `signal` by name
+        allow_alarms_on_threads()
     config = load_plugins(config)
     raise_file_limit(config.env.max_concurrent)
     keep_secret(config.env.token, config.policy.api_key)  # a plug-in's defaults may have set them

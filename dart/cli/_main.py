@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED
+from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED, exit_even_if_held
 from dart.cli._output import detached_output
 from dart.cli._presets import presets
 
@@ -53,7 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     # A run's result is its folder. The other commands' is what they print.
     with detached_output() if command is run else nullcontext():
-        return _exit_code_of(command, arguments)
+        code = _exit_code_of(command, arguments)
+    if argv is None:  # the process is dart's own, and not a caller's
+        exit_even_if_held(code)
+    return code
 
 
 def _exit_code_of(command: Callable[..., int], arguments: dict[str, object]) -> int:

@@ -1,7 +1,9 @@
 """The first Ctrl-C stops cleanly, and the second at once."""
 
+import functools
 import os
 import signal
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
@@ -21,12 +23,35 @@ async def until_signalled(
     """None if a signal cancelled the work."""
     result = None
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
+    _keep_signals_from_forks()
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup) as signals:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_stop_on_signal, signals, tasks.cancel_scope, observer)
             result = await work()
             tasks.cancel_scope.cancel()
     return result
+
+
+@functools.cache
+def _keep_signals_from_forks() -> None:
+    """A forked child would pass its signals on, so that `Process.terminate` stopped the run."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+    handlers[signal.SIGINT] = signal.default_int_handler
+    forking = threading.local()
+
+    def block() -> None:
+        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, handlers)
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
+
+    def restore_handlers() -> None:
+        signal.set_wakeup_fd(-1)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore_handlers)
 
 
 async def _stop_on_signal(

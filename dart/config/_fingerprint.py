@@ -29,7 +29,7 @@ def agent_conditions(agent: AgentConfig) -> dict[str, Any]:
     conditions = {name: getattr(agent, name) for name in _ALWAYS_HASHED}
     for name, field in FIELDS["agent"].items():
         value = getattr(agent, name)
-        if name not in _ALWAYS_HASHED and value != default_of(field):
+        if name not in (*_ALWAYS_HASHED, "reward_process") and value != default_of(field):
             conditions[name] = msgspec.to_builtins(value, order="sorted", enc_hook=_class_name)
     return conditions
 

@@ -76,6 +76,8 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     """The program and its arguments. It starts in the config's folder, once for each episode."""
     reward: str = ""
     """`package.module:function` that scores your agent's answer. By default the agent does."""
+    reward_process: Literal["auto", "worker", "dart"] = "auto"
+    """Where that reward runs. `auto` takes worker processes, unless it is async or keeps state."""
     timeout: Positive = 300
     """Seconds that your agent may go on without a model call before it counts as hung."""
     spent_reward: Annotated[float, Meta(ge=-1e9, le=1e9)] = 0

@@ -1,8 +1,6 @@
 """Plays an episode with the user's own agent, and decides how it ended."""
 
-import copy
 import inspect
-from functools import partial
 from typing import Any
 
 import anyio
@@ -11,17 +9,18 @@ import structlog
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart.actors import Child, LeasePool, boundary, deadline
-from dart.config import Config, load_code, load_kind
+from dart._support.rewards import as_finite
+from dart.actors import Child, LeasePool, deadline
+from dart.config import Config, load_kind
 from dart.envs import Check
 from dart.gateway._calls import EpisodeCalls
 from dart.gateway._faults import AgentFault, AgentHung, NoModelCall, NoReward
 from dart.gateway._function import Function
-from dart.gateway._protocols import Reward
 from dart.gateway._runner import AgentRunner
 from dart.gateway._server import GatewayServer
+from dart.gateway.rewards._scorer import Scorer
 from dart.records import Observation, Task
-from dart.rollout import Player, RolloutContext, as_finite, require_finite
+from dart.rollout import Player, RolloutContext
 from dart.store import RunFolder
 from dart.tasks import table_tasks
 
@@ -38,9 +37,7 @@ class GatewayPlayer(Player):
         self._slots = LeasePool(config.env.max_concurrent)
         self._log = structlog.wrap_logger(structlog.ReturnLogger())
         self._runner = _create_runner(config)
-        self._reward: Reward | None = None
-        if config.agent.reward:
-            self._reward = load_code(config, "agent.reward")
+        self._scorer = Scorer(config, self._tell_of_reward) if config.agent.reward else None
         self._server = GatewayServer(config.policy.model)
         self._table_notes: list[str] = []
         self._tasks = table_tasks(config, self._table_notes.append)
@@ -116,27 +113,21 @@ class GatewayPlayer(Player):
                     "the agent made no model call. Its client must take the address and the key "
                     "that it is given, as OPENAI_BASE_URL and OPENAI_API_KEY or as `endpoint`."
                 )
-            if self._reward is None:
+            if self._scorer is None:
                 return _own_reward(result)
-            return await self._score_answer(self._reward, rollout.task, result)
+            if result is None:
+                raise NoReward(
+                    'the agent gave no answer, but None. Give "" if the model has no answer.'
+                )
+            return await self._scorer.score(rollout.task.data, result)
         except AgentFault:
             if not calls.spent_budget:
                 raise
             await self.check()  # it may have hung on tools that were gone
             return self.config.agent.spent_reward
 
-    async def _score_answer(self, reward: Reward, task: Task, answer: Any) -> float:
-        if answer is None:
-            raise NoReward(
-                'the agent gave no answer, but None. Give "" if the model has no answer.'
-            )
-        score = partial(reward, copy.deepcopy(task.data), answer)
-        with boundary("reward"), deadline(self.config.env.timeout, self.config.agent.reward):
-            given = await anyio.to_thread.run_sync(score, abandon_on_cancel=True)
-            if inspect.isawaitable(given):
-                given = await given
-            await anyio.lowlevel.checkpoint()  # it may have swallowed its deadline
-            return require_finite(given)
+    def _tell_of_reward(self, message: str) -> None:
+        self._log.warning("reward_process", message=message)
 
     def _warn_unenforced(self, name: str) -> None:
         if name not in self._warned_of:
@@ -166,7 +157,8 @@ class GatewayPlayer(Player):
         def warn(message: str) -> None:
             self._log.warning("stall", message=message)
 
-        return [Child("gateway", self._serve), *self._runner.services(warn)]
+        scoring = self._scorer.services() if self._scorer else []
+        return [Child("gateway", self._serve), *scoring, *self._runner.services(warn)]
 
     async def _serve(self, *, task_status: TaskStatus[None]) -> None:
         while self._table_notes:
@@ -176,9 +168,11 @@ class GatewayPlayer(Player):
         await self._server.serve(task_status=task_status)
 
     async def check(self) -> None:
-        """Raise while the server or the agent's set-up is down."""
+        """Raise while the server, the agent's set-up or the reward's process is down."""
         self._server.check()
         self._runner.check()
+        if self._scorer:
+            self._scorer.check()
 
     def quick_checks(self) -> list[Check]:
         """Return no checks, since what is cheap to check was checked when the player was made."""
@@ -197,7 +191,8 @@ class GatewayPlayer(Player):
                     await tasks.start(child.run)
                 tasks.cancel_scope.cancel()
         advice = f"To play: dart try {self.config.origin.file}"
-        return " ".join([f"{self._runner}.", *notes, advice])
+        scoring = [f"{self._scorer}."] if self._scorer else []
+        return " ".join([f"{self._runner}.", *scoring, *notes, advice])
 
     async def prepare(self) -> None:
         """Do nothing, since the user installs what their agent needs."""

@@ -7,7 +7,7 @@ _groups      queues its members, retries those that fault, and closes it
 _scheduler   gives each member a slot, in which `_episode` has a `Player` play it
 """
 
-from dart.rollout._context import RolloutContext, as_finite, require_finite
+from dart.rollout._context import RolloutContext
 from dart.rollout._env_player import EnvPlayer
 from dart.rollout._episode import Runner
 from dart.rollout._evaluations import eval_fingerprint
@@ -21,8 +21,6 @@ __all__ = [
     "RolloutContext",
     "Runner",
     "Scheduler",
-    "as_finite",
     "eval_fingerprint",
-    "require_finite",
     "try_sampler",
 ]

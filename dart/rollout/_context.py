@@ -1,15 +1,10 @@
 """An episode that is under way, as its player sees it."""
 
-import math
-import numbers
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal
 
 from dart._support.runtime import runtime
 from dart._support.seeds import derive_seed
-from dart.actors import Fault
 from dart.config import Config
 from dart.policy import Session
 from dart.records import Ending, Episode, Step, Task
@@ -57,21 +52,3 @@ class RolloutContext:
         self.episode.outcome = "scored"
         self.episode.ending = ending
         self.episode.reward = reward
-
-
-def as_finite(reward: object) -> float | None:
-    """Return `reward` as a float, or None unless it is one finite number or a truth value."""
-    if hasattr(reward, "tolist"):  # one of NumPy's or torch's
-        reward = reward.tolist()
-    with suppress(OverflowError, ValueError):
-        if isinstance(reward, numbers.Real | Decimal) and math.isfinite(reward):
-            return float(reward)
-    return None
-
-
-def require_finite(reward: object) -> float:
-    """Return `reward` as a float, or raise a fault unless it is a finite number."""
-    number = as_finite(reward)
-    if number is None:
-        raise Fault(f"the reward is {reward!r:.200}, which is not a finite number", retryable=False)
-    return number

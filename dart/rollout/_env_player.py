@@ -7,6 +7,7 @@ from functools import partial
 import anyio
 from structlog.typing import FilteringBoundLogger
 
+from dart._support.rewards import require_finite
 from dart._support.runtime import runtime
 from dart.actors import Child, Fault, LeasePool, boundary, deadline
 from dart.agents import create_agent, images_in
@@ -14,7 +15,7 @@ from dart.config import Config
 from dart.envs import Check, Environment, EnvProvider
 from dart.policy import ContextFull, encode_image
 from dart.records import Action, Ending, Image, Observation, Step, Task
-from dart.rollout._context import RolloutContext, require_finite
+from dart.rollout._context import RolloutContext
 from dart.rollout._player import Player
 from dart.store import RunFolder
 

@@ -15,6 +15,7 @@ import msgspec
 from dart._support.files import create_whole, replace_when_whole, try_lock, try_writing
 from dart._support.images import png_flaw, png_size
 from dart.actors import ErrorDict, Fault
+from dart.actors._forks import kept_from_forks
 from dart.config import ConfigError
 from dart.records import Image
 from dart.store._blob_pins import BlobPins, pins_of
@@ -88,7 +89,7 @@ class RunFolder:
             raise ConfigError(
                 f"{self.path}: cannot be written ({error.strerror}). Choose another run.dir."
             ) from None
-        with file:
+        with file, kept_from_forks(file.fileno()):
             for _ in range(10):  # `status` takes the lock for an instant
                 if try_lock(file.fileno()):
                     yield

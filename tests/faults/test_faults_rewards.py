@@ -10,10 +10,10 @@ from support.fake_env import Hooks
 from support.runs import game_config
 
 import dart
+from dart._support.rewards import as_finite
 from dart.algorithm import episode_advantage
 from dart.learn._plugin_trial import made_up_groups
 from dart.records import Task
-from dart.rollout import as_finite
 
 WORST = -sys.float_info.max
 
