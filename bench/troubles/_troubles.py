@@ -21,6 +21,7 @@ from dart.testing import FakeVllm, error
 from ._stage import KINDS, Stage
 
 OWN_AGENTS = ("command", "function")
+_DISK_MIB = 300  # dart does not start with less than 256 free
 Strike = Callable[[], bool]
 """Does the harm while dart runs, and mends what lasts for a while. False asks for another try."""
 
@@ -81,7 +82,7 @@ def full_disk(stage: Stage, name: str) -> Strike | None:
     def harm(stage: Stage) -> bool:
         stage.excused_exits.add(1)
         filler = fill(stage.disk)
-        # The run frees a little whenever an episode ends.
+        # Keep it full for 3 s, though the run frees a little whenever an episode ends.
         with filler.open("ab", buffering=0) as file:
             for _ in range(600):
                 with suppress(OSError):
@@ -91,7 +92,7 @@ def full_disk(stage: Stage, name: str) -> Strike | None:
         return True
 
     try:
-        stage.stack.enter_context(small_disk(stage.disk, 32))
+        stage.stack.enter_context(small_disk(stage.disk, _DISK_MIB))
     except pytest.skip.Exception:  # mounting is not allowed here, so this never strikes
         return None
     return at_the_moment(harm)(stage, name)
