@@ -37,8 +37,8 @@ def plan_of(seed: int) -> Plan:
     others = [one for one in TROUBLES if one is not first and kind in one.kinds]
     second = rng.choice([one for one in others if not one.family or one.family != first.family])
     # The last third of the run is left for the troubles to show in.
-    moments = [
-        Moment(trouble, rng.randint(1, WINNING_CALLS * 2 // 3), rng.uniform(0, _MAX_DELAY))
-        for trouble in (first, second)
-    ]
+    draws = sorted(
+        (rng.randint(1, WINNING_CALLS * 2 // 3), rng.uniform(0, _MAX_DELAY)) for _ in range(2)
+    )
+    moments = [Moment(first, *draws[0]), Moment(second, *draws[1])]
     return Plan(kind, rng.random() < _TRAINING_SHARE, moments)
