@@ -6,6 +6,7 @@ from urllib.request import getproxies_environment
 
 _SPARE_FILES = 256
 _FILES_PER_EPISODE = 8
+_LAST_FILES = 8
 
 
 def no_proxy_variables() -> dict[str, str]:
@@ -20,6 +21,17 @@ def bypass_proxy_for_loopback() -> None:
     """Do so for clients that a user's code makes in this process, if there is a proxy."""
     if getproxies_environment().keys() & {"http", "all"}:
         os.environ.update(no_proxy_variables())
+
+
+def is_short_of_files() -> bool:
+    """Tell whether this process has all but used up its open files."""
+    try:
+        lowest_free = os.open(os.devnull, os.O_RDONLY)
+    except OSError:
+        return True
+    os.close(lowest_free)
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return limit != resource.RLIM_INFINITY and lowest_free >= limit - _LAST_FILES
 
 
 def raise_file_limit(episodes: int) -> None:

@@ -22,7 +22,9 @@ class Runtime:
     """The real one."""
 
     real = True
-    """If not, nothing has to survive a power cut, and the event loop is never late."""
+    """If not, nothing has to survive a power cut, and no limit of the machine is looked at."""
+    may_stall = True
+    """If not, the event loop is never late, and need not be watched."""
 
     def now(self) -> float:
         return time.time()

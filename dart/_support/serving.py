@@ -3,6 +3,7 @@
 It serves the gateway, the viewer, the embedded model server and the fakes of `dart.testing`.
 """
 
+import errno
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,11 +12,13 @@ from urllib.parse import parse_qsl
 
 import anyio
 import h11
-from anyio.abc import SocketAttribute, SocketStream, TaskStatus
+from anyio.abc import SocketAttribute, SocketListener, SocketStream, TaskStatus
 
 MAX_BODY_MIB = 64
 _MAX_CONNECTIONS = 4096
 _QUIET_SECONDS = 120  # longer than clients keep an idle connection
+_ACCEPT_AGAIN_SECONDS = 0.1
+_NO_ROOM = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 # TimeoutError is an OSError.
 _BROKEN = (anyio.BrokenResourceError, anyio.EndOfStream, h11.ProtocolError, OSError)
@@ -56,25 +59,49 @@ async def serve_http(
     port: int = 0,
     max_body_mib: int = MAX_BODY_MIB,
     *,
+    on_overload: Callable[[str], None] = lambda reason: None,
     task_status: TaskStatus[int],
 ) -> None:
     """Serve until cancelled, and report the port once it is open.
 
-    A client that leaves cancels the `handle` of its request.
+    A client that leaves cancels the `handle` of its request. `on_overload` hears why a client
+    was turned away or kept waiting.
     """
     room = anyio.Semaphore(_MAX_CONNECTIONS)
 
     async def serve_client(stream: SocketStream) -> None:
         async with stream:
             if room.value == 0:
+                on_overload(f"it has {_MAX_CONNECTIONS} already")
                 return
             async with room:
                 with suppress(*_BROKEN):
                     await _Connection(stream, max_body_mib * 2**20).serve(handle, guard)
 
-    async with await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port) as listener:
+    listeners = await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port)
+    async with listeners, anyio.create_task_group() as clients:
+        [listener] = listeners.listeners
+        assert isinstance(listener, SocketListener)
         task_status.started(listener.extra(SocketAttribute.local_port))
-        await listener.serve(serve_client)
+        while True:
+            try:
+                clients.start_soon(serve_client, await listener.accept())
+            except (OSError, anyio.BrokenResourceError) as error:
+                cause = error.__cause__ or error  # on trio, anyio wraps the system's error
+                if not (isinstance(cause, OSError) and cause.errno in _NO_ROOM):
+                    raise
+                on_overload(str(cause))
+                await anyio.sleep(_ACCEPT_AGAIN_SECONDS)
+
+
+async def catch_up(port: int) -> None:
+    """Return once the guard of the server on `port` has seen every request sent before now.
+
+    Connections are accepted and read in order, so it is enough to have one more answered.
+    """
+    async with await anyio.connect_tcp("127.0.0.1", port) as stream:
+        await stream.send(b"GET / HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n")
+        await stream.receive()
 
 
 class _Connection:

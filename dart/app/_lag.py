@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 
 import anyio
 from anyio.abc import TaskStatus
@@ -9,19 +10,23 @@ from anyio.abc import TaskStatus
 from dart._support.runtime import runtime
 
 _INTERVAL = 0.1
+_SIMULATED_INTERVAL = 2
 _MAX_MS = 10_000
 
 
 class LoopLag:
-    """Counts by how many milliseconds each of its own short sleeps overran."""
+    """Counts by how many milliseconds each of its own short sleeps overran. Each is one `beat`."""
 
-    def __init__(self) -> None:
+    def __init__(self, beat: Callable[[], None]) -> None:
+        self._beat = beat
         self._milliseconds = Counter[int]()
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         task_status.started()
-        while runtime().real:
-            due = anyio.current_time() + _INTERVAL
+        interval = _INTERVAL if runtime().real else _SIMULATED_INTERVAL
+        while runtime().may_stall:
+            self._beat()
+            due = anyio.current_time() + interval
             await anyio.sleep_until(due)
             lag = math.ceil((anyio.current_time() - due) * 1000)
             self._milliseconds[min(lag, _MAX_MS)] += 1

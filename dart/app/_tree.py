@@ -50,12 +50,12 @@ class Tree:
         self._config = config
         self._player = player
         self._observer = observer
-        policy = Policy(config, may_reload=bool(target and target.may_reload))
+        policy = Policy(config, may_reload=bool(target and target.may_reload), log=log)
         self._policy = policy
         self._restores = bool(target and target.weights and config.policy.urls)
         self._scheduler = Scheduler(config, tasks, player, policy, store, counts, log)
         self.incidents = Incidents(store, log)
-        self.lag = LoopLag()
+        self.lag = LoopLag(self._scheduler.machine.beat)
         self._is_finished = False
 
         services = [replace(child, start_timeout=_START_TIMEOUT) for child in player.services()]

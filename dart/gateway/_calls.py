@@ -1,13 +1,14 @@
 """One episode's model calls, and all that the gateway remembers of them."""
 
 import hashlib
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 import anyio
 
 from dart._support.runtime import runtime
-from dart._support.serving import MAX_BODY_MIB, Response
+from dart._support.serving import MAX_BODY_MIB, Request, Response
 from dart.actors import RemoteError, Signal, describe, headline
 from dart.gateway._faults import AgentFault, BadRequest, CallAbandoned
 from dart.gateway._replies import completion, refusal
@@ -43,14 +44,24 @@ class EpisodeCalls:
         self._under_way: set[anyio.CancelScope] = set()
         self._abandoned: dict[bytes, float] = {}
         """Requests that the agent left and has not had answered since, with how long it waited."""
+        self._unread = deque[Request](maxlen=MAX_UNANSWERED)
+        """Requests whose head has come, and whose body has not come in time."""
         self._call_ended = Signal()
 
     def is_waiting(self) -> bool:
         """Tell whether the agent is waiting for the model."""
         return bool(self._under_way)
 
-    async def answer(self, body: bytes | None) -> Response:
-        """Answer a chat completion request. `body` is None for one that is too large."""
+    def expect(self, request: Request) -> None:
+        """Note the head of a request. It counts as abandoned until it or a repeat is read."""
+        self._unread.append(request)
+
+    async def answer(self, request: Request) -> Response:
+        """Answer a chat completion request."""
+        if self._closed:
+            return _OVER
+        self._mark_read(request)
+        body = request.body
         if body is None:
             return self.fail(BadRequest(f"the agent's request is over {MAX_BODY_MIB} MiB."))
         limit = self._rollout.max_steps
@@ -99,8 +110,22 @@ class EpisodeCalls:
             raise self._failure
         if self._abandoned:
             raise self._abandonment() from crash
+        if self._unread and not self.spent_budget:  # past its budget, it would have been refused
+            raise CallAbandoned(
+                "the agent left a model call before the gateway had read it. Raise its client's "
+                "timeout, and let it wait for every call."
+            ) from crash
         if self._overflow and not self._rollout.episode.steps:
             raise self._overflow  # the policy has done nothing that could be scored
+
+    def _mark_read(self, request: Request) -> None:
+        """A request that was cut off has no hash, so its repeat is known by its length."""
+        length = request.headers.get("content-length")
+        for other in list(self._unread):
+            if other.headers.get("content-length") == length:
+                self._unread.remove(other)
+            if other is request:
+                break
 
     def _abandonment(self) -> CallAbandoned:
         return CallAbandoned(

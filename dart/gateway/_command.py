@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -15,9 +16,10 @@ from dart._support.environment import no_proxy_variables
 from dart.actors import open_process
 from dart.actors._errors import masked
 from dart.config import Config, ConfigError, Conflict, Needs, place_of
-from dart.gateway._faults import AgentCrashed, NoReward
+from dart.gateway._faults import AgentCrashed, AgentKilled, NoReward
 from dart.gateway._protocols import Endpoint
 from dart.gateway._runner import AgentRunner
+from dart.rollout import EXHAUSTION_ERRNOS
 
 MAX_OUTPUT_MIB = 64
 _MAX_OPTIONS_KIB = 100  # Linux allows a variable 128
@@ -25,6 +27,7 @@ _RESULT_BYTES = 2**20
 _ROOM_BYTES = 2**14
 _SHOWN_LINES = 25
 _SHOWN_BYTES = 4000
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # the second is how a shell passes it on
 
 
 def _conflicts(config: Config) -> Iterator[Conflict]:
@@ -92,7 +95,17 @@ class Command(AgentRunner):
                     if _total_size(stdout, stderr) > MAX_OUTPUT_MIB * 2**20:
                         raise AgentCrashed(f"the agent wrote over {MAX_OUTPUT_MIB} MiB of output.")
                 if exit_code:
-                    raise AgentCrashed(f"the agent {await process.how_it_ended()}.")
+                    _require_room(stdout.parent)
+                    self._require_started(stderr)
+                    fault = AgentKilled if exit_code in _KILLED else AgentCrashed
+                    raise fault(f"the agent {await process.how_it_ended()}.")
+
+    def _require_started(self, stderr: Path) -> None:
+        """Raise the system's refusal to start the program, if a limit was the reason."""
+        said = _tail(stderr, _SHOWN_BYTES)
+        for number in EXHAUSTION_ERRNOS:
+            if said == f"cannot start {self._command[0]}: {os.strerror(number)}":
+                raise OSError(number, os.strerror(number))
 
     def _variables(self, endpoint: Endpoint) -> dict[str, str]:
         return {

@@ -14,6 +14,10 @@ class AgentCrashed(AgentFault):
     """The agent raised, or exited with a code other than 0."""
 
 
+class AgentKilled(AgentCrashed):
+    """The agent got SIGKILL, as when memory runs out. No spent budget explains that."""
+
+
 class AgentHung(AgentFault):
     """The agent went `agent.timeout` without a model call or an end."""
 

@@ -15,8 +15,9 @@ from dart.actors import Child, LeasePool, boundary, deadline
 from dart.config import Config, load_code, load_kind
 from dart.envs import Check
 from dart.gateway._calls import EpisodeCalls
-from dart.gateway._faults import AgentFault, AgentHung, NoModelCall, NoReward
+from dart.gateway._faults import AgentFault, AgentHung, AgentKilled, NoModelCall, NoReward
 from dart.gateway._function import Function
+from dart.gateway._limits import agents_at_once
 from dart.gateway._protocols import Reward
 from dart.gateway._runner import AgentRunner
 from dart.gateway._server import GatewayServer
@@ -35,7 +36,8 @@ class GatewayPlayer(Player):
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._slots = LeasePool(config.env.max_concurrent)
+        at_once, self._limit_warning = agents_at_once(config)
+        self._slots = LeasePool(at_once)
         self._log = structlog.wrap_logger(structlog.ReturnLogger())
         self._runner = _create_runner(config)
         self._reward: Reward | None = None
@@ -120,7 +122,7 @@ class GatewayPlayer(Player):
                 return _own_reward(result)
             return await self._score_answer(self._reward, rollout.task, result)
         except AgentFault:
-            if not calls.spent_budget:
+            if not calls.spent_budget or isinstance(fault, AgentKilled):
                 raise
             await self.check()  # it may have hung on tools that were gone
             return self.config.agent.spent_reward
@@ -155,6 +157,8 @@ class GatewayPlayer(Player):
     def use_log(self, log: FilteringBoundLogger) -> None:
         """Write warnings to this log from now on."""
         self._log = log
+        if self._limit_warning:
+            log.warning("file_limit", message=self._limit_warning)
 
     def tasks(self) -> list[Task]:
         """Return the rows of the task table."""

@@ -4,19 +4,22 @@ import hashlib
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import anyio
 import msgspec
 from anyio.abc import TaskStatus
 
-from dart._support.serving import Request, Response, serve_http
-from dart.actors import Fault
+from dart._support.serving import Request, Response, catch_up, serve_http
+from dart.actors import Fault, deadline
 from dart.gateway._calls import EpisodeCalls
 from dart.gateway._faults import BadRequest
 from dart.gateway._protocols import Endpoint
 from dart.gateway._replies import refusal
+from dart.rollout import Exhausted
 
 _CHAT = "/v1/chat/completions"
+_CATCH_UP_SECONDS = 60
 _NO_EPISODE = refusal(401, "invalid_api_key", "This key names no episode that is under way.")
 
 
@@ -25,7 +28,8 @@ class GatewayServer:
 
     def __init__(self, model: str) -> None:
         self._model = {"id": model, "object": "model", "created": 0, "owned_by": "dart"}
-        self._url = ""
+        self._port = 0
+        """Zero while it is not listening."""
         self._episodes: dict[bytes, EpisodeCalls] = {}
         """By the key's hash, so that the time of a look-up says nothing about a key."""
 
@@ -33,17 +37,17 @@ class GatewayServer:
         """Listen until cancelled. The episodes that are under way then become faults."""
         try:
             async with anyio.create_task_group() as tasks:
-                port = await tasks.start(serve_http, self._handle, self._guard)
-                self._url = f"http://127.0.0.1:{port}/v1"
+                serve = partial(serve_http, on_overload=self._fail_for_overload)
+                self._port = await tasks.start(serve, self._handle, self._guard)
                 task_status.started()
         finally:
-            self._url = ""
+            self._port = 0
             for calls in self._episodes.values():
                 calls.fail(_down())
 
     def check(self) -> None:
         """Raise while the server is not listening."""
-        if not self._url:
+        if not self._port:
             raise _down()
 
     @asynccontextmanager
@@ -54,18 +58,40 @@ class GatewayServer:
         key_hash = _hashed(key)
         self._episodes[key_hash] = calls
         try:
-            yield Endpoint(self._url, key)
+            yield Endpoint(f"http://127.0.0.1:{self._port}/v1", key)
+            await calls.close()
+            await self._find_unread_calls(calls)
         finally:
             del self._episodes[key_hash]
             await calls.close()
+
+    async def _find_unread_calls(self, calls: EpisodeCalls) -> None:
+        """An agent can send a call, give up and end, all before a late gateway reads it."""
+        if calls.failed.is_set():
+            return
+        try:
+            with deadline(_CATCH_UP_SECONDS, "reading the agent's last calls", boundary="gateway"):
+                await catch_up(self._port)
+        except (OSError, anyio.BrokenResourceError, anyio.EndOfStream) as error:
+            raise Fault("the gateway took no connection", boundary="gateway") from error
+
+    def _fail_for_overload(self, reason: str) -> None:
+        """A connection that was not read could be any episode's."""
+        for calls in self._episodes.values():
+            calls.fail(Exhausted(f"the gateway could not take a connection: {reason}"))
 
     def _calls_of(self, request: Request) -> EpisodeCalls | None:
         key = request.headers.get("authorization", "")[len("Bearer ") :]
         return self._episodes.get(_hashed(key))
 
     def _guard(self, request: Request) -> Response | None:
-        """Refuse a stranger's request before its body is read."""
-        return None if self._calls_of(request) else _NO_EPISODE
+        """Refuse a stranger's request before its body is read, and announce an episode's."""
+        calls = self._calls_of(request)
+        if calls is None:
+            return _NO_EPISODE
+        if request.method == "POST":
+            calls.expect(request)
+        return None
 
     async def _handle(self, request: Request) -> Response:
         calls = self._calls_of(request)
@@ -73,7 +99,7 @@ class GatewayServer:
             return _NO_EPISODE
         path = request.path.replace("//", "/").rstrip("/")
         if request.method == "POST" and path == _CHAT:
-            return await calls.answer(request.body)
+            return await calls.answer(request)
         if request.method == "POST":
             return calls.fail(
                 BadRequest(

@@ -5,6 +5,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from functools import partial
 from pathlib import Path
 
+import httpx
+import structlog
+from structlog.typing import FilteringBoundLogger
+
 from dart._support.runtime import runtime
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
@@ -19,14 +23,17 @@ from dart.records import Message
 
 
 class Policy:
-    def __init__(self, config: Config, *, may_reload: bool = False) -> None:
+    def __init__(
+        self, config: Config, *, may_reload: bool = False, log: FilteringBoundLogger | None = None
+    ) -> None:
         self._config = config
         self._full = may_reload or bool(config.train and config.train.weights == "full")
         self._turns = Turns()
         self.slots = LeasePool(config.policy.max_concurrent)
         self.base = self.current = Weights(0, config.policy.model)
         self.published = Signal()
-        self.servers = Servers(config, self.base, self._newest, may_reload=self._full)
+        log = log or structlog.wrap_logger(structlog.ReturnLogger())
+        self.servers = Servers(config, self.base, self._newest, log, may_reload=self._full)
         self._rolling_out: Weights | None = None
 
     def trained(self, version: int, name: str, folder: Path) -> Weights:
@@ -39,45 +46,59 @@ class Policy:
         """Raise unless some server generates with the current weights."""
         failure = not_running()
         async with self.servers.client() as client:
-            for replica in sorted(self.servers.replicas, key=lambda one: not one.healthy):
+            for replica in sorted(self.servers.replicas, key=_soundest_first):
                 try:
                     await probe(self._config, client, replica, self._newest)
                     return
                 except Fault as fault:
+                    replica.doubt()
                     failure = fault
         raise failure
 
     async def publish(self, weights: Weights) -> dict[str, tuple[float, float]]:
         """Load the weights on one server after another, while the others serve.
 
-        One server is enough. Those that were down load them before their next request.
+        One server is enough. Those that are in doubt or down load them before their next request.
         Gives the start and the end of each server's load.
         """
         if weights.checkpoint:
             await runtime().on_disk(partial(require_whole, weights.checkpoint, self.base.name))
         async with self._turn_of(weights), self.servers.client() as client:
-            replicas, failures, self._rolling_out = self.servers.replicas, [], weights
-            loads = {}
+            self._rolling_out = weights
             try:
-                for replica in replicas:
-                    try:
-                        began = runtime().now()
-                        await replica.load(client, lambda _: weights)
-                        loads[replica.name] = began, runtime().now()
-                    except ReloadFailed:
-                        raise  # it would break the next server too
-                    except Fault as fault:
-                        replica.healthy = False
-                        failures.append(fault)
+                loads = await self._roll_out(client, weights)
             finally:
                 self._rolling_out = None
-            if len(failures) == len(replicas):
-                raise failures[0] if failures else not_running()
             self.current = weights
             self.published.notify()
-            for replica in replicas:
-                if replica.healthy:
+            for replica in self.servers.replicas:
+                if replica.healthy and replica.name in loads:
                     await replica.unload_all_but(client, weights)
+        return loads
+
+    async def _roll_out(
+        self, client: httpx.AsyncClient, weights: Weights
+    ) -> dict[str, tuple[float, float]]:
+        """A server in doubt is tried only if no other takes the weights."""
+        loads: dict[str, tuple[float, float]] = {}
+        failures = []
+        waiting = list(self.servers.replicas)
+        while waiting:
+            replica = min(waiting, key=lambda one: (one.left_out, one.in_doubt))
+            waiting.remove(replica)
+            if loads and replica.in_doubt:
+                break
+            try:
+                began = runtime().now()
+                await replica.load(client, lambda _: weights)
+                loads[replica.name] = began, runtime().now()
+            except ReloadFailed:
+                raise  # it would break the next server too
+            except Fault as fault:
+                self.servers.standby.leave_out(replica, fault)
+                failures.append(fault)
+        if not loads:
+            raise failures[0] if failures else not_running()
         return loads
 
     async def ask(
@@ -118,3 +139,7 @@ class Policy:
         if weights and (self._full or weights.checkpoint or self.current.checkpoint):
             return self._turns.take(weights)
         return nullcontext()
+
+
+def _soundest_first(replica: Replica) -> tuple[bool, bool]:
+    return replica.in_doubt, not replica.healthy

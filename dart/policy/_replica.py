@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import httpx
 
 from dart.actors import Fault, Signal
 from dart.policy._protocol import Completion, decode_chat
-from dart.policy._server_client import Refused, ServerClient, unfit
+from dart.policy._server_client import Refused, ServerClient, Unanswered, unfit
 
 _CHAT = "/v1/chat/completions"
 _LOAD = "/v1/load_lora_adapter"
@@ -54,6 +53,10 @@ class Replica:
         self.sessions = 0
         self.healthy = True
         """Whether its last answer was a good one."""
+        self.in_doubt = False
+        """Whether a request has failed or been left since its last good probe."""
+        self.left_out = False
+        """Whether it failed a probe or a publication, and gets no work that another can do."""
         self.swapping = False
         self.keeps_images = False
         """Whether an image that it was sent can be named by its hash from then on."""
@@ -66,7 +69,19 @@ class Replica:
         """Its full weights. None when they are unknown or half replaced."""
         self._in_flight: Counter[str] = Counter()
         self._loading = anyio.Lock()
+        self._unanswered_load: Fault | None = None
         self._changed = Signal()
+        self._doubted = Signal()
+
+    def doubt(self) -> None:
+        """Have it probed, and prefer other servers until then."""
+        self.healthy = False
+        self.in_doubt = True
+        self._doubted.notify()
+
+    async def wait_for_doubt(self) -> None:
+        while not self.in_doubt:
+            await self._doubted.subscribe().wait()
 
     def note_image_cache(self, *, hit: bool) -> None:
         """A cache that misses on over a third of calls costs more requests than it saves bytes."""
@@ -111,14 +126,22 @@ class Replica:
             self._changed.notify()
 
     async def load(self, client: httpx.AsyncClient, choose: Choose) -> None:
+        """Give it the chosen weights. If it does not answer, all who waited to load fail too."""
+        earlier = self._unanswered_load
         async with self._loading:
-            weights = choose(self._holds)
-            if self._holds != (full := weights.full_part(self._base)):
-                await self._swap(client, full)
-            await self._load_adapter(client, weights)
+            if self._unanswered_load is not earlier:  # or each would wait a timeout in turn
+                raise Fault(str(self._unanswered_load), boundary="policy")
+            try:
+                weights = choose(self._holds)
+                if self._holds != weights.full_part(self._base):
+                    weights = await self._swap(client, choose)
+                await self._load_adapter(client, weights)
+            except Unanswered as fault:
+                self._unanswered_load = fault
+                raise
 
     async def unload_all_but(self, client: httpx.AsyncClient, kept: Weights) -> None:
-        with suppress(Fault):  # at worst it keeps a name that nothing asks for
+        try:
             async with self._loading:
                 for name in sorted(self._adapters - {kept.name}):
                     if not self._in_flight[name]:
@@ -126,6 +149,10 @@ class Replica:
                         await self.server_client.post(
                             client, "/v1/unload_lora_adapter", lora_name=name
                         )
+        except Unanswered:
+            self.doubt()
+        except Fault:
+            return  # at worst it keeps a name that nothing asks for
 
     async def require_adapter_route(self, client: httpx.AsyncClient) -> None:
         try:
@@ -173,12 +200,16 @@ class Replica:
                 raise
         self._adapters.add(weights.name)
 
-    async def _swap(self, client: httpx.AsyncClient, full: Weights) -> None:
+    async def _swap(self, client: httpx.AsyncClient, choose: Choose) -> Weights:
         """Let the requests under way end first, so that none is cut or spans two versions."""
-        post, before, self.swapping = self.server_client.post, self._holds, True
+        post = self.server_client.post
+        before = self._holds
+        self.swapping = True
         try:
             while self._in_flight:
                 await self._changed.subscribe().wait()
+            weights = choose(before)  # only now, since older ones may have been deleted meanwhile
+            full = weights.full_part(self._base)
             self._holds = None
             await post(client, "/pause?mode=wait")
             source = {"weights_path": str(full.checkpoint or full.name)}
@@ -189,6 +220,7 @@ class Replica:
                 await post(client, f"/reset_{cache}_cache")
             await post(client, "/resume")
             self._holds = full
+            return weights
         except Refused as refusal:
             if refusal.status == 404:
                 self._holds = before

@@ -18,6 +18,10 @@ class Refused(Fault):
         self.status = status
 
 
+class Unanswered(Fault):
+    """The server took a request, and did not answer it in time."""
+
+
 def unfit(message: str) -> Fault:
     """An error that no retry mends."""
     return Fault(message, boundary="policy", retryable=False)
@@ -47,6 +51,8 @@ class ServerClient:
                 reply = await client.request(
                     method, self.url + route, content=content, headers=headers
                 )
+        except Fault as overdue:
+            raise Unanswered(str(overdue), boundary="policy") from None
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Fault(
                 f"cannot connect to {self} ({str(error) or 'timed out'}). "

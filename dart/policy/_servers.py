@@ -8,6 +8,7 @@ import anyio
 import httpx
 import msgspec
 from anyio.abc import TaskStatus
+from structlog.typing import FilteringBoundLogger
 
 from dart._support.http import open_client
 from dart.actors import Child, ChildEvent, Fault, RestartBudget, Signal, Supervisor, watchdog
@@ -15,6 +16,7 @@ from dart.config import Config
 from dart.policy._probe import examine, probe
 from dart.policy._replica import Choose, Replica, Weights
 from dart.policy._server_client import ServerClient
+from dart.policy._standby import Standby
 from dart.policy._vllm import gpu_sets, open_vllm, set_name
 from dart.policy.embedded import open_embedded_server
 
@@ -26,8 +28,17 @@ _START_SLACK = 3600
 
 
 class Servers:
-    def __init__(self, config: Config, base: Weights, newest: Choose, *, may_reload: bool) -> None:
+    def __init__(
+        self,
+        config: Config,
+        base: Weights,
+        newest: Choose,
+        log: FilteringBoundLogger,
+        *,
+        may_reload: bool,
+    ) -> None:
         self.replicas: list[Replica] = []
+        self.standby = Standby(self._probe, log)
         self._config = config
         self._base = base
         self._newest = newest
@@ -44,8 +55,12 @@ class Servers:
         config, policy = self._config, self._config.policy
         if policy.urls:
             self.replicas = [(await self.examine(url, policy.api_key))[0] for url in policy.urls]
-            task_status.started()
-            await anyio.sleep_forever()
+            async with anyio.create_task_group() as watches:
+                if len(self.replicas) > 1:
+                    for replica in self.replicas:
+                        watches.start_soon(self.standby.watch, replica)
+                task_status.started()
+                await anyio.sleep_forever()
         openers: dict[str, Opener] = {
             set_name(gpus): partial(open_vllm, config, gpus) for gpus in gpu_sets(config)
         } or {"model server": partial(open_embedded_server, config)}
@@ -96,14 +111,20 @@ class Servers:
             try:
                 task_status.started()
                 recheck = partial(self._recheck, replica)
-                await watchdog(name, recheck, interval=_RECHECK_SECONDS, misses=2)
+                async with anyio.create_task_group() as watches:
+                    if len(gpu_sets(self._config)) > 1:
+                        watches.start_soon(self.standby.watch, replica)
+                    await watchdog(name, recheck, interval=_RECHECK_SECONDS, misses=2)
             finally:
                 self.replicas = [other for other in self.replicas if other is not replica]
 
     async def _recheck(self, replica: Replica) -> None:
         if not replica.healthy:
-            async with self.client() as client:
-                await probe(self._config, client, replica, self._newest)
+            await self._probe(replica)
+
+    async def _probe(self, replica: Replica) -> None:
+        async with self.client() as client:
+            await probe(self._config, client, replica, self._newest)
 
 
 def not_running() -> Fault:

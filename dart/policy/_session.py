@@ -129,11 +129,11 @@ class Session:
                     continue
                 if isinstance(fault, ContextFull) or not (delays and self._replica):
                     raise
-                self._replica.healthy = False
+                self._replica.doubt()
                 self._failures[self._replica] += 1
                 self.move_to(None)
                 # What one server refuses for good, another may still do.
-                all_failed = all(self._failures[replica] for replica in servers.replicas)
+                all_failed = all(self._failures[one] or one.left_out for one in servers.replicas)
                 if all_failed and not fault.retryable:
                     raise
             await anyio.sleep(delays.pop(0))
@@ -155,6 +155,11 @@ class Session:
             call = await branch.sample(prompt, images, seed, temperature, options)
             self.move_to(branch._replica)
             return call
+        except anyio.get_cancelled_exc_class():
+            # The caller may have given up on a hung server, long before policy.timeout shows it.
+            if branch._replica:
+                branch._replica.doubt()
+            raise
         finally:
             branch.move_to(None)
 
@@ -202,14 +207,14 @@ class Session:
 
     def _choose_replica(self) -> Replica:
         replicas = self._servers.replicas
-        if self._replica is None or self._replica not in replicas or self._replica.swapping:
+        trusted = [replica for replica in replicas if not replica.in_doubt] or replicas
+        if self._replica is None or self._replica not in trusted or self._replica.swapping:
             self.move_to(min(replicas, key=self._rank, default=None))
         if self._replica is None:
             raise not_running()
         return self._replica
 
-    def _rank(self, replica: Replica) -> tuple[int, bool, bool, int]:
+    def _rank(self, replica: Replica) -> tuple[bool, int, bool, bool, int]:
         """Order the servers, with the best one first."""
-        # One episode at a time tries a failed server, so that its return is noticed.
-        on_trial = not replica.healthy and replica.sessions > 0
-        return self._failures[replica], replica.swapping, on_trial, replica.sessions
+        failures = self._failures[replica]
+        return replica.left_out, failures, replica.in_doubt, replica.swapping, replica.sessions

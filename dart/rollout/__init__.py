@@ -11,12 +11,15 @@ from dart.rollout._context import RolloutContext, as_finite, require_finite
 from dart.rollout._env_player import EnvPlayer
 from dart.rollout._episode import Runner
 from dart.rollout._evaluations import eval_fingerprint
+from dart.rollout._machine import EXHAUSTION_ERRNOS, Exhausted
 from dart.rollout._player import Player
 from dart.rollout._sampler import try_sampler
 from dart.rollout._scheduler import Scheduler
 
 __all__ = [
+    "EXHAUSTION_ERRNOS",
     "EnvPlayer",
+    "Exhausted",
     "Player",
     "RolloutContext",
     "Runner",

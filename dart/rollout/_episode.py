@@ -10,15 +10,18 @@ from dart.actors import describe
 from dart.policy import Policy, Weights
 from dart.records import Episode, Step, Task
 from dart.rollout._context import RolloutContext
+from dart.rollout._machine import MachineWatch
 from dart.rollout._player import Player
 
 
 class Runner:
     """Has the player play an attempt, and turns whatever happens into the episode's outcome."""
 
-    def __init__(self, player: Player, policy: Policy) -> None:
+    def __init__(self, player: Player, policy: Policy, machine: MachineWatch | None = None) -> None:
+        """Without `machine`, a stall is no fault, so that one can stop at a breakpoint."""
         self._player = player
         self._policy = policy
+        self._machine = machine
 
     async def play(
         self,
@@ -52,4 +55,6 @@ class Runner:
             episode.ended_at = runtime().now()
             if episode.outcome == "running":
                 episode.outcome = "cancelled"
+            elif self._machine:
+                self._machine.review(episode)
         return output

@@ -20,6 +20,7 @@ from dart.rollout._admission import Admission
 from dart.rollout._episode import Runner
 from dart.rollout._groups import GroupTracker, RolloutRequest
 from dart.rollout._health import Health
+from dart.rollout._machine import MachineWatch, is_machines_fault
 from dart.rollout._player import Player
 from dart.store import Store
 from dart.tasks import TaskSplit
@@ -61,11 +62,13 @@ class Scheduler:
         self._policy = policy
         self._store = store
         self._log = log
-        self._runner = Runner(player, policy)
+        self.machine = MachineWatch(log)
+        self._runner = Runner(player, policy, self.machine)
         self._tracker = GroupTracker(store, config.rollout.max_attempts, log)
         self._admission = Admission(config, tasks, store, policy, self._tracker)
         self.sampler = self._admission.sampler.plugin
         checks = {"environment": player.check, "policy": policy.check, "store": self._check_disk}
+        checks = {"machine": self.machine.check, **checks}
         self._disk_in_doubt = False
         self._health = Health(checks, config.run.outage_timeout, log)
         self._settled = Signal()
@@ -142,6 +145,9 @@ class Scheduler:
         with self._health.in_doubt():
             await self._store.save_episode(episode)
             outage = await self._health.outage_since(began)
+        if episode.fault and is_machines_fault(episode.fault):
+            outage = True
+        outage = outage or await self._policy.servers.standby.lost_one_since(began)
         if not outage and request.faults + 1 < self._config.rollout.max_attempts:
             delays = backoff(_FIRST_RETRY_DELAY, _MAX_RETRY_DELAY)
             await anyio.sleep(next(islice(delays, request.faults, None)))

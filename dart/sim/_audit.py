@@ -16,6 +16,8 @@ Invariant = Literal[
     "consumed once",
     "nothing is lost",
     "fair drops",
+    "fair blame",
+    "hung servers",
     "quota",
     "concurrency",
     "staleness",
@@ -177,6 +179,14 @@ class Audit:
         begun = "(SELECT COUNT(*) FROM dart_groups WHERE task_id = t.id AND split = 'train')"
         short = count(f"{playable} AND {begun} != {config.rollout.passes}")
         self.require(not short, "the run ends", f"it finished with {short} tasks short of passes")
+
+    def check_nothing_given_up(self, db: sqlite3.Connection) -> None:
+        """Check a finished run in which only dart's own machine had trouble."""
+        given_up = db.execute(
+            "SELECT group_id FROM dart_episodes e JOIN dart_groups g ON g.id = group_id"
+            " WHERE state != 'open' GROUP BY group_id, member HAVING SUM(outcome = 'scored') = 0"
+        ).fetchone()
+        self.require(not given_up, "fair blame", f"a member of {given_up} was given up")
 
     def _check_drops(self, db: sqlite3.Connection, played: dict[str, list[Sitting]]) -> None:
         [newest] = db.execute("SELECT COUNT(*) FROM dart_versions").fetchone()

@@ -1,5 +1,6 @@
 """Episodes on simulated VMs, which the real pool leases."""
 
+import errno
 import math
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -67,6 +68,7 @@ class _Desktop:
         self._number = -1
         self._sitting = Sitting()
         self._spoiled = False
+        self._suspensions = state.suspensions
         self._winnable = Random(seed).random() < state.workload.signal
         self._reward = 0.0
         self._length = 0
@@ -96,6 +98,9 @@ class _Desktop:
             self._reward = fate.uniform(0, 2 * SUCCESS) if self._winnable else 0
             failing = workload.failing_steps if self._reward < SUCCESS else ()
             self._length = fate.choice(failing or workload.steps)
+        state.maybe_suspend()
+        if state.happens("out_of_files"):
+            raise OSError(errno.EMFILE, "Too many open files")
         if state.happens("vm_dies"):
             self._is_up = lambda: False
         if state.happens("vm_hangs"):
@@ -114,6 +119,8 @@ class _Desktop:
             await trio.sleep_forever()
         if state.happens("grader_nan"):
             return math.nan
+        if state.suspensions > self._suspensions:  # the task's own time ran out meanwhile
+            return 0
         self._sitting.reward = None if self._spoiled else self._reward
         state.scored.append(trio.current_time())
         state.progressed.notify()

@@ -1,6 +1,8 @@
 """A model server with vLLM's routes. A reply's first token is its number in the audit."""
 
-from dataclasses import dataclass
+import math
+import re
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
@@ -19,6 +21,10 @@ class Calls:
     """The episodes' model calls, counted over all servers."""
 
     under_way: int = 0
+    sound: set[str] = field(default_factory=set)
+    """The servers that have answered every request in this life of dart's process."""
+    timed_out: dict[str, float] = field(default_factory=dict)
+    """For each server, when a request of this life first timed out in its present hang."""
 
 
 class Replica:
@@ -40,6 +46,16 @@ class Replica:
         self._paused = False
 
     async def __call__(self, route: str, body: Any) -> Answer:
+        is_sound = False
+        try:
+            status, answer = await self._answer(route, body)
+            is_sound = status == 200 or not body  # dart tries a route with an empty body
+            return status, answer
+        finally:
+            if not is_sound:
+                self._calls.sound.discard(self._host)
+
+    async def _answer(self, route: str, body: Any) -> Answer:
         state = self._state
         began = trio.current_time()
         if state.is_out("model_restarts", self._host):
@@ -48,7 +64,10 @@ class Replica:
             self._start()
         if state.is_out("model_503", self._host):
             return _error(503, "overloaded")
-        if state.is_out("model_hangs", self._host) or state.happens("request_unanswered"):
+        if state.is_out("model_hangs", self._host):
+            await self._hang(body or {})
+        self._calls.timed_out.pop(self._host, None)
+        if state.happens("request_unanswered"):
             await trio.sleep_forever()
         if state.happens("html_error"):
             return 502, b"<html><h1>Bad Gateway</h1></html>"
@@ -56,6 +75,23 @@ class Replica:
         if state.is_out("model_restarts", self._host, began) or state.happens("answer_lost"):
             raise httpx.ReadError("connection reset")
         return answer
+
+    async def _hang(self, body: dict[str, Any]) -> None:
+        """Once dart has waited in vain, only its probes may come while another server is sound."""
+        state = self._state
+        calls = self._calls
+        began = trio.current_time()
+        version = re.match(r"dart-v(\d+)", body.get("lora_name", ""))
+        is_work = "seed" in body or bool(version and int(version[1]) > state.published())
+        is_known = calls.timed_out.get(self._host, math.inf) < began
+        avoidable = is_work and is_known and calls.sound - {self._host}
+        state.audit.require(not avoidable, "hung servers", f"{self._host} is given work again")
+        try:
+            await trio.sleep_forever()
+        finally:
+            waited_out = trio.current_time() - began >= state.config.policy.timeout - 1e-6
+            if is_work and waited_out and state.is_out("model_hangs", self._host):
+                calls.timed_out.setdefault(self._host, trio.current_time())
 
     async def _chat(self, body: dict[str, Any]) -> Answer:
         state = self._state
@@ -70,6 +106,8 @@ class Replica:
             await self._generate()
         aborted = state.happens("abort")
         short = state.happens("token_ids_short")
+        if aborted or short:
+            self._calls.sound.discard(self._host)
         number = len(state.audit.replies)
         follows = state.workload.follows_seeds
         state.audit.replies.append(Reply(weights.version, whole=not (aborted or short)))

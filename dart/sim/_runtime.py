@@ -39,6 +39,7 @@ class SimulatedRuntime(Runtime):
     ) -> None:
         self.scope = trio.CancelScope()
         self.killed = False
+        self.may_stall = "suspended" in state.scenario.trouble.chances
         self._state = state
         self._servers = servers
         self._may_stop = may_stop

@@ -1,5 +1,6 @@
 """From one seed to a small run with its own shape and its own kinds of trouble."""
 
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -34,6 +35,8 @@ CHANCES = {
     "non_finite_gradient": 0.6,
 }
 """The highest chance of each mishap."""
+MACHINE_CHANCES = {"suspended": 0.15, "out_of_files": 0.4}
+"""The same for the mishaps of dart's own machine, for which no task may be blamed."""
 MODEL_OUTAGES = ("model_503", "model_hangs", "model_restarts")
 EMULATOR_OUTAGES = ("emulator_down", "emulator_restarts", "quota_lowered")
 LOCAL_OUTAGES = ("store_down", "disk_full")
@@ -65,7 +68,7 @@ def random_scenario(seed: int) -> Scenario:
         workload=workload,
         quota=chance.randint(1, 5),
         seed=seed,
-        trouble=_trouble(chance, config),
+        trouble=_with_machine_trouble(_trouble(chance, config), seed),
         time_limit=10_000,
     )
 
@@ -124,6 +127,16 @@ def _plugins(seed: int, *, trains: bool) -> dict[str, str]:
     if trains and chance.random() < 0.25:
         plugins["filter"] = "dart.sim._method:has_a_success"
     return plugins
+
+
+def _with_machine_trouble(trouble: Trouble, seed: int) -> Trouble:
+    """A few seeds have no other kind, so that every fault in them is known to be the machine's."""
+    chance = Random(f"machine {seed}")
+    chances = {name: highest * chance.random() for name, highest in MACHINE_CHANCES.items()}
+    if chance.random() < 0.05:
+        return Trouble(chances=chances, until=trouble.until)
+    some = {name: drawn for name, drawn in chances.items() if chance.random() < 0.2}
+    return replace(trouble, chances={**trouble.chances, **some})
 
 
 def _trouble(chance: Random, config: Config) -> Trouble:

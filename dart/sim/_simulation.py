@@ -27,6 +27,7 @@ from dart.sim._emulator import Emulator
 from dart.sim._replica import Calls, Replica
 from dart.sim._runtime import SimulatedRuntime
 from dart.sim._scenario import Scenario
+from dart.sim._seeds import MACHINE_CHANCES
 from dart.sim._state import SimulationState
 from dart.store import RunFolder
 from dart.store._database import open_database
@@ -96,6 +97,7 @@ class _Simulation(Observer):
 
     def watch(self, progress: Callable[[], Progress]) -> None:
         self._progress = progress
+        self._state.published = lambda: progress().version
 
     async def run(self) -> Verdict:
         state = self._state
@@ -110,6 +112,8 @@ class _Simulation(Observer):
             sim_runtime = SimulatedRuntime(
                 state, {**self._emulators, **replicas}, may_stop=may_stop
             )
+            calls.sound = set(replicas)
+            calls.timed_out.clear()
             await self._live(sim_runtime)
             lives += 1
             patience = 1 if sim_runtime.scope.cancel_called else _USERS_DELAY
@@ -133,6 +137,7 @@ class _Simulation(Observer):
         calm = state.is_calm()
         finished = False
         self._progress = None
+        state.published = lambda: 0
         provider = Desktops(state, self._emulators)
         self._warned_of_vms = False
         first_sitting = len(audit.sittings)
@@ -155,6 +160,8 @@ class _Simulation(Observer):
             audit.check_rows(db, self._reported())
             if finished:
                 audit.check_finished(db, first_sitting)
+                if (+state.mishaps).keys() <= MACHINE_CHANCES.keys():
+                    audit.check_nothing_given_up(db)
         left = sum(len(emulator.vms()) for emulator in self._emulators.values())
         for emulator in self._emulators.values():
             emulator.client_died()

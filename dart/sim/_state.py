@@ -6,12 +6,14 @@ from collections.abc import Callable
 from random import Random
 
 import trio
+import trio.testing
 
 from dart.actors import Signal
 from dart.sim._audit import Audit
 from dart.sim._scenario import Duration, Outage, Scenario
 
 EPOCH = 1_800_000_000
+_MAX_SUSPENSIONS = 2  # from the third on, dart may take them for routine
 
 
 class SimulationState:
@@ -30,6 +32,9 @@ class SimulationState:
         """When each update ended, and how many episodes it had."""
         self.scored: list[float] = []
         self.progressed = Signal()
+        self.suspensions = 0
+        self.published: Callable[[], int] = lambda: 0
+        """Gives the newest version that dart holds to be on the servers."""
         self._outages: dict[tuple[str, str], list[Outage]] = defaultdict(list)
         for outage in scenario.trouble.outages:
             self._outages[outage.kind, outage.target].append(outage)
@@ -60,6 +65,14 @@ class SimulationState:
         self.mishaps[mishap] += 1
         self.note(f"! {mishap}")
         return True
+
+    def maybe_suspend(self) -> None:
+        """Perhaps stop dart's process for a while, so that its timers all fall due at once."""
+        if self.suspensions < _MAX_SUSPENSIONS and self.happens("suspended"):
+            self.suspensions += 1
+            clock = trio.lowlevel.current_clock()
+            assert isinstance(clock, trio.testing.MockClock)
+            clock.jump(self.chance.choice([4, 4, 25, 100]))
 
     def is_out(self, kind: str, target: str, since: float | None = None) -> bool:
         """Whether such an outage holds now, or has held at any time `since`."""

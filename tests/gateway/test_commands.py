@@ -98,7 +98,7 @@ def test_zeros_in_an_outage_are_not_scored_and_the_terminal_names_the_503(tmp_pa
     ("ending", "kind", "words"),
     [
         ("1 / 0", "AgentCrashed", "ZeroDivisionError"),
-        ("print('last words'); os.kill(os.getpid(), 9)", "AgentCrashed", "last words"),
+        ("print('last words'); os.kill(os.getpid(), 9)", "AgentKilled", "last words"),
         ("print('stuck here'); time.sleep(600)", "AgentHung", "stuck here"),
         ("print('x' * 2**26)", "AgentCrashed", "over 64 MiB"),
         (

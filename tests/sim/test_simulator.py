@@ -12,10 +12,11 @@ import pytest
 from dart.actors import LeasePool
 from dart.envs.osworld._host import Host
 from dart.learn import _drop_stale, _group_filter
-from dart.rollout import _env_player, _groups
+from dart.policy._replica import Replica
+from dart.rollout import _env_player, _groups, _scheduler
 from dart.rollout._admission import Admission
 from dart.sim._audit import Invariant
-from dart.sim._scenario import Trouble
+from dart.sim._scenario import Outage, Trouble
 from dart.sim._seeds import random_scenario
 from dart.sim._simulation import simulate
 from dart.store import Store
@@ -26,15 +27,11 @@ def quick_retries():
     """Virtual time makes the real waits free."""
 
 
-START_LOST_DURING_A_SWEEP = 1258
-
-
 @pytest.mark.parametrize(
     "seed",
     [
         *range(3),
         *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 30)),
-        START_LOST_DURING_A_SWEEP,
     ],
 )
 def test_a_fault_seed_keeps_every_invariant(seed):
@@ -119,6 +116,18 @@ def drop_every_group(patch):
     return scenario()
 
 
+def count_the_machines_faults_as_attempts(patch):
+    patch.setattr(_scheduler, "is_machines_fault", lambda fault: False)
+    return scenario({"out_of_files": 0.1}, rollout__max_attempts=1)
+
+
+def never_doubt_a_server(patch):
+    patch.setattr(Replica, "doubt", lambda self: None)
+    hang = Outage("model_hangs", "model-0", start=5, end=1000)
+    two_servers = scenario(policy__urls=["http://model-0", "http://model-1"])
+    return replace(two_servers, trouble=Trouble(outages=[hang]))
+
+
 def ignore_the_quota(patch):
     async def refresh(self):
         self.capacity = 100
@@ -157,6 +166,8 @@ PLANTED = {
     "consumed once": forget_what_a_version_consumed,
     "nothing is lost": report_a_score_that_is_not_stored,
     "fair drops": drop_every_group,
+    "fair blame": count_the_machines_faults_as_attempts,
+    "hung servers": never_doubt_a_server,
     "quota": ignore_the_quota,
     "concurrency": one_model_slot_too_many,
     "staleness": train_on_old_groups,
@@ -178,6 +189,14 @@ def test_a_cut_off_screenshot_that_passes_is_caught(monkeypatch):
     monkeypatch.setattr("dart._support.images.png_flaw", lambda data: "")
     verdict = simulate(scenario({"screenshot_cut": 0.3}, env__observe="screenshot"))
     assert verdict.violations[0].invariant == "no fault is scored"
+
+
+def test_a_suspension_that_goes_unnoticed_is_caught(monkeypatch):
+    suspended = scenario({"suspended": 0.2}, rollout__max_attempts=1, rollout__passes=1)
+    verdict = simulate(suspended)
+    assert (verdict.violations, len(verdict.rewards)) == ([], 9)
+    monkeypatch.setattr("dart.rollout._machine.STALL_SECONDS", 1000)
+    assert simulate(suspended).violations[0].invariant == "no fault is scored"
 
 
 @pytest.mark.slow
