@@ -14,8 +14,9 @@ from dart.actors import Child, LeasePool, deadline
 from dart.config import Config, load_kind
 from dart.envs import Check
 from dart.gateway._calls import EpisodeCalls
-from dart.gateway._faults import AgentFault, AgentHung, NoModelCall, NoReward
+from dart.gateway._faults import AgentFault, AgentHung, AgentKilled, NoModelCall, NoReward
 from dart.gateway._function import Function
+from dart.gateway._limits import agents_at_once
 from dart.gateway._runner import AgentRunner
 from dart.gateway._server import GatewayServer
 from dart.gateway.rewards._scorer import Scorer
@@ -34,7 +35,8 @@ class GatewayPlayer(Player):
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._slots = LeasePool(config.env.max_concurrent)
+        at_once, self._limit_warning = agents_at_once(config)
+        self._slots = LeasePool(at_once)
         self._log = structlog.wrap_logger(structlog.ReturnLogger())
         self._runner = _create_runner(config)
         self._scorer = Scorer(config, self._tell_of_reward) if config.agent.reward else None
@@ -121,7 +123,7 @@ class GatewayPlayer(Player):
                 )
             return await self._scorer.score(rollout.task.data, result)
         except AgentFault:
-            if not calls.spent_budget:
+            if not calls.spent_budget or isinstance(fault, AgentKilled):
                 raise
             await self.check()  # it may have hung on tools that were gone
             return self.config.agent.spent_reward
@@ -146,6 +148,8 @@ class GatewayPlayer(Player):
     def use_log(self, log: FilteringBoundLogger) -> None:
         """Write warnings to this log from now on."""
         self._log = log
+        if self._limit_warning:
+            log.warning("file_limit", message=self._limit_warning)
 
     def tasks(self) -> list[Task]:
         """Return the rows of the task table."""
