@@ -232,6 +232,20 @@ class Fate(Struct, frozen=True):
 class Rate(Struct, frozen=True):
     n: int
     success_rate: float
+    given_up: int = 0
+    """Episodes that were planned and never scored. They are in neither `n` nor the rate."""
+
+
+class Period(Struct, frozen=True):
+    """A stretch of a run in which episodes had the same settings and the same list of tasks."""
+
+    started_at: float
+    """0 for the first."""
+    changed: list[str]
+    """What differs from the period before: keys of the config, "tasks" or "code"."""
+    n: int
+    """Scored episodes."""
+    success_rate: float | None
 
 
 class Incident(Struct, frozen=True):
@@ -287,3 +301,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     incidents: list[Incident] = []
     error: ErrorDict | None = None
     """What stopped a failed run."""
+    given_up: int = 0
+    """Episodes that their groups ended without. `success_rate` leaves them out."""
+    periods: list[Period] = []
+    """Empty unless a resume changed the tasks, or how episodes are played or scored."""

@@ -32,7 +32,7 @@ class EvalTarget:
 
 async def find_eval_target(config: Config, wanted: str | None, run: Summary | None) -> EvalTarget:
     """Find what to evaluate: by default the run's newest checkpoint, or else the base model."""
-    default = "latest" if run and run.checkpoint else "base"
+    default = "latest" if run and run.policy_version else "base"
     folder = _locate(config, wanted or default, run)
     version = _own_version(config, folder) if folder else 0
     policy = config.policy

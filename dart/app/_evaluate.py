@@ -9,6 +9,7 @@ from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.app._run import run_observed
 from dart.config import Config, ConfigError, load_plugins
+from dart.config._fingerprint import eval_baseline
 from dart.records import Task
 from dart.rollout import eval_fingerprint
 from dart.store import RunFolder, Trial, open_for_reading
@@ -64,10 +65,9 @@ async def _evaluate_target(
 
     async def read() -> EvalResult:
         async with open_for_reading(config.run.dir, config.store.url) as reader:
-            trials = (await reader.trials(eval_fingerprint(config, tasks))).get(version, [])
-            return EvalResult(
-                target.label, config.run.dir, trials, (await reader.summary()).set_aside
-            )
+            exam = eval_fingerprint(config, tasks, eval_baseline(await reader.settings()))
+            trials = (await reader.trials(exam)).get(version, [])
+            return EvalResult(target.label, config.run.dir, trials, await reader.set_aside(exam))
 
     if RunFolder(config.run.dir).read_manifest():
         earlier = await read()

@@ -18,6 +18,9 @@ class Progress:
     version: int
     environments: LeaseStatistics
     model_slots: LeaseStatistics
+    given_up: int = 0
+    """Episodes that their groups ended without."""
+    tasks_set_aside: int = 0
 
 
 class Observer:

@@ -55,7 +55,7 @@ async def run_parts(
     def report_outage(fault: Fault) -> None:
         observer.tell(f"Waiting for the store. {fault}", warning=True)
 
-    async with open_for_run(config, report_outage) as (store, reader):
+    async with open_for_run(config, report_outage, tasks) as (store, reader):
         with open_log(store.folder.logs / "dart.jsonl", observer) as log:
             before = await reader.counts()
             verb = "Resuming" if before.scored else "Starting"

@@ -15,7 +15,7 @@ from dart.app._incidents import Incidents
 from dart.app._lag import LoopLag
 from dart.app._progress import Observer, Progress
 from dart.learn import Learner, is_plugin_error, publish_versions
-from dart.metrics import Feed, sinks_of
+from dart.metrics import Feed, Rollouts, sinks_of
 from dart.policy import Policy, Weights
 from dart.records import Counts
 from dart.rollout import Player, Scheduler
@@ -114,8 +114,14 @@ class Tree:
         task_status.started()
         await anyio.sleep_forever()
 
-    def _episodes(self) -> tuple[Counts, Sequence[bool]]:
-        return self._scheduler.counts, self._scheduler.recent_successes
+    def _episodes(self) -> Rollouts:
+        scheduler = self._scheduler
+        return Rollouts(
+            scheduler.counts,
+            scheduler.recent_successes,
+            scheduler.given_up(),
+            scheduler.tasks_set_aside(),
+        )
 
     def _progress(self) -> Progress:
         counts = self._scheduler.counts
@@ -130,6 +136,8 @@ class Tree:
             version=version,
             environments=self._player.slots.statistics(),
             model_slots=self._policy.slots.statistics(),
+            given_up=self._scheduler.given_up(),
+            tasks_set_aside=self._scheduler.tasks_set_aside(),
         )
 
 

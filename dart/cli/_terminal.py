@@ -119,7 +119,12 @@ def _episodes(progress: Progress) -> str:
 
 def _success(progress: Progress) -> str:
     recent = progress.recent_successes
-    return f"{sum(recent) / len(recent):.0%} of the last {len(recent)}" if recent else "unknown"
+    text = f"{sum(recent) / len(recent):.0%} of the last {len(recent)}" if recent else "unknown"
+    if progress.given_up:
+        text += f", {progress.given_up} given up in all"
+    if progress.tasks_set_aside:
+        text += f", tasks set aside: {progress.tasks_set_aside}"
+    return text
 
 
 def _use(slots: LeaseStatistics) -> str:

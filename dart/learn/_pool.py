@@ -21,6 +21,7 @@ from dart.store import Reader, RunFolder, Store, open_for_reading
 from dart.store.trajectories import find_folders, read_outline
 
 _TOKENIZE_TIMEOUT = 600
+_OTHER_TASK = "are of another task with the same id"
 _MEANING_OF_REPLIES = (("agent", "kind"), ("agent", "click_by"), ("policy", "max_pixels"))
 """A stored run's replies mean the same here only if it agrees on these settings."""
 
@@ -87,7 +88,7 @@ class _Importer:
         held: set[str],
     ) -> None:
         self._config = config
-        self._task_ids = {task.id for task in tasks}
+        self._tasks = {task.id: task for task in tasks}
         self._store = store
         self._worker = worker
         self._held = held
@@ -104,8 +105,12 @@ class _Importer:
 
     async def _take_run(self, reader: Reader) -> None:
         await self._require_same_meaning(reader)
+        listed = list(self._tasks.values())
+        redefined = set(await reader.redefined_tasks(listed, self._store.folder.path))
         for episode_id, task_id in await reader.successes():
-            if key := self._key_if_new(episode_id, task_id):
+            if task_id in redefined:
+                self._report.left_out[_OTHER_TASK] += 1
+            elif key := self._key_if_new(episode_id, task_id):
                 await self._take_episode(reader, episode_id, key)
 
     async def _require_same_meaning(self, reader: Reader) -> None:
@@ -146,11 +151,13 @@ class _Importer:
             try:
                 outline = await runtime().on_disk(partial(read_outline, folder))
                 names = [outline.task_id, f"{outline.domain}/{outline.task_id}"]
-                task_id = next((name for name in names if name in self._task_ids), "")
+                task_id = next((name for name in names if name in self._tasks), "")
                 if outline.is_evaluation:
                     self._report.left_out["are from evaluations"] += 1
                 elif outline.reward < SUCCESS:
                     self._report.left_out["are failures"] += 1
+                elif self._asks_otherwise(task_id, outline.instruction):
+                    self._report.left_out[_OTHER_TASK] += 1
                 elif key := self._key_if_new(folder.name, task_id):
                     read_turns = partial(replay, folder, outline, agent, self._store.folder)
                     turns = await runtime().on_disk(read_turns)
@@ -158,9 +165,15 @@ class _Importer:
             except ConfigError as error:
                 self._report.problems.append(str(error))
 
+    def _asks_otherwise(self, task_id: str, recorded: str) -> bool:
+        """Whether the task has an instruction of its own, which the recorded one lacks."""
+        task = self._tasks.get(task_id)
+        own = task.data.get("instruction") if task else None
+        return isinstance(own, str) and own.strip() not in recorded
+
     def _key_if_new(self, name: str, task_id: str) -> str | None:
         """Return the key to import a success under. One that needs no import is only reported."""
-        if task_id not in self._task_ids:
+        if task_id not in self._tasks:
             self._report.left_out["are of tasks that are not trained on"] += 1
             return None
         key = pool_key(self._config, name)

@@ -14,8 +14,11 @@ from dart.store import GroupStats, Imported
 
 
 def needs_pool(group: GroupStats, data: DataConfig) -> bool:
-    """Whether the pool is on, and the group has no success of its own."""
-    return data.pool and group.highest_reward < SUCCESS
+    """Whether the pool is on, and the group has no success of its own.
+
+    A group from before a change of the settings gets none, since the pool's are from after it.
+    """
+    return data.pool and not group.outdated and group.highest_reward < SUCCESS
 
 
 def success_chooser(group: GroupStats) -> Callable[[list[str]], str]:

@@ -1,7 +1,7 @@
 """Feeds one sink. Whatever goes wrong with it is a warning, and it is tried again."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import anyio
 from anyio.abc import TaskStatus
@@ -11,9 +11,8 @@ from dart._support.backoff import backoff
 from dart._support.runtime import runtime
 from dart.actors import describe, headline, keep_secret, open_worker
 from dart.config import Config, ConfigError, public_settings, require_extra
-from dart.metrics._points import Unsent
+from dart.metrics._points import Rollouts, Unsent
 from dart.metrics._requests import Close, Open, Write
-from dart.records import Counts
 from dart.store import Reader, Store
 
 _INTERVAL = 10
@@ -37,10 +36,9 @@ class Feed:
         config: Config,
         store: Store,
         reader: Reader,
-        episodes: Callable[[], tuple[Counts, Sequence[bool]]],
+        episodes: Callable[[], Rollouts],
         log: FilteringBoundLogger,
     ) -> None:
-        """`episodes` gives the counts, and which of the latest succeeded."""
         self._sink = sink
         self._config = config
         self._store = store
@@ -98,7 +96,7 @@ class Feed:
             last = False
             while not last:
                 last = await self._ends_within(_INTERVAL)
-                if points := await unsent.take(*self._episodes(), last=last):
+                if points := await unsent.take(self._episodes(), last=last):
                     await worker.call(Write(points), bool, timeout=_CALL_TIMEOUT)
                     await runtime().on_disk(unsent.confirm)
             await worker.call(Close(), bool, timeout=_CALL_TIMEOUT)

@@ -14,10 +14,24 @@ from dart.records import Counts
 from dart.store import Reader, Store
 
 
+class Rollouts(Struct, frozen=True):
+    """How a live run's episodes have gone."""
+
+    counts: Counts
+    recent_successes: Sequence[bool]
+    given_up: int
+    tasks_set_aside: int
+
+
 class _Sent(Struct):
     version: int = 0
     attempts: int = 0
     evaluations: set[tuple[int, int, float]] = set()
+    """Those of the fingerprint `exam`."""
+    exam: str | None = None
+    exams: list[str] = []
+    """Every fingerprint so far. Each has curves of its own."""
+    given_up: int = 0
 
 
 class Unsent:
@@ -33,11 +47,11 @@ class Unsent:
         with suppress(OSError, ValueError):
             self._sent = msgspec.json.decode(record.read_bytes(), type=_Sent)
 
-    async def take(self, counts: Counts, recent: Sequence[bool], *, last: bool) -> list[Point]:
+    async def take(self, rollouts: Rollouts, *, last: bool) -> list[Point]:
         """The new points. A later start gets them again, unless `confirm` is called."""
         points = await self._updates()
         points += await self._evaluations(last=last)
-        points += self._rollouts(counts, recent)
+        points += self._rollouts(rollouts)
         return points
 
     def confirm(self) -> None:
@@ -60,26 +74,49 @@ class Unsent:
         if seen == self._seen and not last:
             return []
         self._seen = seen
+        exam = await self._reader.latest_exam()
+        if exam is None:
+            return []
+        suffix = self._turn_to(exam)
         points = []
-        for one in await self._reader.evaluations():
+        for one in await self._reader.evaluations(exam):
             key = (one.version, one.n, one.success_rate)
             is_over = one.n == one.planned or not is_evaluating
             if is_over and key not in self._sent.evaluations:
                 values = {"success_rate": one.success_rate, "low": one.low, "high": one.high}
-                values["n"] = one.n
+                values |= {"n": one.n, "given_up": one.planned - one.n}
+                values = {name + suffix: value for name, value in values.items()}
                 points.append(Point("version", one.version, runtime().now(), _as("eval", values)))
                 self._sent.evaluations.add(key)
         return points
 
-    def _rollouts(self, counts: Counts, recent: Sequence[bool]) -> list[Point]:
+    def _turn_to(self, exam: str) -> str:
+        """Note that evaluations now have this fingerprint, and give the suffix of its curves."""
+        if self._sent.exam not in (None, exam):
+            self._sent.evaluations.clear()
+        self._sent.exam = exam
+        if exam not in self._sent.exams:
+            self._sent.exams.append(exam)
+        return _suffix(self._sent.exams.index(exam) + 1)
+
+    def _rollouts(self, rollouts: Rollouts) -> list[Point]:
+        counts = rollouts.counts
         attempts = counts.scored + counts.fault
-        if attempts <= self._sent.attempts:
+        if attempts <= self._sent.attempts and rollouts.given_up <= self._sent.given_up:
             return []
         self._sent.attempts = attempts
+        self._sent.given_up = rollouts.given_up
         values: dict[str, float] = {"scored": counts.scored, "faults": counts.fault}
-        if recent:
-            values["success_rate"] = recent.count(True) / len(recent)
+        values |= {"given_up": rollouts.given_up, "tasks_set_aside": rollouts.tasks_set_aside}
+        if recent := rollouts.recent_successes:
+            name = "success_rate" + _suffix(len(self._store.periods))
+            values[name] = recent.count(True) / len(recent)
         return [Point("episode", attempts, runtime().now(), _as("rollout", values))]
+
+
+def _suffix(number: int) -> str:
+    """Sets a second or later curve apart from the first, which had other settings or tasks."""
+    return f"_{number}" if number > 1 else ""
 
 
 def _as(section: str, values: dict[str, float]) -> dict[str, float]:

@@ -108,16 +108,22 @@ def _share(trials: Sequence[Trial], *, strict: bool = False) -> Share | None:
 
 
 def _rows(score: Score) -> list[tuple[str, str]]:
-    rows = [("Model", score.name), ("Success", _text(score.scored))]
     lost = (score.with_faults.n if score.with_faults else 0) - (
         score.scored.n if score.scored else 0
     )
+    success = _text(score.scored)
+    if lost:
+        success += f"; {lost} given up"
+    if score.set_aside:
+        success += f"; tasks not played in full: {len(score.set_aside)}"
+    rows = [("Model", score.name), ("Success", success)]
     faults = f"{score.faulted_attempts} attempts faulted, and {lost} episodes were never scored"
     if lost:
         faults += f"\n{_text(score.with_faults)}, with those as failures"
     rows.append(("Faults", faults if score.faulted_attempts or lost else "none"))
     if len(score.pass_at) > 1:
-        rows.append(("pass@k", ", ".join(f"@{k} {rate:.1%}" for k, rate in score.pass_at.items())))
+        rates = ", ".join(f"@{k} {rate:.1%}" for k, rate in score.pass_at.items())
+        rows.append(("pass@k", f"{rates}, with faults as failures" if lost else rates))
     if len(score.domains) > 1:
         width = max(map(len, score.domains)) + 1
         lines = (f"{name:<{width}}{_domain(domain)}" for name, domain in score.domains.items())

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable
 
 from dart.actors import ErrorDict, headline
-from dart.records import Change, Evaluation, Summary
+from dart.records import Change, Evaluation, Period, Rate, Summary
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _METRICS = ("entropy", "kl", "clip_fraction", "grad_norm", "logprob_gap")
@@ -62,7 +62,10 @@ def format_summary(summary: Summary) -> str:
         before = summary.evals[0]
         after = summary.evals[-1]
         rates = f"{before.success_rate:.1%} before, {after.success_rate:.1%} after"
-        rows.append(("Change", f"{rates}: {format_change(summary.change)}"))
+        text = f"{rates}: {format_change(summary.change)}"
+        if unscored := before.planned - before.n + after.planned - after.n:
+            text += f"\nwithout {unscored} episodes that are not scored"
+        rows.append(("Change", text))
     if summary.fates:
         rows.append(("Use", _fates(summary)))
     if summary.metrics:
@@ -72,6 +75,8 @@ def format_summary(summary: Summary) -> str:
         rows.append(("Reported", ", ".join(reported)))  # by plug-ins, as in "loss/bonus"
     if summary.checkpoint:
         rows.append(("Checkpoint", summary.checkpoint))
+    elif summary.policy_version:
+        rows.append(("Checkpoint", f"that of version {summary.policy_version} is missing"))
     if summary.best_checkpoint not in (None, summary.checkpoint):
         rows.append(("Best", str(summary.best_checkpoint)))
     if summary.set_aside:
@@ -101,10 +106,31 @@ def format_change(change: Change) -> str:
 
 def _success(summary: Summary) -> str:
     if summary.success_rate is None:
-        return "unknown: no episode is scored"
+        return f"unknown: no episode is scored{_left_out(summary)}"
     over = ", over all versions" if summary.policy_version else ""
-    tags = (f"\n{r.success_rate:.1%} of {r.n} on {tag} tasks" for tag, r in summary.by_tag.items())
-    return f"{summary.success_rate:.1%} of scored episodes{over}{''.join(tags)}"
+    lines = [f"{summary.success_rate:.1%} of scored episodes{over}{_left_out(summary)}"]
+    lines += [_tag(tag, rate) for tag, rate in summary.by_tag.items()]
+    lines += map(_period, summary.periods)
+    return "\n".join(lines)
+
+
+def _left_out(summary: Summary) -> str:
+    text = f"; {summary.given_up} given up" if summary.given_up else ""
+    if summary.set_aside:
+        text += f"; tasks not played in full: {len(summary.set_aside)}"
+    return text
+
+
+def _tag(tag: str, rate: Rate) -> str:
+    given_up = f"; {rate.given_up} given up" if rate.given_up else ""
+    return f"{rate.success_rate:.1%} of {rate.n} on {tag} tasks{given_up}"
+
+
+def _period(period: Period) -> str:
+    when = f"after a change of {', '.join(period.changed)}" if period.changed else "at first"
+    if period.success_rate is None:
+        return f"none scored {when}"
+    return f"{period.success_rate:.1%} of {period.n} {when}"
 
 
 def _evaluation(result: Evaluation) -> str:

@@ -27,6 +27,8 @@ class Admission:
         """How many training groups the run has begun, in all its starts."""
         self.finished = False
         """Whether everything is played, trained on and evaluated."""
+        self.unsupported = 0
+        """How many tasks cannot run at all."""
         self._config = config
         self._tasks = tasks
         self._store = store
@@ -41,16 +43,21 @@ class Admission:
         """Take up what an earlier start left unfinished."""
         stored = await self._store.resume_state()
         self.groups_begun = len(stored.training)
+        self.unsupported = stored.unsupported
+        self._tracker.given_up = stored.given_up
         self.sampler.resume(stored.training)
         if self.sampler.reads_results:
             await self._store.history.each_result(self.sampler.note_result)
             self._tracker.on_scored = self._note_result
-        fingerprint = eval_fingerprint(self._config, self._tasks.eval)
+        fingerprint = eval_fingerprint(self._config, self._tasks.eval, self._store.eval_baseline)
         self._evaluated = {version for exam, version in stored.evaluated if exam == fingerprint}
         listed = {task.id for task in self._tasks.train}
         for progress in stored.unfinished:
             group = progress.group
-            playable = group.exam == fingerprint if group.exam else group.task_id in listed
+            if group.exam:
+                playable = group.exam == fingerprint
+            else:
+                playable = group.task_id in listed and not progress.is_outdated
             if progress.state == "open":
                 await self._tracker.add(progress, playable=playable)
             elif playable and group.split == "train":
@@ -153,7 +160,8 @@ class Admission:
         self._evaluated.add(version)
         only_collects = self._tasks.train and not self._config.train
         if not only_collects:
-            await self._add(evaluation_groups(self._config, self._tasks.eval, version))
+            baseline = self._store.eval_baseline
+            await self._add(evaluation_groups(self._config, self._tasks.eval, version, baseline))
 
     async def _add(self, groups: Sequence[Group]) -> None:
         await self._store.add_groups(groups)

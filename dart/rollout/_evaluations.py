@@ -3,19 +3,25 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from dart._support.seeds import derive_seed
 from dart.config import Config, agent_conditions
+from dart.config._fingerprint import added_conditions
 from dart.records import Group, Task
 
 _EVALUATION_EPISODES = 60
 
 
-def eval_fingerprint(config: Config, tasks: Sequence[Task]) -> str:
-    """Names everything but the weights that an evaluation's result depends on."""
+def eval_fingerprint(
+    config: Config, tasks: Sequence[Task], baseline: Mapping[str, str] = {}
+) -> str:
+    """Names everything but the weights that an evaluation's result depends on.
+
+    `baseline` is the run's `eval_baseline`, which lets an older run keep its evaluations.
+    """
     conditions = [
         sorted(((task.id, task.data) for task in tasks), key=lambda pair: pair[0]),
         config.env.options,
@@ -33,6 +39,8 @@ def eval_fingerprint(config: Config, tasks: Sequence[Task]) -> str:
     ]
     if config.policy.family:  # only when set, so that older runs keep their evaluations
         conditions.append(config.policy.family)
+    if added := added_conditions(config, baseline):
+        conditions.append(added)
     text = msgspec.json.encode(conditions, enc_hook=lambda other: type(other).__name__)
     return hashlib.sha256(text).hexdigest()[:12]
 
@@ -48,7 +56,9 @@ def evaluation_size(config: Config, tasks: Sequence[Task]) -> int:
     return math.ceil(_EVALUATION_EPISODES / len(tasks)) * len(tasks)
 
 
-def evaluation_groups(config: Config, tasks: Sequence[Task], version: int) -> list[Group]:
+def evaluation_groups(
+    config: Config, tasks: Sequence[Task], version: int, baseline: Mapping[str, str] = {}
+) -> list[Group]:
     """One group for each instance. Their seeds are odd, so held out, and the same in every run."""
     # Lists are often sorted by domain, and the evaluation may be shorter than the list.
     mixed = sorted(tasks, key=lambda task: derive_seed("eval order", task.id))
@@ -58,7 +68,7 @@ def evaluation_groups(config: Config, tasks: Sequence[Task], version: int) -> li
         # A task that does not vary has one instance, which each further draw repeats.
         instance = draw if mixed[position].varies else position
         draws[instance] += 1
-    fingerprint = eval_fingerprint(config, tasks)
+    fingerprint = eval_fingerprint(config, tasks, baseline)
     return [
         Group(
             id=f"eval-{version}-{instance}-{fingerprint}",

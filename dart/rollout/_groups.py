@@ -49,11 +49,13 @@ class GroupTracker:
         self._log = log
         self._queues = {"eval": deque[RolloutRequest](), "train": deque[RolloutRequest]()}
         self._open: dict[str, _Tally] = {}
-        self._given_up: Counter[str] = Counter()
+        self._given_up_in_a_row: Counter[str] = Counter()
         """For each task, the members given up on since its last scored episode."""
         self._failing: set[str] = set()
         """Tasks that lost a whole group since any episode was last scored."""
         self._playing = 0
+        self.given_up = 0
+        """How many members the run's closed groups lack."""
         self.set_aside: set[str] = set()
         """The ids of tasks that keep faulting, and are not played again until a resume."""
         self.last_fault: ErrorDict | None = None
@@ -78,6 +80,8 @@ class GroupTracker:
     async def add(self, progress: GroupProgress, *, playable: bool = True) -> None:
         """Queue a group's unscored members. One that is not `playable` is closed as it is."""
         group = progress.group
+        if progress.state == "set_aside":
+            self.given_up -= group.size - len(progress.scored)
         members = []
         if playable:
             members = [member for member in range(group.size) if member not in progress.scored]
@@ -121,7 +125,7 @@ class GroupTracker:
 
     async def _record_score(self, request: RolloutRequest, episode: Episode) -> None:
         self._open[request.group.id].scored += 1
-        self._given_up.pop(request.group.task_id, None)
+        self._given_up_in_a_row.pop(request.group.task_id, None)
         self._failing.clear()
         if self.on_scored:
             self.on_scored(episode)
@@ -138,8 +142,8 @@ class GroupTracker:
             self._queues[request.group.split].appendleft(request)
             return
         task = request.group.task_id
-        self._given_up[task] += 1
-        if self._given_up[task] >= _MEMBERS_TO_SET_ASIDE and task not in self.set_aside:
+        self._given_up_in_a_row[task] += 1
+        if self._given_up_in_a_row[task] >= _MEMBERS_TO_SET_ASIDE and task not in self.set_aside:
             self.set_aside.add(task)
             message = f"Set aside {task}, which keeps faulting. {headline(fault)}"
             self._log.warning("set_aside", task=task, message=message)
@@ -161,3 +165,6 @@ class GroupTracker:
         enough = group.size if group.split == "eval" else 1
         await self._store.mark_groups([group.id], "complete" if scored >= enough else "set_aside")
         del self._open[group.id]
+        if lacking := group.size - scored:
+            self.given_up += lacking
+            self._log.warning("given_up", task=group.task_id, group=group.id, episodes=lacking)

@@ -73,6 +73,7 @@ class Scheduler:
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         """Play episodes until everything is played, trained on and evaluated."""
+        self._tell_of_changes()
         await self._admission.resume()
         task_status.started()
         async with anyio.create_task_group() as attempts:
@@ -97,6 +98,21 @@ class Scheduler:
         """Estimate how many episodes remain, not counting evaluations that have yet to begin."""
         groups = max(self._planned_groups - self._admission.groups_begun, 0)
         return self._tracker.unsettled() + groups * self._config.rollout.group_size
+
+    def given_up(self) -> int:
+        """How many episodes the run's groups have ended without."""
+        return self._tracker.given_up
+
+    def tasks_set_aside(self) -> int:
+        """How many tasks cannot run, or keep faulting and are played no more."""
+        return self._admission.unsupported + len(self._tracker.set_aside)
+
+    def _tell_of_changes(self) -> None:
+        periods = self._store.periods
+        if len(periods) > 1:
+            changed = periods[-1].changed
+            message = f"Episodes from before the change of {', '.join(changed)} are kept apart."
+            self._log.info("changed", changed=changed, message=message)
 
     async def _attempt(self, request: RolloutRequest, *, task_status: TaskStatus[None]) -> None:
         """Play one attempt in a slot, store it, and tell the tracker how it went."""

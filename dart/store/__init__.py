@@ -4,6 +4,7 @@ from dart.store._folder import RunFolder
 from dart.store._history import Imported
 from dart.store._listing import Attempt, Times
 from dart.store._open import check_database, open_for_reading, open_for_run
+from dart.store._periods import settings_since
 from dart.store._reader import Reader
 from dart.store._results import Trial, compare
 from dart.store._retention import keep_within_limit
@@ -25,4 +26,5 @@ __all__ = [
     "keep_within_limit",
     "open_for_reading",
     "open_for_run",
+    "settings_since",
 ]

@@ -153,6 +153,11 @@ class RunFolder:
     def checkpoint(self, version: int) -> Path:
         return self.path / "checkpoints" / f"v{version:06d}"
 
+    def newest_checkpoint(self) -> int:
+        """The highest version that has a folder, or 0."""
+        names = (_CHECKPOINT.fullmatch(path.name) for path in self.path.glob("checkpoints/v*"))
+        return max((int(named[1]) for named in names if named), default=0)
+
     def remove_partial_checkpoint(self) -> None:
         """Give back the room that a checkpoint which could not be finished takes up."""
         shutil.rmtree(self.path / "checkpoints" / PARTIAL_CHECKPOINT, ignore_errors=True)

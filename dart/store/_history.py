@@ -33,6 +33,8 @@ class History:
     def __init__(self, database: Database, rows: RunRows) -> None:
         self._database = database
         self._rows = rows
+        self.since = 0.0
+        """Episodes that began before this time had other settings, and are left out."""
         self.lent: set[str] = set()
         """Successes in the update under way, which newer ones may since have displaced."""
         self.lending = anyio.Lock()
@@ -41,7 +43,7 @@ class History:
     async def recent(self, count: int, task_id: str | None = None) -> list[EpisodeResult]:
         """The last results of one task, or of all, with the newest first."""
         query = sql.RECENT if task_id is None else sql.RECENT_OF_TASK
-        values = {"count": count, "task": task_hash(task_id or "")}
+        values = {"count": count, "task": task_hash(task_id or ""), "since": self.since}
         return await self._database.transact(
             lambda db: [EpisodeResult(*row) for row in self._rows.run(db, query, **values)]
         )
@@ -53,7 +55,7 @@ class History:
             page = self._rows.run(db, sql.RESULTS_AFTER, time=time, key=id, count=_RESULTS_AT_ONCE)
             return page.all()
 
-        read = partial(read_page, time=-1, id="")
+        read = partial(read_page, time=self.since, id="")
         while rows := await self._database.transact(read):
             for row in rows:
                 visit(row.task_id, EpisodeResult(row.reward, row.length))
@@ -62,9 +64,9 @@ class History:
     async def successes(self, task_id: str) -> list[str]:
         """The ids of the task's newest successes, and of all that were imported."""
         queries = (sql.NEWEST_SUCCESSES, sql.IMPORTED_SUCCESSES)
-        task = task_hash(task_id)
+        values = {"task": task_hash(task_id), "since": self.since}
         return await self._database.transact(
-            lambda db: [id for query in queries for (id,) in self._rows.run(db, query, task=task)]
+            lambda db: [id for query in queries for (id,) in self._rows.run(db, query, **values)]
         )
 
     async def borrow(self, task_id: str, choose: Callable[[list[str]], str]) -> str | None:

@@ -2,10 +2,12 @@
 
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 from sqlalchemy import text
 
@@ -13,21 +15,25 @@ from dart._support.files import has_room
 from dart._support.runtime import runtime
 from dart.actors import Fault, describe
 from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
+from dart.config._fingerprint import eval_baseline
+from dart.records import Task
 from dart.store._blob_pins import track_pins
 from dart.store._database import open_database
 from dart.store._folder import Manifest, RunFolder
 from dart.store._migrate import is_current, migrate
+from dart.store._periods import continue_periods
 from dart.store._reader import Reader
-from dart.store._resume import check_resumable
+from dart.store._resume import check_resumable, refuse_redefined_tasks
+from dart.store._rows import RunRows
 from dart.store._store import Store
 from dart.store._tables import runs
 
 
 @asynccontextmanager
 async def open_for_run(
-    config: Config, on_outage: Callable[[Fault], None] | None = None
+    config: Config, on_outage: Callable[[Fault], None] | None = None, tasks: Sequence[Task] = ()
 ) -> AsyncIterator[tuple[Store, Reader]]:
-    """Lock the folder, and start or resume the run in it."""
+    """Lock the folder, and start or resume the run of `tasks` in it."""
     folder = RunFolder(config.run.dir)
     with folder.lock(), track_pins(folder.path) if config.store.keep_gib else nullcontext():
         stored = folder.read_manifest()
@@ -57,6 +63,16 @@ async def open_for_run(
                 if resuming and not earlier:
                     raise _not_in_this_store(folder, resuming)
                 check_resumable(folder, earlier, settings, *await reader.extent())
+                refuse_redefined_tasks(folder, await reader.redefined_tasks(tasks, folder.path))
+                periods = partial(
+                    continue_periods,
+                    rows=RunRows(manifest.id),
+                    earlier=earlier,
+                    config=config,
+                    listed=tasks,
+                )
+                settings["periods"] = msgspec.to_builtins(await database.transact(periods))
+                settings["eval_baseline"] = eval_baseline(earlier)
                 if resuming:  # first, so that the folder's count is never behind the store's
                     folder.write_manifest(replace(resuming, starts=manifest.starts))
                 await store.begin(settings)

@@ -120,7 +120,8 @@ class Pruner:
         )
         needed = set(db.scalars(sql.using(untrained, episodes, "group")))
         for task in {row.task_hash for row in rows} if pooling else ():
-            needed.update(self._rows.run(db, sql.NEWEST_SUCCESSES, task=task).scalars())
+            newest = self._rows.run(db, sql.NEWEST_SUCCESSES, task=task, since=self._history.since)
+            needed.update(newest.scalars())
         ended = [id for _, id, outcome, _ in sorted(map(tuple, rows)) if outcome != "running"]
         return ended, needed
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -23,10 +24,13 @@ from dart.records import (
 from dart.store._database import Database
 from dart.store._fates import read_totals, to_fates
 from dart.store._folder import Manifest, RunFolder
+from dart.store._given_up import count_given_up, read_set_aside
 from dart.store._listing import Listing
+from dart.store._periods import read_periods, settings_since
 from dart.store._results import Results, Trial, best_version, compare, to_evaluation
 from dart.store._rows import RunRows, error_from_json
 from dart.store._tables import SAME_GROUP, episodes, groups, incidents, runs, steps, tasks, versions
+from dart.store._task_changes import redefined_tasks
 
 _STEPS_PER_PAGE = 50
 """A step with a long prompt takes half a megabyte once it is decoded."""
@@ -106,10 +110,30 @@ class Reader:
         load = partial(self._results.trials, exam=exam)
         return await self._database.transact(load) if self._database else {}
 
-    async def evaluations(self) -> list[Evaluation]:
-        """Those of `summary`, for less."""
-        assert self._database
-        exam = await self._database.transact(self._results.latest_exam)
+    async def set_aside(self, exam: str) -> dict[str, str]:
+        """The tasks that one evaluation did not play in full, each with the reason."""
+        if not self._database:
+            return {}
+        return await self._database.transact(
+            lambda db: read_set_aside(db, self._rows, count_given_up(db, self._rows, exam))
+        )
+
+    async def redefined_tasks(self, listed: Sequence[Task], folder: Path) -> list[str]:
+        """The ids of those tasks of a run in `folder` that this run played as something else."""
+        settings = await self.settings()
+        if not (self._database and settings):
+            return []
+        stored_in = Path(settings["run"]["dir"])
+        return await self._database.transact(
+            lambda db: redefined_tasks(db, self._rows, listed, stored_in, folder)
+        )
+
+    async def latest_exam(self) -> str | None:
+        """The fingerprint of the evaluations that `summary` shows."""
+        return await self._database.transact(self._results.latest_exam) if self._database else None
+
+    async def evaluations(self, exam: str | None) -> list[Evaluation]:
+        """Those with one fingerprint, by version."""
         trials = await self.trials(exam) if exam else {}
         return [found for pair in trials.items() if (found := to_evaluation(*pair))]
 
@@ -121,9 +145,11 @@ class Reader:
         return await self._database.transact(lambda db: set(db.scalars(query)))
 
     async def successes(self) -> list[tuple[str, str]]:
-        """The id and the task of each training episode that succeeded."""
+        """The id and the task of each training episode that succeeded under the last settings."""
+        since = settings_since(await self.settings())
         query = self._rows.select(episodes, episodes.c.id, episodes.c.task_id)
         won = query.where(episodes.c.split == "train", episodes.c.reward >= SUCCESS)
+        won = won.where(episodes.c.started_at >= since)
         if not self._database:
             return []
         return await self._database.transact(lambda db: [(a, b) for a, b in db.execute(won)])
@@ -171,7 +197,9 @@ class Reader:
 
     def _summarize(self, db: Connection) -> Summary:
         select = self._rows.select
-        run = db.execute(select(runs, runs.c.state, runs.c.error)).first()
+        run = db.execute(select(runs)).first()
+        settings = msgspec.json.decode(run.settings if run else "{}")
+        given_up = count_given_up(db, self._rows)
         counts = self._counts(db)
         totals = read_totals(db, self._rows)
         successes = (
@@ -186,18 +214,22 @@ class Reader:
             model=self._manifest.model,
             episodes=counts,
             success_rate=successes / counts.scored if counts.scored else None,
-            by_tag=self._by_tag(db, totals),
+            by_tag=self._by_tag(db, totals, given_up),
             policy_version=version,
-            **self._learning(db, version, totals),
+            **self._learning(db, version, totals, settings),
             groups=dict(db.execute(states.group_by(groups.c.state)).all()),
-            set_aside=self._set_aside(db),
+            set_aside=read_set_aside(db, self._rows, given_up),
+            given_up=given_up.total(),
+            periods=read_periods(db, self._rows, settings),
             last_fault=error_from_json(
                 db.scalar(faults.order_by(episodes.c.ended_at.desc()).limit(1))
             ),
             incidents=self._incidents(db),
         )
 
-    def _learning(self, db: Connection, version: int, totals: Sequence[Any]) -> dict[str, Any]:
+    def _learning(
+        self, db: Connection, version: int, totals: Sequence[Any], settings: dict[str, Any]
+    ) -> dict[str, Any]:
         """It shows only the evaluations that can be compared with the latest."""
         trials = self._results.trials(db, self._results.latest_exam(db))
         evals = [found for pair in trials.items() if (found := to_evaluation(*pair))]
@@ -209,17 +241,19 @@ class Reader:
         if (best := best_version(trials)) and self.folder.checkpoint(best).is_dir():
             facts["best_checkpoint"] = str(self.folder.checkpoint(best))
         if version:
-            facts["checkpoint"] = str(self.folder.checkpoint(version))
+            if self.folder.checkpoint(version).is_dir():
+                facts["checkpoint"] = str(self.folder.checkpoint(version))
             facts["metrics"] = self._rows.load_versions(db, version)[0].metrics
             pooled = self._rows.select(groups, func.count(groups.c.pool_episode))
             pooled = pooled.where(groups.c.split == "train", groups.c.state == "trained")
             facts["pool_episodes"] = db.scalar(pooled)
-        settings = db.scalar(self._rows.select(runs, runs.c.settings))
-        if msgspec.json.decode(settings or "{}").get("train"):
+        if settings.get("train"):
             facts["fates"], facts["skews"] = to_fates(totals)
         return facts
 
-    def _by_tag(self, db: Connection, totals: Sequence[Any]) -> dict[str, Rate]:
+    def _by_tag(
+        self, db: Connection, totals: Sequence[Any], given_up: Counter[str]
+    ) -> dict[str, Rate]:
         tagged = self._rows.select(tasks, tasks.c.id, tasks.c.tags).where(tasks.c.tags != "[]")
         tags_of = {task_id: msgspec.json.decode(tags) for task_id, tags in db.execute(tagged)}
         if not tags_of:
@@ -230,15 +264,11 @@ class Reader:
             for tag in tags_of.get(row.task_id, ["other"]):
                 scored[tag] += int(row.n)
                 won[tag] += int(row.wins)
-        return {tag: Rate(scored[tag], won[tag] / scored[tag]) for tag in sorted(scored)}
-
-    def _set_aside(self, db: Connection) -> dict[str, str]:
-        failed = self._rows.select(groups, groups.c.task_id).where(groups.c.state == "set_aside")
-        failed = failed.where(groups.c.split.in_(["train", "eval"]))  # for the index
-        marked = self._rows.select(tasks, tasks.c.id, tasks.c.set_aside)
-        reasons = dict.fromkeys(db.scalars(failed), "faults cut a group short")
-        reasons.update(db.execute(marked.where(tasks.c.set_aside.is_not(None))).all())
-        return dict(sorted(reasons.items()))
+        lost = Counter[str]()
+        for task_id, count in given_up.items():
+            for tag in tags_of.get(task_id, ["other"]):
+                lost[tag] += count
+        return {tag: Rate(scored[tag], won[tag] / scored[tag], lost[tag]) for tag in sorted(scored)}
 
     def _incidents(self, db: Connection) -> list[Incident]:
         query = self._rows.select(incidents).order_by(incidents.c.time.desc())

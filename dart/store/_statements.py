@@ -58,12 +58,15 @@ OPEN_EVALUATIONS = (
     .distinct()
 )
 
+_is_current = episodes.c.started_at >= bindparam("since")
+"""The episode was played with the run's present settings."""
 _oldest = func.min(episodes.c.oldest_version)
 WAITING = (
     using(using(select(groups.c.id), groups, "state"), episodes, "group")
     .add_columns(func.min(groups.c.task_id), func.count())
     .add_columns(func.min(episodes.c.reward), func.max(episodes.c.reward))
     .add_columns(func.coalesce(_oldest, 0), func.count(case((episodes.c.pruned, 1))))
+    .add_columns(func.count(case((~_is_current, 1))))
     .join_from(groups, episodes, SAME_GROUP)
     .where(in_run(groups), _training, groups.c.state == bindparam("state"), SCORED)
     .group_by(groups.c.id)
@@ -89,7 +92,7 @@ VERSIONS = (
 _of_task = episodes.c.task_hash == bindparam("task")
 _played = (
     select(episodes.c.reward, episodes.c.length)
-    .where(in_run(episodes), episodes.c.split == "train", SCORED)
+    .where(in_run(episodes), episodes.c.split == "train", SCORED, _is_current)
     .order_by(episodes.c.started_at.desc())
     .limit(bindparam("count"))
 )
@@ -106,7 +109,7 @@ RESULTS_AFTER = (
 )
 NEWEST_SUCCESSES = (
     using(select(episodes.c.id), episodes, "success")
-    .where(in_run(episodes), _of_task, episodes.c.won_at.is_not(None))
+    .where(in_run(episodes), _of_task, episodes.c.won_at >= bindparam("since"))
     .order_by(episodes.c.won_at.desc())
     .limit(OWN_SUCCESSES)
 )

@@ -5,17 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func
 
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, Signal
+from dart.config._fingerprint import eval_baseline
 from dart.records import Episode, Group, GroupState, Incident, RunState, Task, Version
 from dart.store import _statements as sql
 from dart.store._best import BestVersions
 from dart.store._database import Database, Work
 from dart.store._folder import RunFolder
+from dart.store._given_up import count_given_up
 from dart.store._group_states import UNFINISHED, Transition, first_row, state_in
 from dart.store._history import History
+from dart.store._periods import StoredPeriod, settings_since, stored_periods
 from dart.store._pruning import Pruner
 from dart.store._rows import RunRows, task_hash, to_json, to_record
 from dart.store._tables import (
@@ -28,10 +31,10 @@ from dart.store._tables import (
     tasks,
     versions,
 )
+from dart.store._task_changes import TASK_ENCODER
 
 _ROWS_AT_ONCE = 500
 _UNFINISHED = (groups.c.split.in_(["train", "eval"]), state_in(UNFINISHED))
-_TASK = msgspec.json.Encoder(enc_hook=str)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class GroupProgress:
     state: GroupState
     scored: set[int] = field(default_factory=set)
     """The members that have a scored episode."""
+    is_outdated: bool = False
+    """Whether any of those was played with other settings than the run has now."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,10 @@ class ResumeState:
     """The ids of all training groups."""
     evaluated: set[tuple[str | None, int]]
     """The fingerprint and the version of each evaluation that has begun."""
+    given_up: int
+    """How many members the closed groups lack."""
+    unsupported: int
+    """How many tasks cannot run at all."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,8 @@ class GroupStats:
     highest_reward: float
     oldest_version: int
     pruned: int = 0
+    outdated: int = 0
+    """How many were played with other settings than the run has now."""
 
 
 class Store:
@@ -87,6 +98,10 @@ class Store:
         self.folder = folder
         self.changes = Signal()
         """Notified when a group changes state, a version is added or draining begins."""
+        self.periods: list[StoredPeriod] = []
+        """The stretches between changes of the settings or the tasks. The last is this start's."""
+        self.eval_baseline: dict[str, str] = {}
+        """What the fingerprints of this run's evaluations need besides the config."""
         self._database = database
         self._run_id = run_id
         self._rows = RunRows(run_id)
@@ -97,6 +112,9 @@ class Store:
     async def begin(self, settings: dict[str, Any]) -> None:
         """Start or resume. Episodes that a crash cut off count as cancelled."""
         row = {"state": "running", "draining": False, "settings": to_json(settings), "error": None}
+        self.periods = stored_periods(settings)
+        self.eval_baseline = eval_baseline(settings)
+        self.history.since = settings_since(settings)
 
         def work(connection: Connection) -> None:
             self._rows.insert_new(connection, runs, [row])
@@ -126,7 +144,7 @@ class Store:
             {
                 "id_hash": task_hash(task.id),
                 "id": task.id,
-                "body": _TASK.encode(task),
+                "body": TASK_ENCODER.encode(task),
                 "tags": to_json(task.tags),
                 "set_aside": task.unsupported or None,
             }
@@ -231,18 +249,22 @@ class Store:
         """The groups of earlier starts."""
         training = self._rows.select(groups, groups.c.id).where(groups.c.split == "train")
         exams = self._rows.select(groups, groups.c.exam, groups.c.eval_version).distinct()
+        unsupported = self._rows.select(tasks, func.count(tasks.c.set_aside))
         return await self._database.transact(
             lambda db: ResumeState(
                 self._load_unfinished(db),
                 set(db.scalars(training).all()),
                 {(exam, v) for exam, v in db.execute(exams.where(groups.c.eval_version >= 0))},
+                count_given_up(db, self._rows).total(),
+                db.scalar(unsupported) or 0,
             )
         )
 
     async def waiting(self, state: GroupState) -> list[GroupStats]:
         """The training groups in a state, with the oldest first."""
+        values = {"state": state, "since": self.history.since}
         return await self._database.transact(
-            lambda db: [GroupStats(*row) for row in self._rows.run(db, sql.WAITING, state=state)]
+            lambda db: [GroupStats(*row) for row in self._rows.run(db, sql.WAITING, **values)]
         )
 
     async def scored_episodes(self, group_id: str, *, with_steps: bool = True) -> list[Episode]:
@@ -258,9 +280,10 @@ class Store:
             row["id"]: GroupProgress(to_record(row, Group), row["state"])
             for row in db.execute(self._rows.select(groups).where(*_UNFINISHED)).mappings()
         }
-        members = self._rows.select(groups, groups.c.id, episodes.c.member)
+        members = self._rows.select(groups, groups.c.id, episodes.c.member, episodes.c.started_at)
         members = members.join(episodes, SAME_GROUP).where(*_UNFINISHED, SCORED)
-        for group_id, member in db.execute(members):
+        for group_id, member, started_at in db.execute(members):
+            found[group_id].is_outdated |= started_at < self.history.since
             found[group_id].scored.add(member)
         return [found[id] for id in sorted(found)]
 

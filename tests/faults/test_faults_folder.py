@@ -5,13 +5,17 @@ import shutil
 import pytest
 from support.disks import fill, make_read_only, small_disk
 from support.fake_env import Hooks
+from support.osworld import TOKEN, replying, write_osworld
 from support.runs import game_config, png, stored_episodes, stored_summary
+from support.waiting import until
 
 import dart
+from dart import app
 from dart._support.files import try_lock
 from dart.actors import describe
 from dart.learn._requests import DiskFull, Update
-from dart.store import _folder, _reader, open_for_reading
+from dart.report import format_summary
+from dart.store import _folder, _reader, open_for_reading, open_for_run
 
 pytestmark = pytest.mark.anyio
 
@@ -158,6 +162,92 @@ def test_the_real_learner_says_that_the_disk_is_full(tiny_model, tmp_path, weigh
                 errors.append(describe(error))
     assert len(errors) > 3
     assert [error["message"] for error in errors if error["type"] != "DiskFull"] == []
+
+
+@pytest.mark.parametrize("original", ["live", "ended", "moved"])
+async def test_a_copy_spares_the_vms_of_a_live_run_only(tmp_path, emulator, vllm, original):
+    vllm.reply = replying("call_user()")
+    file = write_osworld(tmp_path, emulator, vllm)
+    waiting = dart.load_config(file, ["env.settle_after_reset=400", "osworld.upstream_rules=true"])
+    resumed = dart.load_config(file, ["run.dir=copy", "rollout.group_size=1"])
+    async with dart.open_run(waiting):
+        await until(lambda: len(emulator.vms) == 2)
+        await until(
+            lambda: all(id in (tmp_path / "run/vms.json").read_text() for id in emulator.vms)
+        )
+        theirs = dict(emulator.vms)
+        shutil.copytree(tmp_path / "run", tmp_path / "copy")
+        if original == "live":
+            assert (await dart.arun(resumed)).episodes.scored == 2
+            assert emulator.vms == theirs
+            return
+    emulator.vms.update(theirs)  # as after a crash
+    emulator.current[TOKEN] = 2
+    if original == "moved":
+        shutil.rmtree(tmp_path / "run")
+    assert (await dart.arun(resumed)).episodes.scored == 2
+    assert emulator.vms == {}
+
+
+async def test_a_copy_cannot_take_over_the_mysql_rows_of_a_live_run(tmp_path, mysql):
+    url = f"store.url={mysql.new_url()}"
+    async with open_for_run(game_config(tmp_path, None, url)):
+        shutil.copytree(tmp_path / "run", tmp_path / "copy")
+        with pytest.raises(dart.ConfigError, match=r"is a copy of .*, which is running"):
+            async with open_for_run(game_config(tmp_path, None, url, "run.dir=copy")):
+                pass
+
+
+def training(tmp_path, vllm, updates):
+    settings = ["train.groups_per_update=1", "eval.episodes=0", "data.drop_no_signal=false"]
+    return game_config(
+        tmp_path, vllm, *settings, "rollout.passes=2", f"train.max_updates={updates}"
+    )
+
+
+SPOILED_DATABASES = {
+    "lost": (lambda file, backup: file.unlink(), "are not found"),
+    "emptied": (lambda file, backup: file.write_bytes(b""), "are not found"),
+    "no database": (lambda file, backup: file.write_bytes(b"text" * 999), "is not a database"),
+    "an old backup": (lambda file, backup: file.write_bytes(backup), "would be overwritten"),
+}
+
+
+@pytest.mark.parametrize("spoiled", SPOILED_DATABASES)
+async def test_a_database_spoiled_between_starts_costs_no_checkpoint(
+    tmp_path, vllm, learner, spoiled
+):
+    database = tmp_path / "run" / "dart.db"
+    await dart.arun(training(tmp_path, vllm, 1))
+    backup = database.read_bytes()
+    await dart.arun(training(tmp_path, vllm, 3))
+    weights = {path: path.read_bytes() for path in tmp_path.glob("run/checkpoints/*/*")}
+    spoil, message = SPOILED_DATABASES[spoiled]
+    spoil(database, backup)
+    with pytest.raises((dart.ConfigError, dart.RemoteError), match=message):
+        await dart.arun(training(tmp_path, vllm, 4))
+    assert {path: path.read_bytes() for path in weights} == weights
+
+
+async def test_a_deleted_checkpoint_is_not_reported_or_passed_over(tmp_path, vllm, learner):
+    await dart.arun(training(tmp_path, vllm, 1))
+    shutil.rmtree(tmp_path / "run" / "checkpoints")
+    config = training(tmp_path, vllm, 2)
+    summary = await stored_summary(config)
+    assert summary.checkpoint is None
+    assert "that of version 1 is missing" in format_summary(summary)
+    with pytest.raises(dart.ConfigError, match="has no latest checkpoint"):
+        await app.evaluate(config, [None], app.Observer())
+    with pytest.raises(dart.ConfigError, match="v000001: is missing"):
+        await dart.arun(config)
+
+
+async def test_screenshots_deleted_during_a_run_cost_no_reward(tmp_path, vllm):
+    hooks = harming_the_third_episode(lambda: shutil.rmtree(tmp_path / "run" / "blobs"))
+    hooks.screenshot = png()
+    settings = ["env.max_concurrent=1", "env.observe=screenshot"]
+    summary = await dart.arun(game_config(tmp_path, vllm, *settings, hooks=hooks))
+    assert (summary.episodes.scored, summary.given_up) == (8, 0)
 
 
 def test_few_steps_are_read_at_once():

@@ -7,6 +7,7 @@ import anyio
 import msgspec
 from msgspec import Struct
 
+from dart._support.copies import is_live_original
 from dart._support.files import replace_when_whole
 from dart._support.runtime import runtime
 from dart.config import ConfigError
@@ -25,6 +26,8 @@ class Intent(Struct, eq=False):
 class Claims(Struct):
     vms: set[str] = set()
     intents: list[Intent] = []
+    folder: str = ""
+    """Where the run that made these claims was."""
 
 
 class Journal:
@@ -42,6 +45,17 @@ class Journal:
             raise ConfigError(
                 f"{path}: cannot be read ({error}). Stop this run's VMs by hand, then delete it."
             ) from None
+
+    def disown_copied_claims(self) -> set[str]:
+        """Forget claims that were copied from a run that is still live, and give its folder."""
+        originals = set()
+        for claims in self.claims.values():
+            if claims.folder and is_live_original(Path(claims.folder), self._path.parent):
+                originals.add(claims.folder)
+                claims.vms.clear()
+                claims.intents.clear()
+            claims.folder = str(self._path.parent.absolute())
+        return originals
 
     async def save(self) -> None:
         def write(data: bytes) -> None:

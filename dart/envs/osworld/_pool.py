@@ -40,6 +40,9 @@ class VmPool:
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         """Clears what a crash left, follows the quotas, and clears up again at the end."""
+        for original in self._journal.disown_copied_claims():
+            message = f"This folder is a copy of {original}, which is running. Its VMs are spared."
+            self._log.info("copied", message=message)
         try:
             for host in self.hosts:
                 await host.sweep()

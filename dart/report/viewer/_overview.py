@@ -1,6 +1,7 @@
 """The curves of a whole run."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
@@ -21,7 +22,7 @@ def overview_page(contents: Contents, time: Page) -> Page:
     return {
         "summary": contents.summary,
         "trains": bool(contents.settings.get("train")),
-        "success": [*_success(contents.attempts, by_version=bool(contents.versions))],
+        "success": [*_success_by_period(contents)],
         "health": {name: found for name in _HEALTH if (found := _metric(contents.versions, name))},
         "throughput": _throughput(contents) if contents.is_run else None,
         "time": time if contents.is_run else None,
@@ -29,14 +30,26 @@ def overview_page(contents: Contents, time: Page) -> Page:
     }
 
 
-def _success(attempts: Sequence[Attempt], *, by_version: bool) -> Iterator[Page]:
+def _success_by_period(contents: Contents) -> Iterator[Page]:
+    """No point mixes episodes from before and after a change of the settings or the tasks."""
+    changes = [period.started_at for period in contents.summary.periods[1:]]
+    periods = defaultdict(list)
+    for one in contents.attempts:
+        if one.reward is not None and one.split == "train":
+            periods[bisect_right(changes, one.started_at)].append(one)
+    seen = 0
+    for number, scored in sorted(periods.items()):
+        for point in _success(scored, seen, by_version=bool(contents.versions)):
+            yield point | {"period": number}
+        seen += len(scored)
+
+
+def _success(scored: Sequence[Attempt], seen: int, *, by_version: bool) -> Iterator[Page]:
     """Each point is of consecutive training groups, whose members are not independent."""
     groups = defaultdict(list)
-    for one in attempts:
-        if one.reward is not None and one.split == "train":
-            groups[one.group_id].append(one)
+    for one in scored:
+        groups[one.group_id].append(one)
     ordered = [*groups.values()]
-    seen = 0
     if by_version:
         ordered.sort(key=lambda group: sum(one.version or 0 for one in group) / len(group))
     count = min(max(len(ordered) // _GROUPS_A_POINT, 1), _POINTS, len(ordered))

@@ -1,7 +1,7 @@
 """Success for each task, across versions."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec import Struct
 from dart.records import SUCCESS
 from dart.report.viewer._paging import one_page
 from dart.report.viewer._source import Contents, Page
+from dart.store import Attempt, settings_since
 
 _COLUMNS = 12
 
@@ -38,13 +39,31 @@ _ORDERS: dict[str, Callable[[_Row], Any]] = {
 }
 
 
+def _comparable(contents: Contents) -> Iterator[Attempt]:
+    """Training attempts with the present settings, and those of the latest kind of evaluation."""
+    since = settings_since(contents.settings)
+    exams = (_exam(one) for one in reversed(contents.attempts) if one.split == "eval")
+    latest = next(exams, None)
+    for one in contents.attempts:
+        if one.split == "train" and one.started_at < since:
+            continue
+        if one.split == "eval" and contents.is_run and _exam(one) != latest:
+            continue
+        yield one
+
+
+def _exam(attempt: Attempt) -> str:
+    """An evaluation group's id ends with its fingerprint."""
+    return "".join(attempt.group_id.split("-")[3:])
+
+
 class TaskTable:
     def __init__(self, contents: Contents) -> None:
         count = contents.summary.policy_version + 1
         width = math.ceil(count / _COLUMNS)
         rows: dict[tuple[str, str], _Row] = {}
         self._columns = [(n, min(n + width, count) - 1) for n in range(0, count, width)]
-        for one in contents.attempts:
+        for one in _comparable(contents):
             if (row := rows.get(key := (one.task_id, one.split))) is None:
                 row = rows[key] = _Row(*key, {})
             row.faults += one.outcome == "fault"
@@ -57,8 +76,9 @@ class TaskTable:
                 row.scored += 1
                 row.steps += one.steps
         for task, reason in contents.summary.set_aside.items():
-            split = "eval" if (task, "eval") in rows and (task, "train") not in rows else "train"
-            rows.setdefault((task, split), _Row(task, split, {})).set_aside = reason
+            splits = [split for split in ("train", "eval") if (task, split) in rows]
+            for split in splits or ["train"]:
+                rows.setdefault((task, split), _Row(task, split, {})).set_aside = reason
         for row in (row for row in rows.values() if len(row.cells) > 1):
             first = row.cells[min(row.cells)]
             last = row.cells[max(row.cells)]

@@ -36,18 +36,25 @@ function figures({ summary, throughput, time, trains }) {
   const figure = (name, value, note) => h(".figure", h("span", name), h("b", value), h("small", note));
   const [last, seconds] = [evals.at(-1), throughput && throughput.end - throughput.start - time.paused];
   const attempts = episodes.scored + episodes.fault;
+  const scope = summary.policy_version ? "over all versions" : `of ${count(episodes.scored)} scored`;
+  const unscored = change && evals[0].planned - evals[0].n + last.planned - last.n;
   return [
     last && figure(`Evaluation, version ${last.version}`, percent(last.success_rate), evaluated(last)),
     change &&
-      figure("Change, in points", points(change.difference), `${points(change.low)} to ${points(change.high)}, paired`),
+      figure("Change, in points", points(change.difference), `${points(change.low)} to ${points(change.high)}, paired${unscored ? `, ${unscored} not scored` : ""}`),
     rate === null
       ? figure("Success", "unknown", "no episode is scored")
-      : figure("Success", percent(rate), summary.policy_version ? "over all versions" : `of ${count(episodes.scored)} scored`),
+      : figure("Success", percent(rate), [scope, ...leftOut(summary)].join(", ")),
     figure("Scored", count(episodes.scored), `${count(episodes.running)} running`),
     figure("Faults", count(episodes.fault), attempts ? `${percent(episodes.fault / attempts)} of attempts` : "none yet"),
     trains && figure("Version", count(summary.policy_version), "of the weights"),
     throughput && figure(time.paused ? "Elapsed, without pauses" : "Elapsed", duration(seconds), `${number((episodes.scored * 3600) / seconds)} scored an hour`),
   ];
+}
+
+function leftOut({ given_up: givenUp, set_aside: setAside }) {
+  const tasks = Object.keys(setAside).length;
+  return [givenUp && `${count(givenUp)} given up`, tasks && `${plural(tasks, "task")} not played in full`].filter(Boolean);
 }
 
 function evaluated({ low, high, n, planned }) {
@@ -57,8 +64,10 @@ function evaluated({ low, high, n, planned }) {
 function success({ success: training, summary, trains }) {
   const evaluations = summary.evals.map((one) => ({ ...one, x: one.version, y: one.success_rate }));
   const xName = summary.policy_version || !training.length ? "version" : "episode";
+  const periods = [...new Set(training.map((point) => point.period))];
+  const curves = periods.map((period) => training.filter((point) => point.period === period));
   const series = [
-    { name: "train", points: training, whiskers: training.length === 1 },
+    ...curves.map((curve) => ({ name: "train", points: curve, whiskers: curve.length === 1 })),
     { name: "eval", points: xName === "version" ? evaluations : [], whiskers: evaluations.length <= 40 },
   ].filter((one) => one.points.length);
   if (!series.length) return card("Success", "", empty("No episode is scored yet. A fault never counts as a failure."));
@@ -67,7 +76,9 @@ function success({ success: training, summary, trains }) {
     "Success",
     `by ${xName}, with 95% intervals`,
     lineChart(series, { rate: true, xName }),
-    h(".keys", series.map(({ name }) => key(name, names[name]))),
+    h(".keys", [...new Set(series.map(({ name }) => name))].map((name) => key(name, names[name]))),
+    leftOut(summary).length > 0 && h("p.muted", `Left out: ${leftOut(summary).join(", ")}.`),
+    summary.periods.slice(1).map(({ changed }) => h("p.muted", `The curve breaks at a change of ${changed.join(", ")}.`)),
   );
 }
 
