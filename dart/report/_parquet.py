@@ -12,7 +12,8 @@ import pyarrow.parquet
 
 from dart.report._chat import Chats
 
-_GROUP_BYTES = 64 * 2**20
+_GROUP_BYTES = 8 * 2**20
+"""The size of a row group. Writing one takes several times as much memory."""
 _TEXT = pa.string()
 _WHOLE = pa.int64()
 _REAL = pa.float64()

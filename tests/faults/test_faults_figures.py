@@ -128,8 +128,8 @@ async def test_members_that_switch_their_vm_off_stand_beside_the_rate(tmp_path, 
     assert "100.0% of 6 on infeasible tasks; 6 given up" in text
 
 
-async def test_the_panel_and_the_viewer_name_what_was_given_up(configure, store_setting):
-    settings = [ONE_AT_A_TIME, "rollout.max_attempts=1", *store_setting]
+async def test_the_panel_and_the_viewer_name_what_was_given_up(configure):
+    settings = [ONE_AT_A_TIME, "rollout.max_attempts=1"]
     watcher = Watcher()
     for passes in (1, 2):  # the second start counts on from the first
         config = configure(
@@ -143,7 +143,7 @@ async def test_the_panel_and_the_viewer_name_what_was_given_up(configure, store_
     assert reasons == ["gave up on 4 of its episodes"] * 2
 
 
-async def test_what_a_resume_makes_up_for_is_no_longer_given_up(configure):
+async def test_what_a_resume_makes_up_for_is_no_longer_given_up(configure, store_setting):
     hooks = Hooks()
 
     async def on_open(task, seed):
@@ -152,9 +152,11 @@ async def test_what_a_resume_makes_up_for_is_no_longer_given_up(configure):
 
     hooks.on_open = on_open
     watcher = Watcher()
-    await app.run_observed(configure("rollout.max_attempts=1", hooks=hooks), watcher)
+    await app.run_observed(
+        configure("rollout.max_attempts=1", *store_setting, hooks=hooks), watcher
+    )
     assert _success(watcher.progress()).endswith("4 given up in all, tasks set aside: 1")
-    summary = await app.run_observed(configure(), watcher)
+    summary = await app.run_observed(configure(*store_setting), watcher)
     assert (summary.given_up, watcher.progress().given_up, summary.set_aside) == (0, 0, {})
 
 
@@ -193,19 +195,19 @@ async def test_sinks_get_what_was_given_up_and_a_new_curve_after_a_change(config
     [(rows("other", 6), 4), ([*rows("sum", 3), {"id": 3, "question": "edited"}], 1)],
     ids=["another table", "one row"],
 )
-async def test_other_rows_under_played_ids_are_refused(table, store_setting, edited, count):
-    before = await dart.arun(table(rows("sum", 4), *store_setting))
+async def test_other_rows_under_played_ids_are_refused(table, edited, count):
+    before = await dart.arun(table(rows("sum", 4)))
     with pytest.raises(dart.ConfigError, match=rf"defined otherwise \({count}: .* new ids, or"):
-        await dart.arun(table(edited, *store_setting))
-    assert await dart.arun(table(rows("sum", 4), *store_setting)) == before
+        await dart.arun(table(edited))
+    assert await dart.arun(table(rows("sum", 4))) == before
 
 
-async def test_rows_may_be_reordered_and_appended(table):
-    await dart.arun(table(rows("sum", 2)))
+async def test_rows_may_be_reordered_and_appended(table, store_setting):
+    await dart.arun(table(rows("sum", 2), *store_setting))
     turned = [dict(reversed(row.items())) for row in reversed(rows("sum", 2))]
-    summary = await dart.arun(table(turned))
+    summary = await dart.arun(table(turned, *store_setting))
     assert (summary.episodes.scored, summary.periods) == (2, [])
-    summary = await dart.arun(table(rows("sum", 3)))
+    summary = await dart.arun(table(rows("sum", 3), *store_setting))
     assert [(period.changed, period.n) for period in summary.periods] == [([], 2), (["tasks"], 1)]
 
 

@@ -237,7 +237,7 @@ async def test_a_deleted_checkpoint_is_not_reported_or_passed_over(tmp_path, vll
     assert summary.checkpoint is None
     assert "that of version 1 is missing" in format_summary(summary)
     with pytest.raises(dart.ConfigError, match="has no latest checkpoint"):
-        await app.evaluate(config, [None], app.Observer())
+        await app.evaluate(game_config(tmp_path, vllm), [None], app.Observer())
     with pytest.raises(dart.ConfigError, match="v000001: is missing"):
         await dart.arun(config)
 
