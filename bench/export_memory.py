@@ -19,6 +19,7 @@ from dart._support.images import plain_png
 from dart.records import Episode, Group, Message, Step, Task
 from dart.store import open_for_run
 
+CONFIG = 'run.dir = "run"\ntasks.names = ["t"]\npolicy.model = "m"'
 STEPS = 30
 PROMPT_TOKENS = 14_000
 SCREENSHOT_BYTES = 100 * 1024
@@ -33,8 +34,6 @@ COMMANDS = [
 
 
 async def write_run(folder: Path, episodes: int) -> None:
-    folder.mkdir(parents=True)
-    (folder / "config.toml").write_text('run.dir = "run"\ntasks.names = ["t"]\npolicy.model = "m"')
     rng = random.Random(0)
     group = Group(id="g", split="train", task_id="t", seed=0, size=episodes)
     async with open_for_run(dart.load_config(folder / "config.toml")) as (store, _):
@@ -98,6 +97,8 @@ def main() -> None:
     folders = [arguments.folder / str(count) for count in arguments.episodes]
     for folder, count in zip(folders, arguments.episodes, strict=True):
         if not folder.exists():
+            folder.mkdir(parents=True)
+            (folder / "config.toml").write_text(CONFIG)
             anyio.run(write_run, folder, count)
     print(f"{'MiB, by episodes':<40}" + "".join(f"{count:>6}" for count in arguments.episodes))
     for command in COMMANDS:
