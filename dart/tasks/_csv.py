@@ -1,15 +1,16 @@
 """CSV as spreadsheets save it. Every value stays text."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from dart.config import ConfigError
+from dart.tasks import _limits
 
 Line = tuple[int, list[str]]
 """A record, after the number of the line on which it starts."""
@@ -20,6 +21,9 @@ _NUMBER = re.compile(r"[-+]?[0-9][0-9.,/]*")
 _NAME = re.compile(r"\s*[^\W\d][\w.-]*\s*")
 _SENTENCE = re.compile(r"(\S+\s+){3,}\S*[?.]", re.DOTALL)
 _MAX_TITLE_LINES = 10
+_LOOK_AHEAD = _MAX_TITLE_LINES + 50
+"""The records from which the header is told."""
+_LINE = re.compile(r"[^\n]+\n?|\n")
 
 
 @dataclass
@@ -29,18 +33,61 @@ class _Reading:
     delimiter: str
     titles: list[Line]
     header: Line
-    rows: list[Line]
     problem: str = ""
+    is_one_column: bool = False
 
 
-def read_csv(path: Path, text: str, tell: Callable[[str], None]) -> list[tuple[str, object]]:
+class _Records:
+    """The records that are not blank, up to the first one that cannot be read.
+
+    Each pass reads the text again, since a list of all cells would take many times its size.
+    """
+
+    def __init__(self, path: Path, text: str, delimiter: str) -> None:
+        self.problem = ""
+        """What ended a pass early."""
+        self._path = path
+        self._text = text
+        self._delimiter = delimiter
+
+    def __iter__(self) -> Iterator[Line]:
+        lines = map(re.Match.group, _LINE.finditer(self._text))
+        reader = csv.reader(lines, delimiter=self._delimiter, strict=True, skipinitialspace=True)
+        limit = _limits.MAX_ROWS_WITH_REPEATS + _LOOK_AHEAD
+        start = 1
+        try:
+            for count, cells in enumerate(reader):  # blank ones too, which take time as well
+                if count > limit:
+                    raise _limits.too_many_rows(self._path)
+                if any(map(str.strip, cells)):
+                    yield start, cells
+                start = reader.line_num + 1
+        except csv.Error as error:
+            self.problem = (
+                f"{start}: has a stray quote ({error}). Double each quote within a value."
+            )
+
+
+def read_csv(path: Path, text: str, tell: Callable[[str], None]) -> Iterator[tuple[str, object]]:
+    """Yield each row, after the words that say where it is."""
     delimiters = list(_DELIMITERS)
     if declared := _DECLARED.match(text):
         delimiters = [declared[1]]
         text = "\n" + text[declared.end() :]
     with _long_fields(len(text)):
-        found = [reading for one in delimiters if (reading := _read(text, one))]
-        reading = _choose(path, found) if found else _one_column(text)
+        found = [reading for one in delimiters if (reading := _read(path, text, one))]
+        reading = _choose(path, found) if found else _one_column(path, text)
+        names = _column_names(path, reading, tell)
+        records = _Records(path, text, reading.delimiter)
+        for at, cells in islice(records, len(reading.titles) + 1, None):
+            values = _filled(cells) if reading.is_one_column else cells
+            if values != reading.header[1]:
+                pairs = zip(names, values, strict=False)
+                yield f"{path}:{at}", {name: value for name, value in pairs if name}
+
+
+def _column_names(path: Path, reading: _Reading, tell: Callable[[str], None]) -> list[str]:
+    """Return the header's names, or raise if the file is unsound or they may be no header."""
     if reading.problem:
         raise ConfigError(f"{path}:{reading.problem}")
     line = reading.header[0]
@@ -63,11 +110,7 @@ def read_csv(path: Path, text: str, tell: Callable[[str], None]) -> list[tuple[s
         )
     if reading.titles:
         tell(f"{path}: took line {line} as the header, and left out the lines above it.")
-    rows = [(at, cells) for at, cells in reading.rows if cells != reading.header[1]]
-    return [
-        (f"{path}:{at}", {name: cell for name, cell in zip(names, cells, strict=False) if name})
-        for at, cells in rows
-    ]
+    return names
 
 
 def _seems_data(reading: _Reading) -> bool:
@@ -101,18 +144,18 @@ def _choose(path: Path, readings: list[_Reading]) -> _Reading:
     return first
 
 
-def _read(text: str, delimiter: str) -> _Reading | None:
+def _read(path: Path, text: str, delimiter: str) -> _Reading | None:
     """None if the delimiter does not give a header of several columns."""
-    lines, problem = _lines(text, delimiter)
+    records = _Records(path, text, delimiter)
+    lines = list(islice(records, _LOOK_AHEAD))
     filled = [sum(map(bool, map(str.strip, cells))) for _, cells in lines]
-    most = max(filled[: _MAX_TITLE_LINES + 50], default=0)
+    most = max(filled, default=0)
     start = next((n for n, count in enumerate(filled) if count > max(most // 2, 1)), None)
     if _starts_with_names(lines) and filled[0] > 1:  # however many cells a faulty row has
         start = 0
     if start is None or start > _MAX_TITLE_LINES:
         return None
     line, names = lines[start]
-    rows = lines[start + 1 :]
     skipped = (cell for _, cells in lines[:start] for cell in cells)
     if delimiter == "," and any(";" in cell or "\t" in cell for cell in names):
         return None
@@ -120,42 +163,40 @@ def _read(text: str, delimiter: str) -> _Reading | None:
         return None
     named = [bool(name.strip()) for name in names]
     width = len(named) - named[::-1].index(True)
-    for at, cells in rows:
-        if problem:
-            break
-        stray = [n for n, cell in enumerate(cells) if cell.strip() and not any(named[n : n + 1])]
-        if len(cells) < width or (stray and not (stray == [0] and cells[0].strip().isdigit())):
+    problem = ""
+    for at, cells in islice(records, start + 1, None):
+        if len(cells) < width or _has_unnamed_value(cells, named):
             problem = (
                 f"{at}: has {len(cells)} cells, split by {_DELIMITERS.get(delimiter, delimiter)}, "
                 f"and line {line} names {sum(named)} columns. Give every value a named column, "
                 "and quote any that holds the delimiter."
             )
-    return _Reading(delimiter, lines[:start], (line, names), rows, problem)
+            break
+    return _Reading(delimiter, lines[:start], (line, names), records.problem or problem)
 
 
-def _one_column(text: str) -> _Reading:
-    lines, problem = _lines(text, ",")
-    lines = [(at, [cell for cell in cells if cell.strip()]) for at, cells in lines]
+def _has_unnamed_value(cells: list[str], named: list[bool]) -> bool:
+    """pandas writes its index, a number, into a first column that has no name."""
+    if len(cells) == len(named) and all(named):
+        return False
+    stray = [n for n, cell in enumerate(cells) if cell.strip() and not any(named[n : n + 1])]
+    return bool(stray) and not (stray == [0] and cells[0].strip().isdigit())
+
+
+def _one_column(path: Path, text: str) -> _Reading:
+    records = _Records(path, text, ",")
+    split = next((at for at, cells in records if len(_filled(cells)) > 1), None)
+    problem = records.problem
+    lines = [(at, _filled(cells)) for at, cells in islice(records, 3)]
     if len(lines) > 2 and lines[1][0] > lines[0][0] + 1 and lines[2][0] == lines[1][0] + 1:
         problem = f"{lines[0][0]}: may be a title or the header. Remove it, or the blank line."
-    if split := next((at for at, cells in lines if len(cells) > 1), None):
+    if split:
         problem = f"{split}: has several cells, and no header names them. Add one, or quote it."
-    return _Reading(",", [], lines[0] if lines else (1, []), lines[1:], problem)
+    return _Reading(",", [], lines[0] if lines else (1, []), problem, is_one_column=True)
 
 
-def _lines(text: str, delimiter: str) -> tuple[list[Line], str]:
-    """The records that are not blank, up to the first one that cannot be read."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True)
-    lines: list[Line] = []
-    start = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                lines.append((start, cells))
-            start = reader.line_num + 1
-    except csv.Error as error:
-        return lines, f"{start}: has a stray quote ({error}). Double each quote within a value."
-    return lines, ""
+def _filled(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell.strip()]
 
 
 @contextmanager

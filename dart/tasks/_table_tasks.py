@@ -10,6 +10,7 @@ import msgspec
 from dart.config import Config, ConfigError, load_code, place_of
 from dart.records import Split, Task
 from dart.tasks._table import Row, checked_rows, read_table
+from dart.tasks._values import plain_row
 
 _MAX_ID = 200
 
@@ -57,4 +58,4 @@ def _generated(config: Config) -> list[Row]:
     if not isinstance(given, Iterable):
         raise ConfigError(f"{place} gave a {type(given).__name__}. Return or yield dicts.")
     numbered: Iterable[tuple[int, Any]] = enumerate(given, 1)
-    return checked_rows(place, ((f"{place}: row {n}", row) for n, row in numbered))
+    return checked_rows(place, ((f"{place}: row {n}", plain_row(row)) for n, row in numbered))

@@ -145,7 +145,7 @@ def lines(rows):
 
 
 def test_repeats_do_not_count_towards_the_limit_on_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("dart.tasks._table.MAX_ROWS", 4)
+    monkeypatch.setattr("dart.tasks._limits.MAX_ROWS", 4)
     notes = []
     tasks = table_tasks(own_config(tmp_path, None, rows=ROWS * 100), notes.append)
     assert [task.data for task in tasks] == ROWS
@@ -153,7 +153,7 @@ def test_repeats_do_not_count_towards_the_limit_on_rows(tmp_path, monkeypatch):
 
 
 def test_a_generator_that_repeats_itself_for_ever_is_refused(monkeypatch):
-    monkeypatch.setattr("dart.tasks._table._MAX_ROWS_WITH_REPEATS", 50)
+    monkeypatch.setattr("dart.tasks._limits.MAX_ROWS_WITH_REPEATS", 50)
     with pytest.raises(ConfigError, match="over the limit of 50 rows, counting repeats"):
         checked_rows("rows", itertools.repeat(("row", ROWS[0])))
 
@@ -197,7 +197,7 @@ def test_a_folder_that_holds_more_than_shards_is_refused(tmp_path, names):
     ids=["cut off", "not compressed", "too large"],
 )
 def test_a_bad_compressed_table_is_named(tmp_path, monkeypatch, data, message):
-    monkeypatch.setattr("dart.tasks._table.MAX_MIB", 1)
+    monkeypatch.setattr("dart.tasks._limits.MAX_FILE_MIB", 1)
     (tmp_path / "tasks.jsonl.gz").write_bytes(data)
     with pytest.raises(ConfigError, match=rf"tasks\.jsonl\.gz: {message}"):
         read_table(tmp_path / "tasks.jsonl.gz", print)

@@ -83,7 +83,7 @@ def test_a_bad_or_ambiguous_table_is_refused_with_its_cause(tmp_path, name, data
 
 
 def test_a_table_past_the_row_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("dart.tasks._table.MAX_ROWS", 3)
+    monkeypatch.setattr("dart.tasks._limits.MAX_ROWS", 3)
     lines = [f'{{"a": {number}}}\n' for number in range(4)]
     assert len(read(tmp_path, "t.jsonl", "".join(lines[:3]))) == 3
     with pytest.raises(dart.ConfigError, match="limit of 3 rows"):
