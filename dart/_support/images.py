@@ -1,5 +1,6 @@
 """PNG files, and the size at which a Qwen2.5-VL model sees them."""
 
+import io
 import math
 import struct
 import zlib
@@ -63,3 +64,29 @@ def resized(
         grow = math.sqrt(min_pixels / (width * height))
         patches = [math.ceil(side * grow / PATCH) for side in sides]
     return patches[0] * PATCH, patches[1] * PATCH
+
+
+def shrunk_size(size: tuple[int, int], max_pixels: int | None) -> tuple[int, int]:
+    """The size at which dart sends an image: its own, or less if that is over `max_pixels`.
+
+    It is the size that Qwen2.5-VL's processor would choose, which then resizes no further.
+    """
+    area = math.prod(size)
+    if max_pixels is None or area <= max_pixels:
+        return size
+    if max(size) <= 100 * min(size):
+        return resized(*size, max_pixels, min_pixels=0)
+    # A strip may end up less than one patch wide.
+    short = max(int(min(size) * math.sqrt(max_pixels / area)), 1)
+    long = min(max(size), max_pixels // short)
+    return (long, short) if size[0] > size[1] else (short, long)
+
+
+def shrink_png(png: bytes, size: tuple[int, int]) -> bytes:
+    """Resize a PNG file to this width and height, in plain RGB. It blocks."""
+    import PIL.Image  # slow to load
+
+    image = PIL.Image.open(io.BytesIO(png), formats=["PNG"]).convert("RGB")
+    file = io.BytesIO()
+    image.resize(size, PIL.Image.Resampling.BICUBIC).save(file, "PNG", compress_level=1)
+    return file.getvalue()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dart.agents._history import HistoryWindow
+from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
 from dart.agents._parsers import parse_point
 from dart.config import Config, Needs
 from dart.records import Action, Image, Message, Observation, Step
@@ -13,7 +13,7 @@ _QUESTIONS = {
 }
 
 
-@Needs(screenshots=True, options=())
+@Needs(screenshots=True, options=(), reads=[*WINDOW_SETTINGS, "agent.click_by"])
 class Clicker:
     """Asks for a button's label or for a point, as `agent.click_by` says."""
 

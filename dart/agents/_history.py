@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dart.config import Config
 from dart.records import Message, Step
 
+WINDOW_SETTINGS = ("agent.max_images", "agent.drop_images")
+"""What an agent with a `HistoryWindow` reads."""
+
 
 class HistoryWindow:
     """The latest `agent.max_images` observations of an episode, counting the current one.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from dart._support.images import Point
-from dart.agents._history import HistoryWindow
+from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
 from dart.agents._parsers import parse_point
 from dart.config import Config, Needs
 from dart.records import Action, Element, Image, Message, Observation, Step
@@ -19,7 +19,7 @@ _EXAMPLE = (
 )
 
 
-@Needs(options=())
+@Needs(options=(), reads=[*WINDOW_SETTINGS, "agent.page_text"])
 class PlainAgent:
     """Names the elements in text, or shows the screenshot, and reads one command in reply."""
 

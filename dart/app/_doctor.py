@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from dart.actors import ErrorDict, Fault, describe
+from dart.agents import as_shown
 from dart.app._checks import database_check, local_checks, model_checks, slow_checks
 from dart.app._log import open_log
 from dart.app._method_checks import method_checks
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
-from dart.config import Config, ConfigError
+from dart.config import Config, ConfigError, unread_settings
 from dart.envs import Check
 from dart.learn import try_training
 from dart.records import Task
@@ -31,6 +32,7 @@ class Finding:
     text: str = ""
     error: ErrorDict | None = None
     skipped: bool = False
+    warning: bool = False
 
 
 Report = Callable[[Finding], None]
@@ -47,6 +49,8 @@ async def examine(
     try:
         player, tasks = load_parts(config)
         config = player.config
+        for warning in unread_settings(config):
+            report(Finding("config", warning, warning=True))
         report(Finding("tasks", _describe_tasks(config, tasks)))
     except ConfigError as error:
         report(Finding("tasks", error=describe(error)))
@@ -118,7 +122,8 @@ async def _try_training(player: Player, report: Report) -> str:
             failures.append(found)
             report(Finding(name, error=describe(found)))
 
-    await try_training(player.config, await player.example_observation(), tell)
+    observation = as_shown(player.config, await player.example_observation())
+    await try_training(player.config, observation, tell)
     if failures:
         raise Fault("it would go wrong as shown above")
     return "sampled, updated, published and sampled again"

@@ -8,7 +8,7 @@ from dart.app._eval_target import EvalTarget, find_eval_target
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.app._run import run_observed
-from dart.config import Config, ConfigError, load_plugins
+from dart.config import Config, ConfigError, load_plugins, unread_settings
 from dart.records import Task
 from dart.rollout import eval_fingerprint
 from dart.store import RunFolder, Trial, open_for_reading
@@ -37,6 +37,8 @@ class Examination:
 async def evaluate(config: Config, wanted: Sequence[str | None], observer: Observer) -> Examination:
     """Evaluate each of the wanted models or checkpoints on the config's evaluation tasks."""
     config = load_plugins(config)
+    for unread in unread_settings(config):
+        observer.tell(unread, warning=True)
     if config.eval.episodes == 0:
         raise ConfigError(f"{config.origin.file}: eval.episodes is 0. Raise or remove it.")
     run = None

@@ -13,7 +13,7 @@ from dart.app._log import open_log
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.app._tree import Tree
-from dart.config import Config, ConfigError
+from dart.config import Config, ConfigError, unread_settings
 from dart.records import RunState, Summary, Task
 from dart.rollout import Player
 from dart.store import Store, open_for_run
@@ -61,6 +61,9 @@ async def run_parts(
             verb = "Resuming" if before.scored else "Starting"
             log.info("run", message=f"{verb} {config.policy.model} in {store.folder.path}")
             player.use_log(log)
+            if target is None:  # `dart eval` has warned of the config as it was written
+                for unread in unread_settings(config):
+                    log.warning("unread", message=unread)
             await store.set_tasks(tasks)
             for task in tasks:
                 if task.unsupported:

@@ -13,7 +13,7 @@ from dart.actors import Child, Supervisor
 from dart.app._doctor import using_folder
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
-from dart.config import Config, ConfigError, suggest
+from dart.config import Config, ConfigError, suggest, unread_settings
 from dart.policy import Policy
 from dart.records import Episode, Step, Task
 from dart.rollout import Runner
@@ -31,9 +31,12 @@ async def try_episode(
     """
     if config.policy.gpus and RunFolder(config.run.dir).is_live():
         raise ConfigError(f"{config.run.dir}: a run here is using policy.gpus. Stop it first.")
+    train = config.train
     config = replace(config, train=None, run=replace(config.run, dir=config.run.dir / "try"))
     player, tasks = load_parts(config)
     config = player.config
+    for unread in unread_settings(replace(config, train=train)):
+        observer.tell(unread, warning=True)
     task = _choose(config, tasks, wanted)
     policy = Policy(config)
     output: list[str] = []

@@ -21,6 +21,8 @@ def doctor(config_file: Path, overrides: list[str], train: bool) -> int:
 
     def report(finding: app.Finding) -> None:
         mark = "FAIL" if finding.error else "skip" if finding.skipped else "ok"
+        if finding.warning:
+            mark = "warn"
         text = format_error(finding.error) if finding.error else printable(finding.text)
         print(f"{mark:<5}{finding.name:<10}{textwrap.indent(text, ' ' * 15).lstrip()}", flush=True)
         if finding.error:

@@ -2,7 +2,7 @@
 
 from dart.config._code import import_code, load_code, names_code, place_of
 from dart.config._fingerprint import agent_conditions
-from dart.config._kinds import built_in_needs, load_kind, needs_of
+from dart.config._kinds import built_in_needs, load_kind, needs_of, pixel_limit
 from dart.config._learning import DataConfig, TrainConfig
 from dart.config._load import load_config
 from dart.config._needs import Needs
@@ -15,6 +15,7 @@ from dart.config._problems import (
     require_extra,
     suggest,
 )
+from dart.config._readers import unread_settings
 from dart.config._schema import AgentConfig, Config, PolicyConfig, RunConfig
 from dart.config._secrets import public_settings, recover_store_url, without_password
 from dart.config._stored_needs import StoredNeeds, stored_needs
@@ -42,6 +43,7 @@ __all__ = [
     "load_plugins",
     "names_code",
     "needs_of",
+    "pixel_limit",
     "place_of",
     "public_settings",
     "read_text",
@@ -49,6 +51,7 @@ __all__ = [
     "require_extra",
     "stored_needs",
     "suggest",
+    "unread_settings",
     "with_plugin_defaults",
     "without_password",
 ]

@@ -110,7 +110,7 @@ def _unread_settings(config: Config, role: Role, needs: Needs) -> Iterator[Confl
         section, name = key.split(".")
         owner = "agent" if section == "agent" else "env"
         is_set = getattr(getattr(config, section), name)
-        if is_set and owner == role and key not in needs.reads:
+        if is_set and owner == role and key not in (needs.reads or ()):
             yield (key, f"{role}.kind"), refusal
 
 

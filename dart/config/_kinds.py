@@ -72,6 +72,15 @@ def needs_of(config: Config) -> Needs:
     return _merged(declared(config, "env"), declared(config, "agent"))
 
 
+def pixel_limit(config: Config) -> int | None:
+    """Return what dart shrinks screenshots to, or None if the model's processor is set to do it."""
+    image_settings = needs_of(config).image_settings
+    limit = config.policy.max_pixels
+    if image_settings and image_settings(config).get("max_pixels") == limit:
+        return None
+    return limit
+
+
 def declared(config: Config, role: Role) -> Needs:
     """Return what the agent or the environment declares. It may import a plug-in."""
     kind = kind_of(config, role)

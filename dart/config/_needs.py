@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
+from dart.config._fields import FIELDS
 from dart.config._problems import EXTRAS, ConfigError, suggest
 from dart.config._schema import Config
 
@@ -20,7 +21,7 @@ RESERVED_SETTINGS = {
 
 _CHOICES: dict[str, Collection[str]] = {
     "extras": EXTRAS,
-    "reads": RESERVED_SETTINGS,
+    "reads": [f"{section}.{name}" for section, names in FIELDS.items() for name in names],
     "typical_times": ("boot", "setup", "act", "score", "stop"),
 }
 # No plain name, which a plug-in might use for something of its own.
@@ -48,8 +49,8 @@ class Needs:
     """Whether the environment's tasks are the rows of a table, and not a list of names."""
     options: Collection[str] | None = None
     """The keys of its `options` table. Any other key is refused. None takes all."""
-    reads: Collection[str] = ()
-    """Which of `agent.command` and `osworld.upstream_rules` it follows."""
+    reads: Collection[str] | None = None
+    """The settings that it follows, of those that dart leaves to an agent or an environment."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Its own defaults, by `section.key`. One whose `${NAME}` is not set is left out."""
     conflicts: Conflicts | None = None
@@ -94,7 +95,7 @@ def _flaws(needs: Needs) -> Iterator[str]:
     if not all(map(_is_duration, needs.typical_times.values())):
         yield "typical_times must hold seconds, from 0 to 1e9."
     for name, known in _CHOICES.items():
-        for given in getattr(needs, name):
+        for given in getattr(needs, name) or ():
             if given not in known:
                 yield f"{name} cannot hold {given!r}. {suggest(str(given), known)}"
 

@@ -118,7 +118,7 @@ class PolicyConfig(Section, frozen=True, kw_only=True):
     start_timeout: Positive = 1800
     """Seconds that one of those servers may take to start."""
     max_pixels: Annotated[int, Meta(ge=MIN_PIXELS, le=10**9)] = 12_845_056
-    """The most that UI-TARS sees of a screenshot. It sets the servers and the scale of clicks."""
+    """The most pixels of an image that the model sees. A larger one is shrunk."""
     processor: dict[str, Any] = field(default_factory=dict)
     """Settings of the model's image processor, for dart's servers and the learner alike."""
     tool_parser: Name = "hermes"

@@ -33,7 +33,7 @@ class EpisodeCalls:
         self.spent_budget: Ending | None = None
         """The budget that the latest call was refused for: the steps or the context."""
         self._rollout = rollout
-        self._image_cache = ImageCache(folder)
+        self._image_cache = ImageCache(folder, rollout.config.policy.max_pixels)
         self._on_unenforced = on_unenforced
         self._failure: AgentFault | RemoteError | None = None
         self._overflow: ContextFull | None = None

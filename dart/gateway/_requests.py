@@ -10,7 +10,7 @@ import msgspec
 import pybase64
 from msgspec import Meta, Struct
 
-from dart._support.images import MAX_MEGAPIXELS, png_flaw
+from dart._support.images import MAX_MEGAPIXELS, png_flaw, shrunk_size
 from dart.gateway._faults import BadRequest
 from dart.policy import ChatMessage, SamplingOptions, TextPart, arguments_of, instructed
 from dart.records import Image, Message
@@ -64,8 +64,9 @@ class ChatRequest:
 class ImageCache:
     """An episode's images. An agent sends them again with every call, and each is decoded once."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, max_pixels: int) -> None:
         self._folder = folder
+        self._max_pixels = max_pixels
         self._known: dict[bytes, Image] = {}
 
     def take(self, url: str) -> tuple[Image, bytes]:
@@ -73,7 +74,7 @@ class ImageCache:
         key = hashlib.sha256(url.encode()).digest()
         if image := self._known.get(key):
             return image, self._folder.image_path(image.sha256).read_bytes()
-        png = _to_png(url)
+        png = _to_png(url, self._max_pixels)
         image = self._folder.save_image(png)
         self._known[key] = image
         return image, png
@@ -165,7 +166,7 @@ def _to_message(message: ChatMessage, image_cache: ImageCache, pngs: dict[str, b
     return Message(message.template_role, tuple(parts), calls, message.tool_call_id or "")
 
 
-def _to_png(url: str) -> bytes:
+def _to_png(url: str, max_pixels: int) -> bytes:
     """Convert an image to plain RGB, which a server and the learner cannot read differently."""
     import PIL.Image  # slow to load
     import PIL.ImageOps
@@ -179,13 +180,15 @@ def _to_png(url: str) -> bytes:
         if image.width * image.height > MAX_MEGAPIXELS * 10**6:
             raise ValueError(f"over the limit of {MAX_MEGAPIXELS} million pixels")
         image.load()
-        if (image.format, image.mode) == ("PNG", "RGB") and not (png_flaw(data) or image.info):
+        is_plain = (image.format, image.mode) == ("PNG", "RGB") and not image.info
+        if is_plain and image.width * image.height <= max_pixels and not png_flaw(data):
             return data
         upright = PIL.ImageOps.exif_transpose(image).convert("RGBA")
         flat = PIL.Image.new("RGB", upright.size, "white")
         flat.paste(upright, mask=upright)
         file = io.BytesIO()
-        flat.save(file, "PNG", compress_level=1)
+        size = shrunk_size(flat.size, max_pixels)
+        flat.resize(size, PIL.Image.Resampling.BICUBIC).save(file, "PNG", compress_level=1)
     except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
         reason = "no PNG, JPEG, WebP or GIF" if "BytesIO" in str(error) else error
         raise BadRequest(f"the agent sent an image that cannot be read ({reason}).") from None

@@ -152,7 +152,8 @@ class _Importer:
                 elif outline.reward < SUCCESS:
                     self._report.left_out["are failures"] += 1
                 elif key := self._key_if_new(folder.name, task_id):
-                    read_turns = partial(replay, folder, outline, agent, self._store.folder)
+                    blobs = self._store.folder
+                    read_turns = partial(replay, folder, outline, agent, blobs, self._config)
                     turns = await runtime().on_disk(read_turns)
                     await self._add(key, task_id, str(folder), outline.reward, turns)
             except ConfigError as error:

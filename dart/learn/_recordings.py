@@ -4,7 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from dart.agents import Agent
+from dart.agents import Agent, as_shown
+from dart.config import Config
 from dart.records import Message, Observation, Step
 from dart.store import RunFolder
 from dart.store.trajectories import MESSAGES, Outline, read_exchanges, read_png
@@ -13,14 +14,14 @@ Turns = list[tuple[list[Message], str]]
 """Each step's prompt and reply."""
 
 
-def replay(folder: Path, outline: Outline, agent: Agent, blobs: RunFolder) -> Turns:
+def replay(folder: Path, outline: Outline, agent: Agent, blobs: RunFolder, config: Config) -> Turns:
     """Read a trajectory's replies, each with the prompt that this run's agent would have sent."""
     history: list[Step] = []
     exchanges = read_exchanges(folder / MESSAGES)[0]
     for image_name, reply in exchanges:
         png = read_png(folder, image_name)
-        observation = Observation(outline.instruction, screenshot=png)
-        screenshot = blobs.save_image(png)
+        observation = as_shown(config, Observation(outline.instruction, screenshot=png))
+        screenshot = blobs.save_image(observation.screenshot or png)
         step = unsampled_step(agent.prompt(observation, screenshot, history), reply)
         actions = agent.parse(reply, observation)
         history.append(msgspec.structs.replace(step, screenshot=screenshot, actions=actions))

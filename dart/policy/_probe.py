@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import httpx
 
-from dart._support.images import PATCH, plain_png, resized
-from dart.config import Config, needs_of
+from dart._support.images import PATCH, plain_png, resized, shrunk_size
+from dart.config import Config, needs_of, pixel_limit
 from dart.policy._protocol import Completion, ContextFull, encode_chat, encode_image, is_cache_miss
 from dart.policy._replica import Choose, Replica
 from dart.policy._server_client import Refused, unfit
@@ -63,7 +63,7 @@ def require_trainable(config: Config, completion: Completion, replica: Replica) 
 async def _probe_image(
     config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
 ) -> None:
-    size = needs_of(config).screen_size or _SMALL_SCREEN
+    size = shrunk_size(needs_of(config).screen_size or _SMALL_SCREEN, pixel_limit(config))
     count = min(config.agent.max_images, config.rollout.max_steps)
     message = Message("user", ("Hi", *[Image("probe", *size)] * count))
     try:

@@ -2,15 +2,17 @@
 
 import math
 from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
+from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.runtime import runtime
 from dart.actors import Child, Fault, LeasePool, boundary, deadline
-from dart.agents import create_agent, images_in
-from dart.config import Config
+from dart.agents import create_agent, images_in, shrinking_for
+from dart.config import Config, pixel_limit
 from dart.envs import Check, Environment, EnvProvider
 from dart.policy import ContextFull, encode_image
 from dart.records import Action, Ending, Image, Observation, Step, Task
@@ -19,6 +21,15 @@ from dart.rollout._player import Player
 from dart.store import RunFolder
 
 _AGENT_ENDINGS: dict[str, Ending] = {"finished": "finished", "call_user": "gave_up"}
+
+
+@dataclass
+class _Seen:
+    """An episode as its agent knows it, which may be on a smaller screen than the real one."""
+
+    steps: list[Step] = field(default_factory=list)
+    images: dict[str, bytes] = field(default_factory=dict)
+    """The encoded screenshots that the latest prompt shows, by their hashes."""
 
 
 class EnvPlayer(Player):
@@ -31,6 +42,7 @@ class EnvPlayer(Player):
         self._provider = provider
         self._agent = create_agent(config)
         self._folder = RunFolder(config.run.dir)
+        self._max_pixels = pixel_limit(config)
 
     async def play(self, rollout: RolloutContext) -> None:
         """Open an environment, take steps until the episode ends, and score it."""
@@ -61,9 +73,9 @@ class EnvPlayer(Player):
             # DART-GUI gives up at the last step without a reply, and at one that it cannot parse.
             max_steps = max(max_steps - 1, 1)
             is_garbled = getattr(self._agent, "is_garbled", None)
-        images: dict[str, bytes] = {}
+        seen = _Seen()
         for _ in range(max_steps):
-            step = await self._take_step(rollout, environment, images)
+            step = await self._take_step(rollout, environment, seen)
             if step is None:
                 return "context_full"
             rollout.add(step)
@@ -74,29 +86,44 @@ class EnvPlayer(Player):
         return "max_steps"
 
     async def _take_step(
-        self, rollout: RolloutContext, environment: Environment, images: dict[str, bytes]
+        self, rollout: RolloutContext, environment: Environment, seen: _Seen
     ) -> Step | None:
-        """Observe and sample a reply, or return None if the context is full.
-
-        `images` holds the encoded screenshots that the latest prompt shows, by their hashes.
-        """
-        episode = rollout.episode
+        """Observe and sample a reply, or return None if the context is full."""
         with deadline(self.config.env.timeout, "observing"):
             observation = await environment.observe()
         observed_at = runtime().now()
-        episode.instruction = observation.instruction.encode(errors="replace").decode()
+        rollout.episode.instruction = observation.instruction.encode(errors="replace").decode()
 
+        shrinking = shrinking_for(observation, self._max_pixels)
+        if shrinking is None:
+            return await self._ask(rollout, observation, observed_at, seen)
+        smaller = await runtime().on_disk(partial(shrinking.observation, observation))
+        step = await self._ask(rollout, smaller, observed_at, seen)
+        if step is None:
+            return None
+        # The prompt has the picture that was sampled from. The rest is stored as on the screen.
+        assert observation.screenshot is not None
+        screenshot = self._folder.name_image(observation.screenshot)
+        await self._save(observation.screenshot, screenshot)
+        with boundary("agent"):
+            return replace(step, screenshot=screenshot, actions=shrinking.to_screen(step.actions))
+
+    async def _ask(
+        self, rollout: RolloutContext, observation: Observation, observed_at: float, seen: _Seen
+    ) -> Step | None:
+        """Show the agent an observation, sample its reply, and add that step to `seen`."""
+        images = seen.images
         png = observation.screenshot
         screenshot = None
         if png is not None:
             screenshot = self._folder.name_image(png)
             images[screenshot.sha256] = encode_image(png)
         with boundary("agent"):
-            prompt = self._agent.prompt(observation, screenshot, episode.steps)
+            prompt = self._agent.prompt(observation, screenshot, seen.steps)
         for dropped in images.keys() - {shown.sha256 for shown in images_in(prompt)}:
             del images[dropped]
 
-        seed = rollout.seed_for(len(episode.steps))
+        seed = rollout.seed_for(len(seen.steps))
         failure = None
         async with anyio.create_task_group() as storing:
             if png is not None:  # during the model call, so that the environment waits for no disk
@@ -105,14 +132,16 @@ class EnvPlayer(Player):
                 call = await rollout.session.sample(prompt, images, seed, rollout.temperature)
             except Fault as fault:
                 failure = fault  # raised outside the group, where no disk error is wrapped with it
-        if isinstance(failure, ContextFull) and episode.steps:
+        if isinstance(failure, ContextFull) and seen.steps:
             return None
         if failure:  # if the first prompt is too long, the policy has done nothing to be scored
             raise failure
 
         with boundary("agent"):
             actions = self._agent.parse(call.completion.text, observation)
-        return call.to_step(prompt, observed_at=observed_at, screenshot=screenshot, actions=actions)
+        step = call.to_step(prompt, observed_at=observed_at, screenshot=screenshot, actions=actions)
+        seen.steps.append(step)
+        return step
 
     async def _save(self, png: bytes, image: Image | None) -> None:
         with boundary("store"):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dart.agents._history import HistoryWindow
+from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
 from dart.agents._resizing import Resizing, screen_size
 from dart.agents.uitars._actions import is_garbled, read_actions
 from dart.config import Config, Needs
@@ -25,6 +25,7 @@ def with_box_markers(reply: str) -> str:
     image_settings=Resizing.image_settings,
     training_reply=with_box_markers,
     options=(),
+    reads=[*WINDOW_SETTINGS, "agent.max_texts", "agent.language", "agent.offer_call_user"],
 )
 class UiTars:
     """Thinks, then acts, with points in the pixels of the resized screenshot."""

@@ -17,6 +17,13 @@ def _conflicts(config: Config) -> Iterator[Conflict]:
 
 @Needs(
     screen_size=(160, 210),
+    reads=[
+        "tasks.root",
+        "env.settle_after_reset",
+        "env.settle_after_action",
+        "env.observe",
+        "env.browser",
+    ],
     conflicts=_conflicts,
     extras=["browser"],
     slot_name="tab",

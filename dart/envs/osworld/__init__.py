@@ -33,7 +33,17 @@ def _conflicts(config: Config) -> Iterator[Conflict]:
 @Needs(
     screenshots=True,
     screen_size=SCREEN_SIZE,
-    reads=["osworld.upstream_rules"],
+    reads=[
+        "tasks.root",
+        "env.urls",
+        "env.token",
+        "env.settle_after_reset",
+        "env.settle_after_action",
+        "osworld.upstream_rules",
+        "osworld.boot_timeout",
+        "osworld.python",
+        "osworld.cache",
+    ],
     # OSWorld's own client reads these variables.
     defaults={"env.urls": "${OSWORLD_BASE_URL}", "env.token": "${OSWORLD_TOKEN}"},
     conflicts=_conflicts,

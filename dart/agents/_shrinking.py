@@ -1,0 +1,59 @@
+"""Keeps screenshots to `policy.max_pixels` for an agent that does not see to that itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from dart._support.images import png_size, shrink_png, shrunk_size
+from dart.agents._resizing import scale_point
+from dart.config import Config, pixel_limit
+from dart.records import Action, Observation
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Shrinking:
+    """Shows the agent a smaller screen, and converts its points back to the real one."""
+
+    screen: Size
+    seen: Size
+
+    def observation(self, observation: Observation) -> Observation:
+        """Return the observation on the smaller screen. It blocks while it resizes."""
+        assert observation.screenshot is not None
+        across = self.seen[0] / self.screen[0]
+        down = self.seen[1] / self.screen[1]
+        # Not rounded, so that a click on an element comes back as exactly its point.
+        elements = [replace(one, x=one.x * across, y=one.y * down) for one in observation.elements]
+        png = shrink_png(observation.screenshot, self.seen)
+        return replace(observation, screenshot=png, elements=tuple(elements))
+
+    def to_screen(self, actions: Sequence[Action]) -> list[Action]:
+        """Return the actions with their points in the pixels of the real screen."""
+        return [self._moved(action) for action in actions]
+
+    def _moved(self, action: Action) -> Action:
+        if action.x is not None and action.y is not None:
+            x, y = scale_point((action.x, action.y), self.seen, self.screen)
+            action = replace(action, x=x, y=y)
+        if action.to_x is not None and action.to_y is not None:
+            x, y = scale_point((action.to_x, action.to_y), self.seen, self.screen)
+            action = replace(action, to_x=x, to_y=y)
+        return action
+
+
+def shrinking_for(observation: Observation, max_pixels: int | None) -> Shrinking | None:
+    """Return how to shrink the observation's screenshot, or None if it can stay as it is."""
+    screen = png_size(observation.screenshot or b"")
+    if screen is None:
+        return None
+    seen = shrunk_size(screen, max_pixels)
+    return None if seen == screen else Shrinking(screen, seen)
+
+
+def as_shown(config: Config, observation: Observation) -> Observation:
+    """Return the observation as the config's agent is given it. It blocks while it resizes."""
+    shrinking = shrinking_for(observation, pixel_limit(config))
+    return shrinking.observation(observation) if shrinking else observation
