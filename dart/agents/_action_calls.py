@@ -7,8 +7,8 @@ from dart._support.tool_calls import Call
 MAX_REPLY = 20_000
 """Characters. A longer reply is unparsable."""
 _MAX_CALLS = 64
-_MARKERS = ("Action:", "Action\uff1a")
-"""A model that thinks in Chinese may write its full-width colon instead."""
+_MARKER = re.compile(r"Action:\**|Action\*{0,2} ?[:\uff1a]\**(?=[\s`]*(python\s+)?\w+\()")
+"""Other spellings, such as bold type or a full-width colon, count only just before a call."""
 _CALL = re.compile(r"^[ \t`]*(\w+)\(", re.MULTILINE)
 _CLOSE = re.compile(r"\s*(?:,\s*)?\)")
 _KEYWORD = re.compile(r"""\s*(?:,\s*)?(\w+)\s*=\s*('{3}|"{3}|['"])""")
@@ -20,17 +20,16 @@ _ESCAPED = {"n": "\n", "r\\n": "\n", "t": "\t"}
 
 def find_calls(reply: str) -> list[Call] | None:
     """Return the calls after the last `Action:` that is not inside a call, or None without one."""
-    marker = next((one for one in _MARKERS if one in reply), None)
-    if len(reply) > MAX_REPLY or marker is None:
+    if len(reply) > MAX_REPLY or not _MARKER.search(reply):
         return None
     calls: list[Call] = []
     calls_tried = 0
     rest = reply
-    while marker in rest:
-        rest = rest.partition(marker)[2]
+    while marker := _MARKER.search(rest):
+        rest = rest[marker.end() :]
         calls = []
         position = 0
-        while opening := _next_opening(rest, position, marker):
+        while opening := _next_opening(rest, position):
             calls_tried += 1
             if calls_tried > _MAX_CALLS:
                 return calls
@@ -41,11 +40,11 @@ def find_calls(reply: str) -> list[Call] | None:
     return calls
 
 
-def _next_opening(text: str, position: int, marker: str) -> re.Match[str] | None:
+def _next_opening(text: str, position: int) -> re.Match[str] | None:
     """The `name(` of the next call, unless another `Action:` comes before it."""
-    next_marker = text.find(marker, position)
+    next_marker = _MARKER.search(text, position)
     opening = _CALL.search(text, position)
-    if opening and 0 <= next_marker < opening.start():
+    if opening and next_marker and next_marker.start() < opening.start():
         return None
     return opening
 

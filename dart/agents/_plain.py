@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from dart._support.images import Point
 from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
+from dart.agents._keys import parse_keys
 from dart.agents._parsers import parse_point
 from dart.config import Config, Needs
 from dart.records import Action, Element, Image, Message, Observation, Step
@@ -52,6 +53,8 @@ class PlainAgent:
                 return [Action("type", text=rest)]
             case "press" if re.fullmatch(r"\w+(\+\w+){0,3}", rest):
                 return [Action("hotkey", keys=tuple(rest.split("+")))]
+            case "press" if keys := _spelled_keys(rest):
+                return [Action("hotkey", keys=keys)]
             case "scroll" if rest.lower() in ("up", "down", "left", "right"):
                 return [Action("scroll", direction=rest.lower())]
             case "drag":
@@ -70,6 +73,13 @@ class PlainAgent:
             lines.append(f"Elements: {' | '.join(listed)}")
         lines.append(f"Task: {observation.instruction}")
         return "\n".join(lines)
+
+
+def _spelled_keys(text: str) -> tuple[str, ...]:
+    """Read `page down` or `ctrl + c`. Words that nothing joins are a sentence, and no keys."""
+    keys = parse_keys(text)
+    joints = len(re.findall(r"\w ?[+-] ?\S", text))
+    return keys if len(keys) <= min(joints + 1, 4) else ()
 
 
 def _parse_drag(text: str, elements: dict[str, Element]) -> list[Action]:

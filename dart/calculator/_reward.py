@@ -9,7 +9,9 @@ from dart.calculator._arithmetic import evaluate
 _MARKED = re.compile(r"### ?ANSWER:(.*?)(?:###|$)", re.MULTILINE)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _THOUSANDS = re.compile(r"(?<=[0-9])[,_](?=[0-9]{3}\b)")
-_DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))")
+_DECIMAL_COMMA = re.compile(
+    r"-?((0|[0-9]{4,}|[0-9]{1,3}(\.[0-9]{3})+),[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))"
+)
 """A comma that cannot separate thousands, as a European spreadsheet saves a fraction."""
 _TOLERANCE = 0.01
 
@@ -26,7 +28,7 @@ def reward(task: dict[str, Any], reply: str) -> float:
         return float(re.sub(r"[\s()]", "", answer) == truth)
     exact = str(task.get("exact")).lower() == "true"
     if _DECIMAL_COMMA.fullmatch(truth):  # it may also be two numbers, so nothing near it will do
-        truth = truth.replace(",", ".")
+        truth = truth.replace(".", "").replace(",", ".")
         exact = True
     answer = _plain(answer)
     truth = _plain(truth)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_origin
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import FieldInfo, replace
 
 from dart.actors import keep_secret
 from dart.config._checks import find_conflicts
@@ -109,8 +109,8 @@ class _Loader:
         by_commas = field and get_origin(field.type) is tuple
         if key == "agent.command" and " " in str(value).partition(",")[0]:
             by_commas = False  # a shell's line, which is refused with the advice to give a list
-        if by_commas and not isinstance(value, list):
-            value = split_at_commas(str(value).strip("[]"))
+        if field and by_commas and not isinstance(value, list):
+            value = _list_in(value, text, field)
         if isinstance(table := self._document.setdefault(section, {}), dict):
             parent, dot, child = name.partition(".")
             if dot and isinstance(table.get(parent, {}), dict):
@@ -148,6 +148,8 @@ class _Loader:
                 )
             except msgspec.ValidationError as error:
                 self._report(key, explain(error, value, known[name]))
+            except UnicodeError:  # an argument or a variable can hold any bytes
+                self._report(key, "is not UTF-8 text. Correct it.")
         for name, field in known.items():
             if field.required and name not in values:
                 self._report(
@@ -191,6 +193,13 @@ class _Loader:
                 continue
             lines.setdefault(found, f":{number}")
         return lines
+
+
+def _list_in(value: Any, text: str, field: FieldInfo) -> list[str]:
+    """Read an override for a list, which TOML took for one `value` or could not read."""
+    is_misread = not isinstance(value, str) and accepts(field, ["text"])  # as 1.50 is for 1.5
+    written = text if is_misread else str(value)
+    return split_at_commas(written.strip("[]") if written.startswith("[") else written)
 
 
 def _expand_home(path: Path) -> Path:

@@ -1,4 +1,6 @@
 import asyncio
+import cProfile
+from functools import partial
 
 import anyio
 import pytest
@@ -96,3 +98,22 @@ async def test_closing_refuses_every_sender_that_waits_for_room():
         await anyio.wait_all_tasks_blocked()
         mailbox.close()
     assert sorted(refused) == [0, 1, 2, 3, 4]
+
+
+async def function_calls_per_message(callers):
+    mailbox = Mailbox("echo", 8)
+    profile = cProfile.Profile()
+    async with anyio.create_task_group() as tasks:
+        with profile:
+            for number in range(callers):
+                tasks.start_soon(partial(mailbox.call, number, timeout=600))
+            for _ in range(callers):
+                envelope = await mailbox.receive()
+                envelope.reply(envelope.message)
+    return sum(entry.callcount for entry in profile.getstats()) / callers
+
+
+async def test_a_call_takes_no_more_work_with_800_callers_than_with_100():
+    few = await function_calls_per_message(100)
+    many = await function_calls_per_message(800)
+    assert many < 1.2 * few

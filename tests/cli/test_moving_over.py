@@ -9,7 +9,7 @@ from support.runs import run_dart, start_dart
 from support.waiting import free_port
 
 import dart
-from dart.config import DataConfig
+from dart.config import DataConfig, unread_settings
 
 UPSTREAM = """
 task: {task_file: examples/train.json, osworld_root: examples/all, resume: false}
@@ -74,6 +74,7 @@ def test_dynamic_rollouts_and_the_image_size_carry_over(tmp_path):
     config = dart.load_config(tmp_path / "config.toml")
     assert config.data == DataConfig(dynamic_rollouts=True, easy_above=0.7, min_group_size=2)
     assert config.policy.max_pixels == 1003520
+    assert unread_settings(config) == []
 
 
 @pytest.mark.slow

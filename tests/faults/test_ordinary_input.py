@@ -5,21 +5,25 @@ import gzip
 import itertools
 import json
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import anyio
 import numpy
 import pandas
+import pyarrow
 import pytest
+from msgspec.structs import replace
 from support.fake_env import Game
 from support.own import own_config
 from support.runs import game_config
 
 from dart import ConfigError
 from dart.actors import Child
+from dart.agents._plain import PlainAgent
 from dart.agents.uitars._actions import is_garbled, read_actions
 from dart.calculator import reward
 from dart.gateway._requests import read_request
-from dart.records import Action
+from dart.records import Action, Observation
 from dart.tasks import table_tasks
 from dart.tasks._table import checked_rows, read_table
 
@@ -65,6 +69,23 @@ def test_a_parquet_column_of_nanosecond_times(tmp_path):
         (pandas.Series([1, 2]), [1, 2]),
         (pandas.NA, None),
         (pandas.NaT, None),
+        (pandas.Timestamp("2026-01-02 00:00:00.000000001"), datetime.datetime(2026, 1, 2)),
+        (pandas.Period("2026-01"), "2026-01"),
+        (pandas.Interval(0, 1), "(0, 1]"),
+        (pandas.Categorical(["a"]), ["a"]),
+        (pandas.array([1, None]), [1, None]),
+        (numpy.float16(0.5), 0.5),
+        (numpy.longdouble(0.5), 0.5),
+        (numpy.float32("inf"), None),
+        (numpy.bytes_(b"a"), b"a"),
+        (numpy.datetime64("NaT", "ns"), None),
+        (numpy.timedelta64(5 * 10**9, "ns"), datetime.timedelta(seconds=5)),
+        (numpy.array("2026-01-02", "datetime64[ns]"), datetime.datetime(2026, 1, 2)),
+        (numpy.ma.array([1, 2], mask=[0, 1]), [1, None]),
+        ({numpy.int64(1): numpy.str_("a")}, {"1": "a"}),
+        (pyarrow.scalar(3), 3),
+        (pyarrow.array([1, None]), [1, None]),
+        (Path("a/b.png"), "a/b.png"),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -82,11 +103,42 @@ def test_a_generators_values_from_numpy_and_pandas(value, plain):
         ("Action: hotkey(key='Ctrl+Page_Up')", ("ctrl", "pageup")),
         ("Action: hotkey(key='shift arrow left')", ("shift", "left")),
         ("Action: hotkey(key='shift down')", ("shift", "down")),
+        ("Action: hotkey(key='Down Arrow')", ("down",)),
+        ("Action: hotkey(key='Control-C')", ("ctrl", "c")),
+        ("Action: hotkey(key='ctrl, shift, t')", ("ctrl", "shift", "t")),
+        ("Action: hotkey(key='ctrl+-')", ("ctrl", "-")),
+        ("Action: hotkey(key='ctrl ,')", ("ctrl", ",")),
+        ("Action: hotkey(key='ctrl plus')", ("ctrl", "+")),
+        ("Action: hotkey(key='PgDn')", ("pagedown",)),
+        ("**Action:** hotkey(key='a')", ("a",)),
+        ("**Action**: `hotkey(key='a')`", ("a",)),
+        ("Action : hotkey(key='a')", ("a",)),
+        ("Action\uff1a\n```python\nhotkey(key='a')\n```", ("a",)),
     ],
 )
 def test_what_ui_tars_really_writes(reply, keys):
     assert read_actions(reply, (1920, 1080), 12_845_056) == [Action("hotkey", keys=keys)]
     assert is_garbled(reply) == ("Action:" not in reply)  # under DART-GUI's rules
+
+
+def test_a_marker_in_typed_text_is_no_action_after_a_full_width_colon():
+    reply = "Action\uff1atype(content='Action: wait()')"
+    assert read_actions(reply, (1920, 1080), 12_845_056) == [Action("type", text="Action: wait()")]
+
+
+@pytest.mark.parametrize(
+    ("reply", "keys"),
+    [
+        ("press page down", ("pagedown",)),
+        ("press Ctrl + A", ("ctrl", "a")),
+        ("press ctrl-shift-t", ("ctrl", "shift", "t")),
+        ("press left arrow", ("left",)),
+        ("press the enter key", None),
+    ],
+)
+def test_keys_as_the_plain_agent_gets_them(tmp_path, reply, keys):
+    actions = PlainAgent(game_config(tmp_path, None)).parse(reply, Observation(""))
+    assert actions == ([Action("hotkey", keys=keys)] if keys else [])
 
 
 @pytest.mark.parametrize(
@@ -95,6 +147,8 @@ def test_what_ui_tars_really_writes(reply, keys):
         ("0,25", "0.25", 1),
         ("-12,5", "-12.5", 1),
         ("0,250", "0.25", 1),
+        ("1.234,56", "1234.56", 1),
+        ("1234,567", "1234.567", 1),
         ("0,25", "25", 0),
         ("2020", "2020,2021", 0),
         ("10,11", "10,12", 0),
@@ -150,6 +204,24 @@ def test_repeats_do_not_count_towards_the_limit_on_rows(tmp_path, monkeypatch):
     tasks = table_tasks(own_config(tmp_path, None, rows=ROWS * 100), notes.append)
     assert [task.data for task in tasks] == ROWS
     assert notes == ["Rows that repeat an earlier one in full are played as that one: 396."]
+
+
+@pytest.mark.slow
+def test_6000_rows_that_each_come_100_times_are_6000_tasks(tmp_path):
+    config = own_config(tmp_path, None)
+    config.tasks.file.write_bytes(lines({"id": number} for number in range(6000)) * 100)
+    tasks = table_tasks(config, print)
+    assert [task.id for task in tasks] == [str(number) for number in range(6000)]
+
+
+def rows_of_a_frame():
+    return (row for _, row in pandas.DataFrame(ROWS).iterrows())
+
+
+def test_a_generator_may_give_the_rows_of_a_data_frame(tmp_path):
+    config = own_config(tmp_path, None, f"tasks.generator={__name__}:rows_of_a_frame")
+    config = replace(config, tasks=replace(config.tasks, file=None))
+    assert [task.data for task in table_tasks(config, print)] == ROWS
 
 
 def test_a_generator_that_repeats_itself_for_ever_is_refused(monkeypatch):

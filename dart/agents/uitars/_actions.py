@@ -6,6 +6,7 @@ from statistics import fmean
 from dart._support.images import Point, resized
 from dart._support.tool_calls import Call
 from dart.agents._action_calls import find_calls
+from dart.agents._keys import parse_keys
 from dart.agents._resizing import scale_point
 from dart.records import Action
 
@@ -14,11 +15,6 @@ Size = tuple[int, int]
 _ALIASES = {"left_single": "click", "select": "drag"}
 _AT_A_POINT = ("click", "left_double", "right_single", "hover")
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
-_TWO_WORDS = re.compile(
-    r"\b(page[ _-](up|down)|arrow[ _-](left|right|up|down)|(caps|num)[ _-]lock"
-    r"|print[ _-]screen|back[ _-]space)\b"
-)
-"""The names of single keys that models write as two words."""
 _MAX_DIGITS = 20
 
 
@@ -47,7 +43,7 @@ def _to_action(call: Call, seen: Size, screen: Size) -> Action | None:
     arguments = call.arguments
     start = on_screen(_start_of(call))
     end = on_screen(_point(arguments.get("end_box") or arguments.get("end_point")))
-    keys = _keys(arguments.get("key") or arguments.get("hotkey") or "")
+    keys = parse_keys(arguments.get("key") or arguments.get("hotkey") or "")
     direction = arguments.get("direction", "").strip().lower()
     if name in _AT_A_POINT and start:
         return Action(name, *start)
@@ -84,10 +80,3 @@ def _point(text: str | None) -> Point | None:
         return None
     numbers = [float(number) for number in written]
     return fmean(numbers[0::2]), fmean(numbers[1::2])
-
-
-def _keys(text: str) -> tuple[str, ...]:
-    """Keys are joined by spaces or plus signs, and `arrowleft` means `left`."""
-    names = re.sub(r"(?<=\w) ?\+ ?(?=\S)", " ", text).lower()
-    names = _TWO_WORDS.sub(lambda key: re.sub("[ _-]", "", key[0]), names)
-    return tuple(re.sub(r"^arrow(?=left|right|up|down)", "", name) for name in names.split())
