@@ -8,7 +8,7 @@ MAX_FILE_MIB = 256
 """For one file, once it is unpacked."""
 MAX_JSON_MIB = 1024
 """For all of a table's distinct rows, as JSON."""
-MAX_JSON_MIB_WITH_REPEATS = 4096
+MAX_JSON_MIB_WITH_REPEATS = 2048
 
 
 def over_the_limit(source: object, limit: str) -> ConfigError:
