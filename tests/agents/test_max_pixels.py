@@ -49,7 +49,7 @@ class Desktop(Game):
 
 def sent_pngs(request):
     parts = [part for message in request["messages"] for part in message["content"]]
-    urls = [part["image_url"]["url"] for part in parts if "image_url" in part and part["image_url"]]
+    urls = [part["image_url"]["url"] for part in parts if part.get("image_url")]
     return [base64.b64decode(url.partition(",")[2]) for url in urls]
 
 
