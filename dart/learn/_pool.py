@@ -159,7 +159,8 @@ class _Importer:
                 elif self._asks_otherwise(task_id, outline.instruction):
                     self._report.left_out[_OTHER_TASK] += 1
                 elif key := self._key_if_new(folder.name, task_id):
-                    read_turns = partial(replay, folder, outline, agent, self._store.folder)
+                    blobs = self._store.folder
+                    read_turns = partial(replay, folder, outline, agent, blobs, self._config)
                     turns = await runtime().on_disk(read_turns)
                     await self._add(key, task_id, str(folder), outline.reward, turns)
             except ConfigError as error:

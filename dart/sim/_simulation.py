@@ -35,6 +35,7 @@ from dart.store._migrate import migrate
 
 _USERS_DELAY = 60
 _MEMORY = "/dev/shm"
+_NOTHING_SCORED = "no episode could be scored"
 _FORESEEN = ("dart.", "sqlite3", "httpx")
 _BUGS = ("IllegalTransition", "PluginError")
 
@@ -179,6 +180,9 @@ class _Simulation(Observer):
 
     def _judge_stop(self, error: ErrorDict, calm: bool) -> None:
         self.tell(f"stopped. {headline(error)}")
+        if calm and error["message"] == _NOTHING_SCORED and self._played_only_the_broken_task():
+            self._over = True
+            return
         self._state.audit.require(not calm, "the run ends", f"with no trouble: {headline(error)}")
         for one in _leaves(error):
             explained = one["module"].startswith(_FORESEEN) or one["type"] == "OSError"
@@ -186,6 +190,12 @@ class _Simulation(Observer):
             self._state.audit.require(
                 foreseen, "the run ends", f"{headline(one)}\n{one['traceback']}"
             )
+
+    def _played_only_the_broken_task(self) -> bool:
+        """A sampler that draws at random may choose no other, and then failing is right."""
+        with closing(sqlite3.connect(self._folder.database)) as db:
+            played = {task for (task,) in db.execute("SELECT task_id FROM dart_groups")}
+        return played == {self._state.scenario.trouble.broken_task}
 
     async def _keep_time(self, sim_runtime: SimulatedRuntime) -> None:
         state = self._state

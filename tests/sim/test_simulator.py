@@ -38,6 +38,11 @@ def test_a_fault_seed_keeps_every_invariant(seed):
     assert simulate(random_scenario(seed)).violations == []
 
 
+def test_a_sampler_that_chooses_only_the_broken_task_rightly_fails_the_run():
+    verdict = simulate(random_scenario(2333))
+    assert (verdict.violations, verdict.rewards) == ([], {})
+
+
 @pytest.mark.slow
 def test_a_seed_replays_in_another_process():
     lines = []
