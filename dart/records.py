@@ -98,6 +98,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
     """The call that a tool's message answers."""
+    reasoning: str = ""
+    """An assistant's reasoning, which the chat template shows or leaves out."""
 
 
 class Step(Struct, frozen=True, kw_only=True):
@@ -125,6 +127,8 @@ class Step(Struct, frozen=True, kw_only=True):
     """Their text is in `token_ids`, and not in `reply`."""
     token_texts: list[str] = []
     """Each of `token_ids` as text, if the server said. Part of a character shows as U+FFFD."""
+    reasoning: str = ""
+    """What the model thought first. If the server gave it inline, `reply` has it too."""
 
 
 class Sample(Struct, frozen=True):

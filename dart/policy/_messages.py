@@ -55,7 +55,19 @@ class WireCall(Struct, tag_field="type", tag="function"):
         return ToolCall(self.id, self.function.name, self.function.arguments)
 
 
-class ChatMessage(Struct):
+class _Reasoned(Struct, kw_only=True):
+    """Servers and clients know an assistant's reasoning by two names."""
+
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+    @property
+    def thought(self) -> str:
+        """The reasoning, by whichever name it came."""
+        return self.reasoning or self.reasoning_content or ""
+
+
+class ChatMessage(_Reasoned):
     """One message of a request."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
@@ -76,7 +88,7 @@ class ChatMessage(Struct):
         return self.content or []
 
 
-class ReplyMessage(Struct):
+class ReplyMessage(_Reasoned):
     """The model's message in a reply."""
 
     role: str | None = "assistant"

@@ -8,6 +8,7 @@ import msgspec
 import pybase64
 from msgspec import Struct
 
+from dart._support.reasoning import split_reasoning
 from dart.actors import Fault
 from dart.policy._messages import ReplyMessage, TextPart, WireCall
 from dart.records import Image, Message, ToolCall
@@ -43,6 +44,8 @@ class Completion(Struct, frozen=True):
     tool_calls: list[ToolCall] = []
     token_texts: list[str] = []
     """The text of each token. Empty from servers that do not spell them."""
+    reasoning: str = ""
+    """What the model thought first. If the server gave it inline, `text` has it too."""
 
 
 class _WeightVersion(Struct):
@@ -135,6 +138,8 @@ def _beside_content(message: Message) -> dict[str, object]:
     fields: dict[str, object] = {"role": message.role}
     if message.tool_calls:
         fields["tool_calls"] = [WireCall.of(call) for call in message.tool_calls]
+    if message.reasoning:
+        fields["reasoning"] = message.reasoning
     if message.role == "tool":
         fields["tool_call_id"] = message.tool_call_id
     return fields
@@ -170,6 +175,7 @@ def decode_chat(body: bytes) -> Completion:
         weight_labels=[weights.version for weights in choice.weight_versions or ()],
         tool_calls=[call.to_record() for call in choice.message.tool_calls or ()],
         token_texts=_token_texts(tokens),
+        reasoning=choice.message.thought or split_reasoning(choice.message.content or "")[0],
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
@@ -32,6 +32,8 @@ class SamplingOptions:
     may_call: bool = True
     stop: Sequence[str] = ()
     max_tokens: int | None = None
+    template: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments for the chat template, which go over those of `policy.template`."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Call:
             finish_reason=self.completion.finish_reason,
             tool_calls=self.completion.tool_calls,
             token_texts=self.completion.token_texts,
+            reasoning=self.completion.reasoning,
             started_at=self.started_at,
             ended_at=self.ended_at,
             server=self.server,

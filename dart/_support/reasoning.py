@@ -1,0 +1,23 @@
+"""Tells a model's reasoning from the rest of its reply."""
+
+OPENING = "<think>"
+CLOSING = "</think>"
+
+
+def split_reasoning(reply: str) -> tuple[str, str]:
+    """Return the reasoning at the start of a reply, and the rest, which alone may hold actions.
+
+    The opening tag may be missing, since a chat template may have written it. Reasoning that is
+    never closed takes the whole reply.
+    """
+    before, closing, after = reply.partition(CLOSING)
+    is_opened = reply.lstrip().startswith(OPENING)
+    if not is_opened and (not closing or _is_inside_a_call(before, after)):
+        return "", reply
+    return before.strip().removeprefix(OPENING).strip(), after.lstrip("\n")
+
+
+def _is_inside_a_call(before: str, after: str) -> bool:
+    """Tell whether the tag between these two is part of a call's text, such as what it types."""
+    call = before.rpartition("</tool_call>")[2]
+    return "<tool_call>" in call and "</tool_call>" in after.partition("<tool_call>")[0]
