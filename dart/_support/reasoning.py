@@ -17,6 +17,13 @@ def split_reasoning(reply: str) -> tuple[str, str]:
     return before.strip().removeprefix(OPENING).strip(), after.lstrip("\n")
 
 
+def with_reasoning(reply: str, reasoning: str) -> str:
+    """Return the reply with its reasoning inline, wherever the server put that."""
+    if not reasoning or split_reasoning(reply)[0]:
+        return reply
+    return f"{OPENING}\n{reasoning.strip()}\n{CLOSING}\n\n{reply.lstrip()}"
+
+
 def _is_inside_a_call(before: str, after: str) -> bool:
     """Tell whether the tag between these two is part of a call's text, such as what it types."""
     call = before.rpartition("</tool_call>")[2]

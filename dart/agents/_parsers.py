@@ -10,11 +10,14 @@ from dart.agents._action_calls import find_calls
 _POINT = re.compile(r"\(?([0-9]{1,5})(?:, ?| )([0-9]{1,5})\)?")
 
 
-def parse_tool_calls(reply: str, style: Literal["hermes", "pythonic"] = "hermes") -> list[Call]:
+def parse_tool_calls(
+    reply: str, style: Literal["hermes", "pythonic", "qwen3_xml"] = "hermes"
+) -> list[Call]:
     """Return the tool calls in a reply, or none if one of them is malformed.
 
     A `hermes` call is `<tool_call>{"name": "click", "arguments": {"x": 1}}</tool_call>`, among any
-    other text. A `pythonic` reply is nothing but a list, such as `[click(x=1)]`.
+    other text. A `pythonic` reply is nothing but a list, such as `[click(x=1)]`. The arguments
+    of a `qwen3_xml` call are all text. A call inside a think block does not count.
     """
     if style not in STYLES:
         raise ValueError(f"style is {style!r}. Use {' or '.join(STYLES)}.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
+from dart._support.templates import RESERVED_TEMPLATE_ARGUMENTS
 from dart._support.tool_calls import STYLES
 from dart.config._kind_checks import kind_conflicts
 from dart.config._learning_checks import learning_conflicts
@@ -83,6 +84,8 @@ def _policy(config: Config) -> Iterator[Conflict]:
     if policy.tool_parser not in STYLES and not policy.gpus:  # vLLM has parsers of its own
         advice = suggest(policy.tool_parser, STYLES)
         yield ("policy.tool_parser", "policy.gpus"), f"cannot be {policy.tool_parser!r}. {advice}"
+    for name in sorted(policy.template.keys() & RESERVED_TEMPLATE_ARGUMENTS):
+        yield ("policy.template",), f"cannot have {name}, which dart itself decides. Remove it."
     devices = {"policy.device": policy.device}
     if config.train:
         devices["train.device"] = config.train.device

@@ -23,7 +23,7 @@ CHANGE_EPISODES = ADDED_TO_EVALUATIONS + _keys(
     osworld="upstream_rules",
     agent="""command reward spent_reward max_images drop_images max_texts language offer_call_user
         page_text click_by options""",
-    policy="family max_pixels processor max_tokens",
+    policy="family max_pixels processor template max_tokens",
     rollout="max_steps",
 )
 """These change how any episode is played or scored, in training and in evaluations."""

@@ -126,7 +126,7 @@ UNCONDITIONAL = {
     "env": "kind max_concurrent",
     "osworld": "upstream_rules",
     "agent": "kind command reward options",
-    "policy": "model urls gpus max_concurrent max_tokens temperature timeout",
+    "policy": "model urls gpus template max_concurrent max_tokens temperature timeout",
     "rollout": "group_size max_steps passes max_attempts",
     "store": "url keep_gib",
     "train": (

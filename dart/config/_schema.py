@@ -123,8 +123,10 @@ class PolicyConfig(Section, frozen=True, kw_only=True):
     """The most pixels of an image that the model sees. A larger one is shrunk."""
     processor: dict[str, Any] = field(default_factory=dict)
     """Settings of the model's image processor, for dart's servers and the learner alike."""
+    template: dict[str, Any] = field(default_factory=dict)
+    """Arguments for the model's chat template, such as `{ enable_thinking = false }`."""
     tool_parser: Name = "hermes"
-    """How the model writes tool calls: `hermes`, `pythonic`, or with `gpus` any of vLLM's."""
+    """How it writes tool calls: `hermes`, `pythonic`, `qwen3_xml`, or with `gpus` any of vLLM's."""
     max_concurrent: Count = 32
     """Model calls at once, over all servers."""
     max_tokens: Count = 500

@@ -58,7 +58,9 @@ class _Learner:
             return self._trainer.update(request)
         if isinstance(request, Score):
             return self._trainer.score(request.samples)
-        return self._trainer.tokenize(request.steps) if self._process_group.leads else None
+        if not self._process_group.leads:
+            return None
+        return self._trainer.tokenize(request.steps, request.template)
 
     def _record_failure(self, error: Exception) -> None:
         own = self._logs / f".{self._process_group.rank}-{FAILURE_FILE}"

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from structlog.typing import FilteringBoundLogger
 
+from dart._support.reasoning import with_reasoning
 from dart._support.runtime import runtime
 from dart.actors import Worker
 from dart.agents import create_agent, images_in
@@ -49,8 +50,10 @@ async def fill_pool(
 
 def pool_key(config: Config, name: str) -> str:
     """Name an imported success. A change to how prompts are made gives another key."""
-    recipe = msgspec.json.encode([name, agent_conditions(config.agent), config.image_settings])
-    return hashlib.sha256(recipe).hexdigest()[:32]
+    recipe = [name, agent_conditions(config.agent), config.image_settings]
+    if config.policy.template:  # only when set, so that older runs keep their pool
+        recipe.append(sorted(config.policy.template.items()))
+    return hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:32]
 
 
 @dataclass
@@ -127,7 +130,9 @@ class _Importer:
 
     async def _take_episode(self, reader: Reader, episode_id: str, key: str) -> None:
         episode = await reader.episode(episode_id)
-        turns = [(step.prompt, step.reply) for step in episode.steps]
+        turns = [
+            (step.prompt, with_reasoning(step.reply, step.reasoning)) for step in episode.steps
+        ]
         try:
             await runtime().on_disk(partial(self._copy_images, reader.folder, turns))
         except FileNotFoundError as error:
@@ -186,7 +191,8 @@ class _Importer:
     async def _add(self, key: str, task_id: str, source: str, reward: float, turns: Turns) -> None:
         if self._training_reply:
             turns = [(prompt, self._training_reply(reply)) for prompt, reply in turns]
-        answer = await self._worker.call(Tokenize(turns), Tokenized, timeout=_TOKENIZE_TIMEOUT)
+        request = Tokenize(turns, self._config.policy.template)
+        answer = await self._worker.call(request, Tokenized, timeout=_TOKENIZE_TIMEOUT)
         if answer.problem:
             self._report.problems.append(f"{source}: {answer.problem}.")
             return

@@ -82,6 +82,8 @@ class Tokenize(Struct, tag=True):
 
     steps: list[tuple[list[Message], str]]
     """Prompts and replies."""
+    template: dict[str, Any] = {}
+    """The chat template's arguments."""
 
 
 class Tokenized(Struct):

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import transformers
+from jinja2 import TemplateError
 
+from dart._support.reasoning import split_reasoning
+from dart._support.templates import SystemRole, fit_system_messages
 from dart.actors import Fault
 from dart.models._family import ModelFamily, VisionFamily
 from dart.models._features import Picture
@@ -20,6 +23,7 @@ class Turn:
     parts: Sequence[str | Picture]
     more: Mapping[str, object] = field(default_factory=dict)
     """Tool calls, or the id of the call that it answers, as a template reads them."""
+    reasoning: str = ""
 
 
 class Chat:
@@ -43,13 +47,18 @@ class Chat:
         ends = model.generation_config.eos_token_id
         self.ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         """The tokens that end a reply."""
+        self._system_role = self._find_system_role()
 
     def prompt(
-        self, turns: Sequence[Turn], tools: list[Any] | None = None
+        self,
+        turns: Sequence[Turn],
+        tools: list[Any] | None = None,
+        arguments: Mapping[str, Any] = {},
     ) -> tuple[list[int], list[Picture]]:
         """The prompt's token ids, with every token of each image, and the images in order."""
         pictures = [part for turn in turns for part in turn.parts if isinstance(part, Picture)]
-        tokens = self._encode(self._render(turns, tools, open_reply=True))
+        turns = fit_system_messages(turns, self._system_role, Turn)
+        tokens = self._encode(self._render(turns, {**arguments, "tools": tools}, open_reply=True))
         if not pictures:
             return tokens, []
         if self._image_token is None or tokens.count(self._image_token) != len(pictures):
@@ -60,26 +69,57 @@ class Chat:
             expanded += next(layouts).tokens if token == self._image_token else [token]
         return expanded, pictures
 
-    def reply(self, turns: Sequence[Turn], text: str) -> list[int]:
+    def reply(
+        self, turns: Sequence[Turn], text: str, arguments: Mapping[str, Any] = {}
+    ) -> list[int]:
         """The tokens with which the model would have said `text`, through its end token."""
-        opening = self._render(turns, open_reply=True)
-        whole = self._render([*turns, Turn("assistant", [text.strip()])], open_reply=False)
+        turns = fit_system_messages(turns, self._system_role, Turn)
+        opening = self._render(turns, arguments, open_reply=True)
+        whole = self._render([*turns, self._said(text)], arguments, open_reply=False)
         tokens = self._encode(whole[len(opening) :] if whole.startswith(opening) else text)
         for index, token in enumerate(tokens):
             if token in self.ends:
                 return tokens[: index + 1]
         return [*tokens, self.tokenizer.eos_token_id]
 
+    def _said(self, text: str) -> Turn:
+        """A template that writes the think block itself needs the reasoning apart."""
+        reasoning, answer = split_reasoning(text)
+        if reasoning and "reasoning_content" in str(self.tokenizer.chat_template):
+            return Turn("assistant", [answer.strip()], reasoning=reasoning)
+        return Turn("assistant", [text.strip()])
+
+    def _find_system_role(self) -> SystemRole:
+        def shows(*roles: str) -> bool:
+            turns = [Turn(role, [f"Text {number}."]) for number, role in enumerate(roles)]
+            try:
+                prompt = self._render(turns, {}, open_reply=True)
+            except TemplateError:
+                return False
+            return all(f"Text {number}." in prompt for number in range(len(roles)))
+
+        if not shows("user", "assistant", "user"):  # it needs arguments, so nothing can be told
+            return "anywhere"
+        if not shows("system", "user"):
+            return "nowhere"
+        return "anywhere" if shows("system", "user", "assistant", "user", "system") else "first"
+
     def _render(
-        self, turns: Sequence[Turn], tools: list[Any] | None = None, *, open_reply: bool
+        self, turns: Sequence[Turn], arguments: Mapping[str, Any], *, open_reply: bool
     ) -> str:
-        messages = [
-            {"role": turn.role, "content": self._content(turn.parts), **turn.more} for turn in turns
-        ]
         text: str = self.tokenizer.apply_chat_template(
-            messages, tools=tools, add_generation_prompt=open_reply, tokenize=False
+            [self._message(turn) for turn in turns],
+            add_generation_prompt=open_reply,
+            tokenize=False,
+            **arguments,
         )
         return text
+
+    def _message(self, turn: Turn) -> dict[str, object]:
+        message = {"role": turn.role, "content": self._content(turn.parts), **turn.more}
+        if turn.reasoning:  # templates know it by either name
+            message |= {"reasoning": turn.reasoning, "reasoning_content": turn.reasoning}
+        return message
 
     def _content(self, parts: Sequence[str | Picture]) -> object:
         if self._image_token is None:

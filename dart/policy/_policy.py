@@ -10,11 +10,12 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.runtime import runtime
+from dart._support.templates import fit_system_messages
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
 from dart.policy._checkpoint import require_whole
 from dart.policy._probe import probe
-from dart.policy._protocol import Completion, encode_chat
+from dart.policy._protocol import Completion, encode_chat, template_setting
 from dart.policy._replica import ReloadFailed, Replica, Weights
 from dart.policy._servers import Servers, not_running
 from dart.policy._session import Session
@@ -110,10 +111,14 @@ class Policy:
         seed: int,
     ) -> Completion:
         """One call to one server, with no second try."""
-        settings = {"seed": seed, "temperature": 1, "max_tokens": self._config.policy.max_tokens}
+        policy = self._config.policy
+        settings = {"seed": seed, "temperature": 1, "max_tokens": policy.max_tokens}
+        shown = fit_system_messages(prompt, replica.system_role, Message)
 
         def body_for(model: str) -> list[bytes]:
-            return encode_chat(prompt, images, model=model, **settings)
+            return encode_chat(
+                shown, images, model=model, **settings, **template_setting(policy.template)
+            )
 
         async with self.servers.client() as client:
             return (await replica.chat(client, lambda _: weights, body_for))[0]

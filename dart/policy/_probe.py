@@ -2,16 +2,25 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import httpx
 
 from dart._support.images import PATCH, plain_png, resized, shrunk_size
 from dart.config import Config, needs_of, pixel_limit
-from dart.policy._protocol import Completion, ContextFull, encode_chat, encode_image, is_cache_miss
+from dart.policy._protocol import (
+    Completion,
+    ContextFull,
+    encode_chat,
+    encode_image,
+    is_cache_miss,
+    template_setting,
+)
 from dart.policy._replica import Choose, Replica
 from dart.policy._server_client import Refused, unfit
+from dart.policy._template_probe import find_system_role, find_unused_arguments
 from dart.records import Image, Message
 
 _QWEN_IMAGE_TOKEN = 151655
@@ -25,7 +34,7 @@ async def probe(
 ) -> Completion:
     """Ask for one token. Unlike /health, this shows that the server generates."""
     replica.healthy = False
-    completion = await _ask(client, replica, choose, Message("user", ("Hi",)), {})
+    completion = await _ask(config, client, replica, choose, Message("user", ("Hi",)), {})
     require_trainable(config, completion, replica)
     replica.healthy = True
     return completion
@@ -40,12 +49,15 @@ async def examine(
         await replica.require_adapter_route(client)
     elif config.train:
         await replica.require_reload_route(client)
+    await _examine_template(config, client, replica, choose, completion)
     if config.uses_gateway:
-        replica.takes_tools = await _takes_tools(client, replica, choose, completion)
+        replica.takes_tools = await _takes_tools(config, client, replica, choose, completion)
     if config.uses_screenshots:
         await _probe_image(config, client, replica, choose)
         repeats_images = config.agent.max_images > 1
-        replica.keeps_images = repeats_images and await _keeps_images(client, replica, choose)
+        replica.keeps_images = repeats_images and await _keeps_images(
+            config, client, replica, choose
+        )
     return completion
 
 
@@ -60,6 +72,25 @@ def require_trainable(config: Config, completion: Completion, replica: Replica) 
         raise unfit(f"{replica} returns logits for logprobs. Start it without --logprobs-mode.")
 
 
+async def _examine_template(
+    config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose, plain: Completion
+) -> None:
+    async def render(messages: Sequence[Message], arguments: Mapping[str, Any]) -> list[int]:
+        def body_for(model: str) -> list[bytes]:
+            return encode_chat(
+                messages, {}, model=model, max_tokens=1, **template_setting(arguments)
+            )
+
+        completion, _ = await replica.chat(client, choose, body_for)
+        return completion.prompt_token_ids
+
+    arguments = config.policy.template
+    replica.system_role = await find_system_role(
+        render, arguments, plain.prompt_token_ids, try_later=config.uses_gateway
+    )
+    replica.unused_arguments = await find_unused_arguments(render, arguments)
+
+
 async def _probe_image(
     config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
 ) -> None:
@@ -68,7 +99,7 @@ async def _probe_image(
     message = Message("user", ("Hi", *[Image("probe", *size)] * count))
     try:
         completion = await _ask(
-            client, replica, choose, message, {"probe": encode_image(plain_png(*size))}
+            config, client, replica, choose, message, {"probe": encode_image(plain_png(*size))}
         )
     except (Refused, ContextFull) as refusal:
         raise unfit(
@@ -100,13 +131,15 @@ def _require_same_resizing(
 
 
 async def _takes_tools(
-    client: httpx.AsyncClient, replica: Replica, choose: Choose, without: Completion
+    config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose, without: Completion
 ) -> bool:
     """vLLM refuses them if it has no parser. A chat template that knows none drops them unsaid."""
     tool = {"name": "probe", "description": "", "parameters": {"type": "object", "properties": {}}}
     try:
         tools = [{"type": "function", "function": tool}]
-        completion = await _ask(client, replica, choose, Message("user", ("Hi",)), {}, tools=tools)
+        completion = await _ask(
+            config, client, replica, choose, Message("user", ("Hi",)), {}, tools=tools
+        )
     except Refused as refusal:
         if refusal.retryable:
             raise
@@ -114,7 +147,9 @@ async def _takes_tools(
     return len(completion.prompt_token_ids) > len(without.prompt_token_ids)
 
 
-async def _keeps_images(client: httpx.AsyncClient, replica: Replica, choose: Choose) -> bool:
+async def _keeps_images(
+    config: Config, client: httpx.AsyncClient, replica: Replica, choose: Choose
+) -> bool:
     """It must miss an image that it has not seen, and read one that it has as it did then."""
     png = plain_png(*_SMALL_SCREEN)
     name = hashlib.sha256(png).hexdigest()
@@ -122,7 +157,9 @@ async def _keeps_images(client: httpx.AsyncClient, replica: Replica, choose: Cho
     async def ask(name: str, *, only_named: bool) -> list[int]:
         message = Message("user", (Image(name, *_SMALL_SCREEN),))
         held = {name} if only_named else set()
-        completion = await _ask(client, replica, choose, message, {name: encode_image(png)}, held)
+        completion = await _ask(
+            config, client, replica, choose, message, {name: encode_image(png)}, held
+        )
         return completion.prompt_token_ids
 
     with suppress(Refused):
@@ -135,6 +172,7 @@ async def _keeps_images(client: httpx.AsyncClient, replica: Replica, choose: Cho
 
 
 async def _ask(
+    config: Config,
     client: httpx.AsyncClient,
     replica: Replica,
     choose: Choose,
@@ -143,6 +181,8 @@ async def _ask(
     held: set[str] | None = None,
     **more: object,
 ) -> Completion:
+    more |= template_setting(config.policy.template)
+
     def body_for(model: str) -> list[bytes]:
         return encode_chat([message], images, held, model=model, max_tokens=1, **more)
 

@@ -129,6 +129,11 @@ def encode_chat(
     return [*pieces, text.removesuffix(b",") + b"]}"]
 
 
+def template_setting(arguments: Mapping[str, object]) -> dict[str, object]:
+    """Give the field of a request that takes the chat template's arguments, if there are any."""
+    return {"chat_template_kwargs": arguments} if arguments else {}
+
+
 def _open_object(fields: dict[str, object]) -> bytes:
     """Give a JSON object without its closing brace, so that more fields can follow."""
     return msgspec.json.encode(fields)[:-1]

@@ -8,9 +8,11 @@ from pathlib import Path
 import anyio
 import httpx
 
+from dart._support.templates import SystemRole
 from dart.actors import Fault, Signal
 from dart.policy._protocol import Completion, decode_chat
 from dart.policy._server_client import Refused, ServerClient, Unanswered, unfit
+from dart.policy._thinking import PromptEndings
 
 _CHAT = "/v1/chat/completions"
 _LOAD = "/v1/load_lora_adapter"
@@ -62,6 +64,10 @@ class Replica:
         """Whether an image that it was sent can be named by its hash from then on."""
         self.takes_tools = False
         """Whether it shows tools to the model and reads its calls. If not, dart does both."""
+        self.system_role: SystemRole = "anywhere"
+        self.unused_arguments: list[str] = []
+        """The keys of `policy.template` that its chat template does not seem to read."""
+        self.prompt_endings = PromptEndings(server_client, base.name)
         self._misses = 0
         self._adapters: set[str] = set()
         self._base = base

@@ -40,6 +40,8 @@ class Servers:
         self.replicas: list[Replica] = []
         self.standby = Standby(self._probe, log)
         self._config = config
+        self._log = log
+        self._has_warned = False
         self._base = base
         self._newest = newest
         self._may_reload = may_reload
@@ -80,6 +82,9 @@ class Servers:
         replica = Replica(server_client, self._base, may_reload=self._may_reload)
         async with self.client() as client:
             completion = await examine(self._config, client, replica, self._newest)
+        if replica.unused_arguments and not self._has_warned:
+            self._has_warned = True
+            self._log.warning("unread_setting", message=f"{_unused_arguments(replica)}.")
         return replica, bool(completion.prompt_token_ids)
 
     async def describe(self, url: str) -> str:
@@ -92,6 +97,8 @@ class Servers:
         ability = "returns what training needs" if can_train else "can only collect"
         if self._config.uses_gateway and not replica.takes_tools:
             ability += ". It takes no tools, so dart writes them into the prompt"
+        if replica.unused_arguments:
+            ability += f". {_unused_arguments(replica)}"
         return f"{version} at {url} generates with {self._base.name}, and {ability}"
 
     async def wait_for_one(self) -> None:
@@ -125,6 +132,11 @@ class Servers:
     async def _probe(self, replica: Replica) -> None:
         async with self.client() as client:
             await probe(self._config, client, replica, self._newest)
+
+
+def _unused_arguments(replica: Replica) -> str:
+    names = ", ".join(replica.unused_arguments)
+    return f"policy.template has {names}, which changed nothing in a trial prompt. Check the name"
 
 
 def not_running() -> Fault:

@@ -10,13 +10,21 @@ import httpx
 from msgspec.structs import replace
 
 from dart._support.runtime import runtime
+from dart._support.templates import fit_system_messages
 from dart._support.tokens import PackedIds
 from dart.actors import Fault, LeasePool
 from dart.config import Config
 from dart.policy._probe import require_trainable
-from dart.policy._protocol import Completion, ContextFull, encode_chat, is_cache_miss
+from dart.policy._protocol import (
+    Completion,
+    ContextFull,
+    encode_chat,
+    is_cache_miss,
+    template_setting,
+)
 from dart.policy._replica import Choose, Replica
 from dart.policy._servers import Servers, not_running
+from dart.policy._thinking import without_calls_in_thought
 from dart.policy._tools import Tool, read_calls, screen_calls, spell_out
 from dart.records import Message, Step
 
@@ -111,6 +119,7 @@ class Session:
             shown = prompt
             if options and not self._replica.takes_tools:
                 shown = spell_out(prompt, options.tools, self._config.policy.tool_parser)
+            shown = fit_system_messages(shown, self._replica.system_role, Message)
             return encode_chat(
                 shown, images, held, model=model, seed=seed, temperature=temperature, **settings
             )
@@ -178,6 +187,7 @@ class Session:
     def _settings(self, options: SamplingOptions, replica: Replica) -> dict[str, object]:
         most = self._config.policy.max_tokens
         settings: dict[str, object] = {"max_tokens": min(options.max_tokens or most, most)}
+        settings |= template_setting({**self._config.policy.template, **options.template})
         if options.stop:
             settings["stop"] = options.stop
         if options.tools and replica.takes_tools:
@@ -197,16 +207,28 @@ class Session:
         replica.healthy = True
         if self._held:
             replica.note_image_cache(hit=True)
-        if options and options.tools and options.may_call and not replica.takes_tools:
-            text, calls = read_calls(completion.text, self._config.policy.tool_parser, seed)
-            reason = "tool_calls" if calls else completion.finish_reason
-            completion = replace(completion, text=text, tool_calls=calls, finish_reason=reason)
-        elif completion.tool_calls:
+        completion = await replica.prompt_endings.mark_open_thought(self._client, completion)
+        completion = self._with_calls(without_calls_in_thought(completion), replica, seed, options)
+        return Call(completion, weights.version, replica.name, started_at, runtime().now())
+
+    def _with_calls(
+        self, completion: Completion, replica: Replica, seed: int, options: SamplingOptions | None
+    ) -> Completion:
+        """Check the tool calls that the server has read, or read those that it could not."""
+        if completion.tool_calls:
             text, calls = screen_calls(completion.text, completion.tool_calls)
             demoted = not calls and completion.finish_reason == "tool_calls"
             reason = "stop" if demoted else completion.finish_reason
-            completion = replace(completion, text=text, tool_calls=calls, finish_reason=reason)
-        return Call(completion, weights.version, replica.name, started_at, runtime().now())
+            return replace(completion, text=text, tool_calls=calls, finish_reason=reason)
+        # A server's parser gives up on reasoning that mentions a call, and one for JSON on XML.
+        is_missed = "<tool_call>" in completion.reasoning or "<function=" in completion.text
+        is_unread = is_missed or not replica.takes_tools
+        if options and options.tools and options.may_call and is_unread:
+            style = self._config.policy.tool_parser
+            text, calls = read_calls(completion.text, style, seed, options.tools)
+            reason = "tool_calls" if calls else completion.finish_reason
+            return replace(completion, text=text, tool_calls=calls, finish_reason=reason)
+        return completion
 
     def _choose_replica(self) -> Replica:
         replicas = self._servers.replicas

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dart._support.seeds import derive_seed
-from dart._support.tool_calls import split_reply, to_json
+from dart._support.tool_calls import XML_STYLES, split_reply, to_json
 from dart.records import Message, ToolCall
 
 Tool = dict[str, Any]
@@ -14,6 +14,11 @@ Tool = dict[str, Any]
 _HOW_TO_CALL = {
     "hermes": '<tool_call>\n{"name": "NAME", "arguments": {"ARGUMENT": VALUE}}\n</tool_call>',
     "pythonic": "[name(argument=value)]",
+    **dict.fromkeys(
+        XML_STYLES,
+        "<tool_call>\n<function=NAME>\n<parameter=ARGUMENT>\nVALUE\n</parameter>\n</function>\n"
+        "</tool_call>",
+    ),
 }
 
 
@@ -30,7 +35,8 @@ def spell_out(messages: Sequence[Message], tools: Sequence[Tool], style: str) ->
             spelled.append(Message("user", (*earlier, shown, *images)))
         elif message.tool_calls:
             calls = _write(message.tool_calls, style)
-            spelled.append(Message("assistant", (f"{text}\n{calls}" if text else calls,)))
+            written = f"{text}\n{calls}" if text else calls
+            spelled.append(Message("assistant", (written,), reasoning=message.reasoning))
         else:
             spelled.append(message)
     if not tools:
@@ -47,9 +53,11 @@ def instructed(messages: Sequence[Message], text: str) -> list[Message]:
     return [Message("system", (*messages[0].parts, text)), *messages[1:]]
 
 
-def read_calls(text: str, style: str, seed: int) -> tuple[str, list[ToolCall]]:
+def read_calls(
+    text: str, style: str, seed: int, tools: Sequence[Tool] = ()
+) -> tuple[str, list[ToolCall]]:
     """Return the text beside the calls, and the calls. A reply with a malformed one stays text."""
-    rest, calls = split_reply(text, style)
+    rest, calls = split_reply(text, style, tools)
     return rest, [
         ToolCall(f"call_{derive_seed(seed, number):012x}", call.name, to_json(call.arguments))
         for number, call in enumerate(calls)
@@ -79,7 +87,15 @@ def _write(calls: Sequence[ToolCall], style: str) -> str:
     """The calls as the model itself would have written them."""
     if style == "pythonic":
         return f"[{', '.join(map(_write_pythonic, calls))}]"
-    return "\n".join(map(_write_hermes, calls))
+    return "\n".join(map(_write_xml if style in XML_STYLES else _write_hermes, calls))
+
+
+def _write_xml(call: ToolCall) -> str:
+    lines = ["<tool_call>", f"<function={call.name}>"]
+    for name, value in arguments_of(call).items():
+        text = value if isinstance(value, str) else to_json(value)
+        lines += [f"<parameter={name}>", text, "</parameter>"]
+    return "\n".join([*lines, "</function>", "</tool_call>"])
 
 
 def _write_hermes(call: ToolCall) -> str:

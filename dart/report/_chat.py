@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
+from dart._support.reasoning import with_reasoning
 from dart.agents import images_in
 from dart.config import ConfigError, built_in_needs, stored_needs
 from dart.records import SUCCESS, Episode, Image, Message
@@ -24,6 +27,12 @@ def chat_warning(settings: dict[str, Any]) -> str | None:
     return None
 
 
+def _with_reasoning_inline(message: Message) -> Message:
+    """Chat templates that think read it there too, and the others would drop a field for it."""
+    text = "\n".join(part for part in message.parts if isinstance(part, str))
+    return replace(message, parts=(with_reasoning(text, message.reasoning),))
+
+
 class Chats:
     """One row for each step, since each has a prompt of its own. The last message is its reply."""
 
@@ -41,7 +50,7 @@ class Chats:
             if step.finish_reason == "length":
                 continue
             text = self._training_reply(step.reply) if self._training_reply else step.reply
-            reply = Message("assistant", (text,), tuple(step.tool_calls))
+            reply = Message("assistant", (text,), tuple(step.tool_calls), reasoning=step.reasoning)
             row = {"id": episode.id, "task_id": episode.task_id, "step": number}
             row |= {
                 "reward": episode.reward,
@@ -58,6 +67,8 @@ class Chats:
             yield row | {"tools": step.tools} if self.has_tools else row
 
     def _to_chat(self, message: Message) -> dict[str, Any]:
+        if message.reasoning:
+            message = _with_reasoning_inline(message)
         chat: dict[str, Any] = {"role": message.role}
         if self.has_images:
             chat["content"] = [

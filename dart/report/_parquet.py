@@ -29,7 +29,7 @@ def _records(fields: dict[str, Any]) -> Any:
 
 _ACTION = _fields(_TEXT, "kind text direction") | _fields(_REAL, "x y to_x to_y")
 _STEP = {
-    **_fields(_TEXT, "reply finish_reason server prompt tools"),
+    **_fields(_TEXT, "reply reasoning finish_reason server prompt tools"),
     "policy_version": _WHOLE,
     **_fields(pa.list_(pa.int32()), "prompt_token_ids token_ids"),
     "token_texts": pa.list_(_TEXT),

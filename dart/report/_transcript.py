@@ -29,6 +29,8 @@ class Transcript:
         if (tools := [str(tool["function"]["name"]) for tool in step.tools]) != self._tools:
             rows.append(("tools", ", ".join(tools) or "none"))
         rows += prompt[same:]
+        if step.reasoning.strip() not in step.reply:
+            rows.append(("reasoning", step.reasoning.strip()))
         if step.reply or not step.tool_calls:
             rows.append(("reply", step.reply or "(empty)"))
         rows += [("tool call", _call(call)) for call in step.tool_calls]

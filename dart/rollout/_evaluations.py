@@ -39,6 +39,8 @@ def eval_fingerprint(
     ]
     if config.policy.family:  # only when set, so that older runs keep their evaluations
         conditions.append(config.policy.family)
+    if config.policy.template:
+        conditions.append(sorted(config.policy.template.items()))
     if added := added_conditions(config, baseline):
         conditions.append(added)
     text = msgspec.json.encode(conditions, enc_hook=lambda other: type(other).__name__)

@@ -57,6 +57,8 @@ class FakeVllm:
         # The rest serves dart's own tests, and may change.
         self.probe: Answer = completion("Hi")
         """The answer to dart's probes, which carry no seed."""
+        self.prompt_ending = ""
+        """The text that it gives for the last tokens of any prompt."""
         self.lora = True
         """Whether the routes for adapters exist."""
         self.on_reload: Callable[[str], Answer] = lambda path: (200, {})
@@ -95,6 +97,8 @@ class FakeVllm:
             return self.outage
         if path == "/v1/chat/completions":
             return self._chat(body)
+        if path == "/detokenize":
+            return 200, {"prompt": self.prompt_ending}
         if path.startswith("/v1/"):
             return self._change_adapters(path, body)
         return self._control(path, body)

@@ -1,7 +1,8 @@
 """Between stored samples and what the model reads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL.Image import DecompressionBombError
 
@@ -55,10 +56,12 @@ class Preprocessor:
                 retryable=False,
             )
 
-    def tokenize(self, steps: Sequence[tuple[list[Message], str]]) -> Tokenized:
+    def tokenize(
+        self, steps: Sequence[tuple[list[Message], str]], template: Mapping[str, Any]
+    ) -> Tokenized:
         """Samples from prompts and replies that no server has tokenized."""
         try:
-            samples = [self._tokenize(prompt, reply) for prompt, reply in steps]
+            samples = [self._tokenize(prompt, reply, template) for prompt, reply in steps]
             for image in {image for sample in samples for image in sample.images}:
                 self._picture(image).decode()  # now, and not in the update that draws it
         except ImageMismatch as error:
@@ -67,14 +70,17 @@ class Preprocessor:
             return Tokenized([], f"a screenshot is unusable ({error}). Restore it")
         return Tokenized(samples)
 
-    def _tokenize(self, prompt: Sequence[Message], reply: str) -> Sample:
+    def _tokenize(
+        self, prompt: Sequence[Message], reply: str, template: Mapping[str, Any]
+    ) -> Sample:
         turns = [self._turn(message) for message in prompt]
-        prompt_ids, _ = self._chat.prompt(turns)
-        return Sample(prompt_ids, self._chat.reply(turns, reply), images=images_in(prompt))
+        prompt_ids, _ = self._chat.prompt(turns, arguments=template)
+        reply_ids = self._chat.reply(turns, reply, template)
+        return Sample(prompt_ids, reply_ids, images=images_in(prompt))
 
     def _turn(self, message: Message) -> Turn:
         parts = [self._picture(part) if isinstance(part, Image) else part for part in message.parts]
-        return Turn(message.role, parts)
+        return Turn(message.role, parts, reasoning=message.reasoning)
 
     def _picture(self, image: Image) -> Picture:
         path = self._folder.image_path(image.sha256)

@@ -5,9 +5,10 @@ import random
 import statistics
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -116,9 +117,11 @@ class Trainer:
         self._compute_old_logprobs(steps)
         return [step.old_logprobs or [] for step in steps]
 
-    def tokenize(self, steps: Sequence[tuple[list[Message], str]]) -> Tokenized:
+    def tokenize(
+        self, steps: Sequence[tuple[list[Message], str]], template: Mapping[str, Any] = {}
+    ) -> Tokenized:
         """Samples from prompts and replies that no server has tokenized."""
-        return self._preprocessor.tokenize(steps)
+        return self._preprocessor.tokenize(steps, template)
 
     def _compute_advantages(self, request: Update) -> list[TrainingSample]:
         """Every step of the update. Advantages come from whole groups, before any is dropped."""

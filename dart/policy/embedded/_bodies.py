@@ -36,6 +36,7 @@ class ChatBody(Struct):
     seed: int | None = None
     stop: list[str] = []
     tools: list[dict[str, Any]] | None = None
+    chat_template_kwargs: dict[str, Any] = {}
     # The types below allow only what the server does, so any other value is refused, not ignored.
     tool_choice: Literal["auto", "none"] = "auto"
     n: Literal[1] = 1
@@ -45,6 +46,12 @@ class ChatBody(Struct):
     repetition_penalty: _One = 1
     frequency_penalty: _Zero = 0
     presence_penalty: _Zero = 0
+
+
+class DetokenizeBody(Struct):
+    """A request for the text of some tokens."""
+
+    tokens: list[Annotated[int, Meta(ge=0, lt=2**31)]]
 
 
 class AdapterBody(Struct):
@@ -73,7 +80,7 @@ def to_turn(message: ChatMessage) -> Turn:
     if message.tool_calls:
         more["tool_calls"] = [_for_template(call) for call in message.tool_calls]
     parts = [_to_part(part) for part in message.parts]
-    return Turn(message.template_role, parts or [""], more)
+    return Turn(message.template_role, parts or [""], more, message.thought)
 
 
 def _for_template(call: WireCall) -> dict[str, object]:

@@ -11,7 +11,9 @@ import anyio
 import msgspec
 from jinja2 import TemplateError
 
+from dart._support.reasoning import CLOSING, OPENING
 from dart._support.serving import Request, Response
+from dart._support.templates import RESERVED_TEMPLATE_ARGUMENTS
 from dart.actors import Fault, RemoteError
 from dart.models._chat import Chat
 from dart.models._inputs import ImageMismatch, InputBuilder, ModelInputs
@@ -19,7 +21,14 @@ from dart.policy._messages import ReplyMessage, WireCall
 from dart.policy._tools import read_calls
 from dart.policy.embedded import Start
 from dart.policy.embedded._batch import Generation
-from dart.policy.embedded._bodies import AdapterBody, ChatBody, Refusal, ReloadBody, to_turn
+from dart.policy.embedded._bodies import (
+    AdapterBody,
+    ChatBody,
+    DetokenizeBody,
+    Refusal,
+    ReloadBody,
+    to_turn,
+)
 from dart.policy.embedded._engine import AddAdapter, Engine, Job, RemoveAdapter, ReplaceWeights
 from dart.records import ToolCall
 
@@ -51,6 +60,7 @@ class Routes:
         self._numbers = itertools.count()
         self._posts: dict[str, Callable[[bytes], Awaitable[Response]]] = {
             "/v1/chat/completions": self._chat,
+            "/detokenize": self._detokenize,
             "/v1/load_lora_adapter": self._load_adapter,
             "/v1/unload_lora_adapter": self._unload_adapter,
             "/collective_rpc": self._reload,
@@ -102,13 +112,16 @@ class Routes:
         )
         # A client that leaves cancels this call, and the engine then drops the generation.
         await self._engine.mailbox.call(generation, timeout=_JOB_TIMEOUT)
-        choice = self._choice(chat, generation)
+        choice = self._choice(chat, prompt, generation)
         reply = {"model": chat.model, "choices": [choice], "prompt_token_ids": prompt}
         return Response(200, msgspec.json.encode(reply))
 
     def _read_prompt(self, chat: ChatBody) -> tuple[list[int], ModelInputs]:
         turns = [to_turn(message) for message in chat.messages]
-        tokens, pictures = self._template.prompt(turns, chat.tools)
+        arguments = chat.chat_template_kwargs
+        if reserved := sorted(arguments.keys() & RESERVED_TEMPLATE_ARGUMENTS):
+            raise Refusal(400, f"chat_template_kwargs cannot have {', '.join(reserved)}.")
+        tokens, pictures = self._template.prompt(turns, chat.tools, arguments)
         if len(tokens) >= self._input_builder.context:
             raise Refusal(
                 400,
@@ -117,11 +130,15 @@ class Routes:
             )
         return tokens, self._input_builder.read(tokens, pictures)
 
-    def _choice(self, chat: ChatBody, generation: Generation) -> dict[str, object]:
+    def _choice(
+        self, chat: ChatBody, prompt: list[int], generation: Generation
+    ) -> dict[str, object]:
         text = _before_first(chat.stop, self._text(generation.tokens))
         calls: list[ToolCall] = []
         if chat.tools and chat.tool_choice == "auto":
-            text, calls = read_calls(text, self._start.tool_parser, generation.rng.getrandbits(48))
+            text = self._with_open_thought(prompt, text)
+            seed = generation.rng.getrandbits(48)
+            text, calls = read_calls(text, self._start.tool_parser, seed, chat.tools)
         spell = self._template.tokenizer.decode
         logprobs = [
             {"token": f"token_id:{token}", "logprob": logprob, "bytes": [*spell([token]).encode()]}
@@ -134,6 +151,17 @@ class Routes:
             "token_ids": generation.tokens,
             "logprobs": {"content": logprobs},
         }
+
+    def _with_open_thought(self, prompt: list[int], text: str) -> str:
+        """Show that a reply has never left the think block which its prompt opened."""
+        is_opened = self._template.tokenizer.decode(prompt[-10:]).rstrip().endswith(OPENING)
+        return f"{OPENING}\n{text}" if is_opened and CLOSING not in text else text
+
+    async def _detokenize(self, body: bytes) -> Response:
+        tokens = msgspec.json.decode(body, type=DetokenizeBody).tokens
+        return Response(
+            200, msgspec.json.encode({"prompt": self._template.tokenizer.decode(tokens)})
+        )
 
     def _has_stop_text(self, stops: list[str], tokens: list[int]) -> bool:
         text = self._text(tokens)

@@ -2,7 +2,7 @@
 
 import { fold, h } from "./dom.js";
 import { plural } from "./format.js";
-import { confidence, exactPrompt, message, timings, toolCall } from "./step.js";
+import { confidence, exactPrompt, message, reasoning, timings, toolCall } from "./step.js";
 
 const gist = ({ role, parts, tool_calls: calls = [] }) =>
   JSON.stringify([role, parts.map((one) => one.sha256 ?? one.trim()).join(""), calls.map(({ name }) => name)]);
@@ -25,6 +25,7 @@ export function conversation(episode, side) {
         h("span.role", `call ${index + 1}`),
         h(
           "div",
+          reasoning(step),
           step.reply && h("pre", step.reply),
           step.tool_calls.map(toolCall),
           confidence(step),

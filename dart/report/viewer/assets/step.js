@@ -14,10 +14,15 @@ export function message({ role, parts, tool_calls: calls = [] }) {
 
 export const isLastScreen = (step) => step.finish_reason === "last screen";
 
+// Reasoning that the server gave inline is part of the reply already.
+export const reasoning = ({ reasoning: text = "", reply: said }) =>
+  !said.includes(text.trim()) && [h("h3", "Reasoning"), h("p.text", text.trim())];
+
 export function reply(step) {
   if (isLastScreen(step)) return h("p.muted", "The screen after the last action.");
   const [, thought, rest] = step.reply.match(/^\s*Thought:([\s\S]*?)\n\s*Action:([\s\S]*)$/) ?? [];
   return [
+    reasoning(step),
     thought === undefined
       ? [h("h3", "Reply"), h("pre.reply", step.reply || h("span.muted", "(empty)"))]
       : [h("h3", "Thought"), h("p.text", thought.trim()), h("h3", "Action"), h("pre.reply", rest.trim())],
