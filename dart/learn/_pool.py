@@ -50,7 +50,7 @@ async def fill_pool(
 
 def pool_key(config: Config, name: str) -> str:
     """Name an imported success. A change to how prompts are made gives another key."""
-    recipe = [name, agent_conditions(config.agent), config.image_settings]
+    recipe: list[object] = [name, agent_conditions(config.agent), config.image_settings]
     if config.policy.template:  # only when set, so that older runs keep their pool
         recipe.append(sorted(config.policy.template.items()))
     return hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:32]
