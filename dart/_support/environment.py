@@ -1,8 +1,12 @@
 """What a run needs of its process: no proxy for loopback, and enough open files."""
 
+import errno
 import os
 import resource
 from urllib.request import getproxies_environment
+
+EXHAUSTION_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+"""How the system refuses another file, process or page of memory."""
 
 _SPARE_FILES = 256
 _FILES_PER_EPISODE = 8

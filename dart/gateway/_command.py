@@ -12,14 +12,13 @@ from typing import Any
 
 import anyio
 
-from dart._support.environment import no_proxy_variables
+from dart._support.environment import EXHAUSTION_ERRNOS, no_proxy_variables
 from dart.actors import open_process
 from dart.actors._errors import masked
 from dart.config import Config, ConfigError, Conflict, Needs, place_of
 from dart.gateway._faults import AgentCrashed, AgentKilled, NoReward
 from dart.gateway._protocols import Endpoint
 from dart.gateway._runner import AgentRunner
-from dart.rollout import EXHAUSTION_ERRNOS
 
 MAX_OUTPUT_MIB = 64
 _MAX_OPTIONS_KIB = 100  # Linux allows a variable 128

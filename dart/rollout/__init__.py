@@ -11,13 +11,12 @@ from dart.rollout._context import RolloutContext
 from dart.rollout._env_player import EnvPlayer
 from dart.rollout._episode import Runner
 from dart.rollout._evaluations import eval_fingerprint
-from dart.rollout._machine import EXHAUSTION_ERRNOS, Exhausted
+from dart.rollout._machine import Exhausted
 from dart.rollout._player import Player
 from dart.rollout._sampler import try_sampler
 from dart.rollout._scheduler import Scheduler
 
 __all__ = [
-    "EXHAUSTION_ERRNOS",
     "EnvPlayer",
     "Exhausted",
     "Player",

@@ -1,6 +1,5 @@
 """Notices when dart's own process stalls or runs out of something, which spoils its episodes."""
 
-import errno
 import re
 import sys
 from collections import Counter, deque
@@ -9,14 +8,13 @@ from dataclasses import dataclass
 import anyio
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.environment import is_short_of_files
+from dart._support.environment import EXHAUSTION_ERRNOS, is_short_of_files
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, Fault, describe
 from dart.records import Episode
 
 STALL_SECONDS = 3.0
 """The shortest stall that counts. A busy machine delays the event loop by far less."""
-EXHAUSTION_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
 _MAX_REPLAYS = 2
 _ROUTINE_LASTS = 3600
