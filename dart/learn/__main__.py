@@ -53,7 +53,7 @@ class _Learner:
         if isinstance(request, Load):
             self._logs = RunFolder(Path(request.folder)).logs
             self._trainer = Trainer(request, self._process_group)
-            return True
+            return self._trainer.notes
         if isinstance(request, Update):
             return self._trainer.update(request)
         if isinstance(request, Score):

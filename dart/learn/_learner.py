@@ -61,6 +61,7 @@ class Learner:
         self._store = store
         self._log = log
         self._watch = CollapseWatch(own_loss=names_code(config.train.loss))
+        self._told: set[str] = set()
         self._empty_updates = 0
         self._full_since: float | None = None
         """When a checkpoint first did not fit on the disk, until one does."""
@@ -145,7 +146,9 @@ class Learner:
         limit = self._settings.max_updates
         version = (await store.backlog()).version
         checkpoint = store.folder.checkpoint(version) if version else None
-        async with open_learner(self._config, self._settings, store.folder, checkpoint) as worker:
+        async with open_learner(
+            self._config, self._settings, store.folder, checkpoint, self._tell_once
+        ) as worker:
             await fill_pool(self._config, self._tasks, store, worker, self._log)
             ready()
             batcher = Batcher(self._config, store, self.group_filter)
@@ -155,6 +158,11 @@ class Learner:
                     prefetching.start_soon(batcher.prefetcher.prefetch_during_update, batch.stats)
                     version = await self._update(worker, batch, version)
                     prefetching.cancel_scope.cancel()
+
+    def _tell_once(self, line: str) -> None:
+        if line not in self._told:
+            self._told.add(line)
+            self._log.info("model", message=line)
 
     async def _update(self, worker: Worker[Request], batch: Batch, version: int) -> int:
         """Train `version` on a batch, and give the newest version after that."""

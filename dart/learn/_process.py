@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -21,9 +21,16 @@ _LOAD_TIMEOUT = 3600  # the model may have to be downloaded
 
 @asynccontextmanager
 async def open_learner(
-    config: Config, settings: TrainConfig, folder: RunFolder, checkpoint: Path | None
+    config: Config,
+    settings: TrainConfig,
+    folder: RunFolder,
+    checkpoint: Path | None,
+    tell: Callable[[str], object] = lambda line: None,
 ) -> AsyncIterator[Worker[Request]]:
-    """A learner that has loaded the model, and `checkpoint` if there is one."""
+    """A learner that has loaded the model, and `checkpoint` if there is one.
+
+    `tell` gets its lines about what it trains and what it has switched off.
+    """
     load = load_request(config, settings, folder.path, checkpoint)
     failure = folder.logs / FAILURE_FILE
     failure.unlink(missing_ok=True)
@@ -39,7 +46,8 @@ async def open_learner(
                 launch_timeout=_LOAD_TIMEOUT,
                 scratch=meeting_place,
             ) as worker:
-                await worker.call(load, bool, timeout=_LOAD_TIMEOUT)
+                for line in await worker.call(load, list[str], timeout=_LOAD_TIMEOUT):
+                    tell(line)
                 yield worker
         except Exception:
             if failure.exists():

@@ -27,7 +27,10 @@ class Trajectory(Struct):
 
 
 class Load(Struct, tag=True):
-    """The first request: load the model, and resume from `checkpoint` if there is one."""
+    """The first request: load the model, and resume from `checkpoint` if there is one.
+
+    The answer is a list of lines for the user.
+    """
 
     model: str
     settings: TrainConfig

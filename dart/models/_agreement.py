@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dart.actors import describe, headline
 
+_LONGEST_REASON = 200
 _FLOAT32_TOLERANCE = 1e-3
 _HALF_TOLERANCE = 0.1
 """In 16 bits, two orders of the same arithmetic drift apart by a few percent over many layers."""
@@ -22,16 +23,25 @@ def agrees(name: str, *, fast: Computation, plain: Computation, dtype: torch.dty
     except torch.OutOfMemoryError:
         raise
     except Exception as exception:  # noqa: BLE001 - the plain path still works
-        reason = headline(describe(exception)).partition("\n")[0]
-        print(f"{name} is switched off, as it failed with {reason}")
+        print(f"{name} is switched off, as it failed with {reason_of(exception)}")
         return False
     error = float(torch.stack(errors).max())  # unlike Python's max, this keeps a NaN
-    tolerance = _FLOAT32_TOLERANCE if dtype == torch.float32 else _HALF_TOLERANCE
-    if error <= tolerance:
+    if error <= tolerance_for(dtype):
         print(f"{name} is on, and differs from plain transformers by {error:.1e}")
         return True
     print(f"{name} is switched off, as it differs from plain transformers by {error:.1e}")
     return False
+
+
+def tolerance_for(dtype: torch.dtype) -> float:
+    """The largest relative error that rounding explains."""
+    return _FLOAT32_TOLERANCE if dtype == torch.float32 else _HALF_TOLERANCE
+
+
+def reason_of(exception: Exception) -> str:
+    """The exception's type and the first sentence of its message."""
+    words = " ".join(headline(describe(exception)).split())
+    return words.partition(". ")[0][:_LONGEST_REASON].rstrip(".")
 
 
 def _relative_error(found: Tensor, expected: Tensor) -> Tensor:

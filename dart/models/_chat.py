@@ -30,7 +30,7 @@ class Chat:
         self._family = family
         self._image_token: int | None = None
         if isinstance(family, VisionFamily):
-            self._image_token = family.image_token
+            self._image_token = family.placeholder
             # The processor's template is the one that takes images.
             processor_settings, _ = transformers.ProcessorMixin.get_processor_dict(family.name)
             template = processor_settings.get("chat_template")

@@ -35,7 +35,10 @@ class ModelFamily:
 
     def load(self, name: str, dtype: torch.dtype) -> Any:
         """Load a transformers model on the CPU, from `self.name` or from a checkpoint of it."""
-        return self.auto_class.from_pretrained(name, dtype=dtype, use_safetensors=True)
+        # torch's own attention would leave out a soft cap on its scores, and not say so.
+        is_capped = getattr(self.config.get_text_config(), "attn_logit_softcapping", None)
+        attention = {"attn_implementation": "eager"} if is_capped else {}
+        return self.auto_class.from_pretrained(name, dtype=dtype, use_safetensors=True, **attention)
 
     def language_model(self, model: Any) -> tuple[Any, Any]:
         """The decoder and the head. LoRA and sharding work on the decoder's `layers`."""
@@ -45,11 +48,21 @@ class ModelFamily:
         """The tokens' positions, shaped (tokens,), or (axes, tokens) if they have several axes."""
         return torch.arange(len(tokens))
 
+    def recurrent_modules(self, decoder: Any) -> list[torch.nn.Module]:
+        """The modules that carry a state from token to token, which no attention mask stops.
+
+        Each maps `hidden_states` to a tensor of that shape, and gets the decoder's unknown
+        keywords. The learner then runs it on each branch of a pack separately.
+        """
+        return []
+
 
 class VisionFamily(ModelFamily, ABC):
     """A model whose frozen vision tower gives one embedding for each image token."""
 
     auto_class = transformers.AutoModelForImageTextToText
+    has_features = True
+    """Whether `features` can be used. If not, every pass takes `plain_inputs`."""
 
     def __init__(self, name: str, image_settings: Mapping[str, Any]) -> None:
         super().__init__(name, image_settings)
@@ -59,6 +72,16 @@ class VisionFamily(ModelFamily, ABC):
     def image_token(self) -> int:
         """The id of the tokens whose embeddings come from an image."""
         return int(self.config.image_token_id)
+
+    @property
+    def placeholder(self) -> int:
+        """The id of the one token that the chat template writes for an image."""
+        return self.image_token
+
+    @property
+    def deep_features(self) -> int:
+        """How many more embeddings an image token has, which enter at deeper layers."""
+        return 0
 
     def load_processor(self) -> Any:
         """The processor, with `image_settings`. It is saved with a checkpoint of full weights."""
@@ -73,7 +96,36 @@ class VisionFamily(ModelFamily, ABC):
         """The tower's inputs for one image, on the CPU. It runs on a thread, ahead of time."""
 
     def features(self, model: Any, pixels: Mapping[str, Tensor]) -> Tensor:
-        """One image's embeddings, shaped (image tokens, hidden size)."""
+        """One image's embeddings, shaped (image tokens, (1 + deep features) * hidden size)."""
         inputs = {name: tensor.to(model.device) for name, tensor in pixels.items()}
         output = model.model.get_image_features(**inputs).pooler_output
         return torch.cat(list(output)).flatten(0, -2)
+
+    def deep_inputs(self, is_image: Tensor, features: Sequence[Tensor]) -> dict[str, Any]:
+        """The decoder's keywords for the deep features, each shaped (image tokens, hidden size).
+
+        `is_image` is shaped (batch, tokens).
+        """
+        return {}
+
+    def plain_inputs(self, tokens: Tensor, images: Sequence[PIL.Image.Image]) -> dict[str, Any]:
+        """What the model's own forward pass takes beside `tokens`, which are shaped (1, tokens).
+
+        That pass is the reference for everything above, and stands in where they disagree.
+        """
+        text = self._placeholder_text() * len(images)
+        inputs = dict(self.processor(text=[text], images=[list(images)], return_tensors="pt"))
+        own_tokens = inputs.pop("input_ids")
+        inputs.pop("attention_mask", None)
+        for name in inputs.keys() & {"token_type_ids", "mm_token_type_ids"}:
+            marked = own_tokens[inputs[name] != 0]
+            inputs[name] = torch.isin(tokens, marked).to(inputs[name].dtype)
+        return inputs
+
+    def _placeholder_text(self) -> str:
+        # Llama 4 and Gemma 3 have other tokens for the placeholder than for the image's rows.
+        for name in ("fake_image_token", "image_token"):
+            token = getattr(self.processor, name, None)
+            if token and str(token) in (self.processor.chat_template or ""):
+                return str(token)
+        return str(self.processor.image_token)

@@ -56,7 +56,7 @@ class FeatureCache:
             unwanted.cancel()
 
     def get(self, picture: Picture) -> Tensor:
-        """Its features on the model's device, shaped (image tokens, hidden size)."""
+        """Its features on the model's device, with one row for each image token."""
         if picture.sha256 in self._features:
             self._features.move_to_end(picture.sha256)
             return self._features[picture.sha256].to(self._model.device, non_blocking=self._on_gpu)
@@ -69,6 +69,11 @@ class FeatureCache:
     def clear(self) -> None:
         """Forget everything, because the tower's weights may have changed."""
         self._features.clear()
+
+    def reset(self) -> None:
+        """Forget everything, and the count of images too."""
+        self.clear()
+        self.images_encoded = 0
 
     def _encode(self, picture: Picture) -> Tensor:
         prefetched = self._prefetched.pop(picture.sha256, None)

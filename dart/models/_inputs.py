@@ -8,13 +8,14 @@ from typing import Any
 import PIL.Image
 import torch
 from torch import Tensor
+from transformers import BatchFeature
 
 from dart._support.blame import wrong_result
 from dart.models._family import Layout, ModelFamily, VisionFamily
 from dart.models._features import FeatureCache, Picture
+from dart.models._limits import Limits
 
 _MAX_IMAGE_TOKENS = 2**20
-_DEFAULT_CONTEXT = 4096
 
 
 class ImageMismatch(ValueError):
@@ -54,10 +55,10 @@ class InputBuilder:
         self.features: FeatureCache | None = None
         if isinstance(family, VisionFamily):
             self.image_token = family.image_token
-            self.features = FeatureCache(family, model)
-        self._hidden_size: int = model.get_input_embeddings().embedding_dim
-        text_config = model.config.get_text_config()
-        self.context: int = getattr(text_config, "max_position_embeddings", _DEFAULT_CONTEXT)
+            self.features = FeatureCache(family, model) if family.has_features else None
+        self._model = model
+        self.limits = Limits.of(model.config)
+        self.context = self.limits.context
 
     def read(self, tokens: Sequence[int], pictures: Sequence[Picture] = ()) -> ModelInputs:
         """`tokens` must already hold every token of each image, as a server's prompt does."""
@@ -79,21 +80,44 @@ class InputBuilder:
         return ModelInputs(keys, self.family.positions(tokens, layouts), numbered)
 
     def image_rows(self, keys: Sequence[int], pictures: Mapping[int, Picture]) -> Tensor | None:
-        """The features of the image tokens among `keys`, shaped (image tokens, hidden size)."""
+        """The features of the image tokens among `keys`, with one row for each."""
         rows = [
             self._checked_features(pictures[span.image])[span.start : span.end]
             for span in _image_spans(keys)
         ]
         return torch.cat(rows) if rows else None
 
-    @staticmethod
-    def embed(table: torch.nn.Module, keys: Tensor, image_rows: Tensor | None) -> Tensor:
-        """From keys shaped (batch, tokens) to (batch, tokens, hidden size)."""
+    def embed(
+        self, table: torch.nn.Module, keys: Tensor, image_rows: Tensor | None
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """From keys shaped (batch, tokens) to (batch, tokens, hidden size).
+
+        It also gives the decoder's keywords for the features that enter at deeper layers.
+        """
         embedded: Tensor = table(keys.clamp(min=0))
         if image_rows is None:
-            return embedded
-        is_image = (keys < 0)[..., None]
-        return embedded.masked_scatter(is_image, image_rows.to(embedded))
+            return embedded, {}
+        assert isinstance(self.family, VisionFamily)
+        is_image = keys < 0
+        first, *deep = image_rows.to(embedded).split(embedded.shape[-1], -1)
+        embedded = embedded.masked_scatter(is_image[..., None], first)
+        return embedded, self.family.deep_inputs(is_image, deep)
+
+    def plain_inputs(
+        self,
+        keys: Sequence[int],
+        pictures: Mapping[int, Picture],
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> dict[str, Any]:
+        """The keywords of the model's own forward pass, for one sequence with whole images."""
+        tokens = torch.tensor([[self.image_token if key < 0 else key for key in keys]])
+        inputs = {"input_ids": tokens}
+        images = [pictures[span.image].decode() for span in _image_spans(keys)]
+        if images:
+            assert isinstance(self.family, VisionFamily)
+            inputs |= self.family.plain_inputs(tokens, images)
+        return dict(BatchFeature(inputs).to(device=device, dtype=dtype))
 
     def _image_tokens(self, layout: Layout) -> int:
         assert self.image_token is not None
@@ -101,8 +125,10 @@ class InputBuilder:
 
     def _checked_features(self, picture: Picture) -> Tensor:
         assert self.features is not None
+        assert isinstance(self.family, VisionFamily)
         features = self.features.get(picture)
-        expected = (self._image_tokens(layout_of(self.family, picture.size)), self._hidden_size)
+        width = (1 + self.family.deep_features) * self._model.get_input_embeddings().embedding_dim
+        expected = (self._image_tokens(layout_of(self.family, picture.size)), width)
         if features.shape != expected:
             raise wrong_result(
                 "the model's family",

@@ -9,10 +9,12 @@ import torch
 import transformers
 
 from dart.actors import Fault
+from dart.models._agreement import reason_of
 from dart.models._family import ModelFamily
 from dart.models._onednn import use_onednn
 from dart.models._plugin import users_family
 from dart.models.families import family_of
+from dart.models.families._any_vision import AnyVision
 
 
 def find_family(
@@ -25,8 +27,13 @@ def find_family(
     if reference:
         return users_family(name, image_settings, reference, config_file)
     with _explaining_failure_to_load(name):
-        model_type = transformers.AutoConfig.from_pretrained(name).model_type
-        return family_of(model_type)(name, image_settings)
+        config = transformers.AutoConfig.from_pretrained(name)
+        if config.is_encoder_decoder:
+            raise ValueError(f"{config.model_type} has an encoder and a decoder")
+        family_class = family_of(config)
+        if family_class is AnyVision and type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return _vision_or_text(name, image_settings)
+        return family_class(name, image_settings)
 
 
 def load_model(family: ModelFamily, name: str, device: torch.device, dtype: str = "auto") -> Any:
@@ -64,14 +71,25 @@ def pick_device(wanted: str) -> torch.device:
 def _explaining_failure_to_load(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
+    except (Fault, MemoryError):
+        raise
+    except Exception as error:
+        if "allocate memory" in str(error):
+            raise
         raise Fault(
-            f"cannot load {name}: {reason}\nCheck policy.model. It takes a Hugging Face name or a "
-            "folder, with safetensors, of a text model, Qwen2.5-VL or SmolVLM. "
-            "Another architecture needs policy.family.",
+            f"cannot load {name}: {reason_of(error)}.\nCheck policy.model. It takes a Hugging Face "
+            "name or a folder, with safetensors, of a causal text or image-text model.",
             retryable=False,
         ) from None
+
+
+def _vision_or_text(name: str, image_settings: Mapping[str, Any]) -> ModelFamily:
+    """A model that also loads as a text model needs no processor until it is shown an image."""
+    try:
+        return AnyVision(name, image_settings)
+    except (ImportError, OSError, ValueError) as error:
+        print(f"{name} takes only text, as its processor failed with {reason_of(error)}")
+        return ModelFamily(name, image_settings)
 
 
 def _cores() -> int:

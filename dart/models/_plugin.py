@@ -16,7 +16,8 @@ from dart.config import ConfigError, import_code
 from dart.models._family import Layout, ModelFamily, VisionFamily
 
 _KEY = "policy.family"
-_METHODS = ("load", "language_model", "positions", "layout", "pixels", "features")
+_METHODS = ("load", "language_model", "positions", "recurrent_modules")
+_IMAGE_METHODS = ("layout", "pixels", "features", "deep_inputs", "plain_inputs")
 _PROBE_SIZE = (320, 240)
 
 
@@ -35,7 +36,7 @@ def users_family(
             "Derive a class from dart.models.ModelFamily or VisionFamily."
         )
     family: ModelFamily = _blaming(family_class, family_class)(name, image_settings)
-    for method in _METHODS:
+    for method in _METHODS + _IMAGE_METHODS:
         if hasattr(family, method):
             setattr(family, method, _blaming(getattr(family, method), family_class))
     layouts = [_try_an_image(family)] if isinstance(family, VisionFamily) else []

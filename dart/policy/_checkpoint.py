@@ -18,7 +18,9 @@ def require_whole(checkpoint: Path, base_model: str) -> None:
     except (OSError, ValueError, KeyError) as error:
         raise unfit(f"{checkpoint} is not a whole checkpoint: {error}") from None
     # An output layer that is tied to the embeddings may be saved or not.
-    if missing := sorted(name for name in expected - present if "lm_head" not in name):
+    # transformers drops the layers for multi-token prediction, which sampling does not use.
+    needed = {name for name in expected if "lm_head" not in name and not name.startswith("mtp.")}
+    if missing := sorted(needed - present):
         raise unfit(f"{checkpoint} lacks {len(missing)} tensors, such as {missing[0]}")
     if not present:
         raise unfit(f"{checkpoint} holds no safetensors file")

@@ -40,6 +40,7 @@ class Servers:
         self.replicas: list[Replica] = []
         self.standby = Standby(self._probe, log)
         self._config = config
+        self._log = log
         self._base = base
         self._newest = newest
         self._may_reload = may_reload
@@ -63,7 +64,7 @@ class Servers:
                 await anyio.sleep_forever()
         openers: dict[str, Opener] = {
             set_name(gpus): partial(open_vllm, config, gpus) for gpus in gpu_sets(config)
-        } or {"model server": partial(open_embedded_server, config)}
+        } or {"model server": partial(open_embedded_server, config, self._log)}
         async with anyio.create_task_group() as lives:
             async with anyio.create_task_group() as starts:
                 for name, opener in openers.items():

@@ -38,7 +38,7 @@ class _Learner:
         if isinstance(request, Load):
             if request.checkpoint:
                 self._weights = read_weights(self._state, request.checkpoint) or Lineage()
-            return True
+            return []
         with deadline(timeout, "an update"):
             return await self._update(request)
 

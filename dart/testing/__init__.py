@@ -13,6 +13,11 @@ from dart.testing._vllm import MODEL, FakeVllm, by_seed, completion, error
 if TYPE_CHECKING:
     from dart.testing._learner import FakeLearner
     from dart.testing._tiny_models import write_tiny_llama, write_tiny_qwen, write_tiny_smolvlm
+    from dart.testing._tiny_qwens import (
+        write_tiny_qwen2_vl,
+        write_tiny_qwen3_5,
+        write_tiny_qwen3_vl,
+    )
 
 __all__ = [
     "MODEL",
@@ -25,6 +30,9 @@ __all__ = [
     "error",
     "write_tiny_llama",
     "write_tiny_qwen",
+    "write_tiny_qwen2_vl",
+    "write_tiny_qwen3_5",
+    "write_tiny_qwen3_vl",
     "write_tiny_smolvlm",
 ]
 
@@ -33,6 +41,9 @@ _LAZY_MODULES = {
     "FakeLearner": "_learner",
     "write_tiny_llama": "_tiny_models",
     "write_tiny_qwen": "_tiny_models",
+    "write_tiny_qwen2_vl": "_tiny_qwens",
+    "write_tiny_qwen3_5": "_tiny_qwens",
+    "write_tiny_qwen3_vl": "_tiny_qwens",
     "write_tiny_smolvlm": "_tiny_models",
 }
 

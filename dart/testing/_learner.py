@@ -58,7 +58,7 @@ class FakeLearner:
             case Load():
                 self.settings.append(request.settings)
                 self.loaded.append(request.checkpoint)
-                return True
+                return []
             case Tokenize():
                 self.tokenized.append(request.steps)
                 return Tokenized([Sample([1], [99]) for _ in request.steps])

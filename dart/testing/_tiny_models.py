@@ -16,7 +16,7 @@ _VISION_TEMPLATE = (
     "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-_QWEN_PROCESSOR = {
+QWEN_PROCESSOR = {
     "image_processor_type": "Qwen2VLImageProcessor",
     "patch_size": 14,
     "merge_size": 2,
@@ -55,7 +55,7 @@ def write_tiny_llama(folder: Path) -> Path:
         eos_token_id=1,
     )
     # With this seed, it starts out typing "a" about one time in six.
-    _write_weights(transformers.LlamaForCausalLM, config, folder, seed=5)
+    write_weights(transformers.LlamaForCausalLM, config, folder, seed=5)
     return folder
 
 
@@ -63,11 +63,11 @@ def write_tiny_qwen(folder: Path) -> Path:
     """Write a Qwen2.5-VL whose tokens are bytes into `folder`, and give the folder."""
     names = ["vision_start", "image_pad", "vision_end", "video_pad", "box_start", "box_end"]
     marks = [f"<|{name}|>" for name in names]
-    tokenizer = _byte_tokenizer(marks, image="".join(marks[:3]))
+    tokenizer = byte_tokenizer(marks, image="".join(marks[:3]))
     start, image, end, video = tokenizer.convert_tokens_to_ids(marks[:4])
     rope = {"rope_type": "default", "mrope_section": [8, 12, 12], "rope_theta": 100.0}
     config = transformers.Qwen2_5_VLConfig(
-        text_config=_text_config(tokenizer) | {"rope_parameters": rope},
+        text_config=text_sizes(tokenizer) | {"rope_parameters": rope},
         vision_config={
             "depth": 2,
             "hidden_size": 64,
@@ -82,18 +82,18 @@ def write_tiny_qwen(folder: Path) -> Path:
         vision_start_token_id=start,
         vision_end_token_id=end,
     )
-    _write_weights(transformers.Qwen2_5_VLForConditionalGeneration, config, folder, seed=0)
+    write_weights(transformers.Qwen2_5_VLForConditionalGeneration, config, folder, seed=0)
     tokenizer.save_pretrained(folder)
-    Path(folder, "preprocessor_config.json").write_text(json.dumps(_QWEN_PROCESSOR))
+    Path(folder, "preprocessor_config.json").write_text(json.dumps(QWEN_PROCESSOR))
     return folder
 
 
 def write_tiny_smolvlm(folder: Path) -> Path:
     """Write a SmolVLM whose tokens are bytes into `folder`, and give the folder."""
     marks = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
-    tokenizer = _byte_tokenizer(marks, image="<image>")
+    tokenizer = byte_tokenizer(marks, image="<image>")
     config = transformers.Idefics3Config(
-        text_config=_text_config(tokenizer) | {"model_type": "llama"},
+        text_config=text_sizes(tokenizer) | {"model_type": "llama"},
         vision_config={
             "hidden_size": 32,
             "intermediate_size": 32,
@@ -106,7 +106,7 @@ def write_tiny_smolvlm(folder: Path) -> Path:
         pad_token_id=tokenizer.pad_token_id,  # type: ignore[call-arg]
         scale_factor=2,
     )
-    _write_weights(transformers.Idefics3ForConditionalGeneration, config, folder, seed=0)
+    write_weights(transformers.Idefics3ForConditionalGeneration, config, folder, seed=0)
     images = transformers.Idefics3ImageProcessorPil(  # it splits a screenshot into tiles
         size={"longest_edge": 128}, max_image_size={"longest_edge": 64}
     )
@@ -115,13 +115,14 @@ def write_tiny_smolvlm(folder: Path) -> Path:
     return folder
 
 
-def _write_weights(architecture: Any, config: Any, folder: Path, seed: int) -> None:
+def write_weights(architecture: Any, config: Any, folder: Path, seed: int) -> None:
+    """Write a model with random weights, which `seed` decides."""
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers go on as they were
         torch.default_generator.manual_seed(seed)
         architecture(config).save_pretrained(folder)
 
 
-def _byte_tokenizer(special_tokens: list[str], image: str) -> Any:
+def byte_tokenizer(special_tokens: list[str], image: str) -> Any:
     """Give a tokenizer whose chat template writes the text `image` for each image."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     core = Tokenizer(models.BPE({letter: number for number, letter in enumerate(alphabet)}, []))
@@ -135,7 +136,7 @@ def _byte_tokenizer(special_tokens: list[str], image: str) -> Any:
     return tokenizer
 
 
-def _text_config(tokenizer: Any) -> dict[str, Any]:
+def text_sizes(tokenizer: Any) -> dict[str, Any]:
     """Give the shape of a vision model's language model."""
     return {
         "vocab_size": len(tokenizer),

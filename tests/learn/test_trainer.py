@@ -13,7 +13,7 @@ from support.learners import (
     samples_of,
     trainer,
 )
-from transformers import AutoModelForCausalLM, Gemma2Config, Gemma2ForCausalLM
+from transformers import AutoModelForCausalLM
 
 from dart.actors import Fault
 from dart.config import ConfigError
@@ -138,16 +138,6 @@ def test_a_skipped_mini_batch_does_not_count_as_trained(tiny_model, update):
 def test_lora_is_refused_where_no_server_applies_it(tiny_vision_model, target):
     with pytest.raises(ConfigError, match=f"'{target}' is no linear layer"):
         trainer(tiny_vision_model, lora_targets=(target,))
-
-
-def test_a_model_that_reshapes_its_logits_is_refused(tiny_model, tmp_path):
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "head_dim": 4, "num_hidden_layers": 1}
-    config = Gemma2Config(**sizes, vocab_size=10, final_logit_softcapping=0.01)
-    Gemma2ForCausalLM(config).save_pretrained(tmp_path)
-    for file in (*tiny_model.glob("tokenizer*"), *tiny_model.glob("chat*")):
-        (tmp_path / file.name).write_bytes(file.read_bytes())
-    with pytest.raises(Fault, match="cannot compute the logprobs of a gemma2"):
-        trainer(tmp_path)
 
 
 @pytest.mark.parametrize(

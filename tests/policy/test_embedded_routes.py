@@ -29,7 +29,7 @@ def anyio_backend():
 @asynccontextmanager
 async def serving(model):
     async with anyio.create_task_group() as tasks:
-        port = await _start(tasks, Start(str(model), "cpu", {}, "key"))
+        port = (await _start(tasks, Start(str(model), "cpu", {}, "key"))).port
         options = {"headers": {"authorization": "Bearer key"}, "trust_env": False, "timeout": 60}
         async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", **options) as client:
             yield client

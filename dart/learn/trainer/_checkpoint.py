@@ -107,6 +107,11 @@ def _gather(policy_model: PolicyModel, *, keep: bool) -> dict[str, Tensor]:
         whole = value.full_tensor() if isinstance(value, DTensor) else value
         if keep:
             weights[name] = whole.to("cpu", dtype)
+    if keep and not policy_model.adapter:
+        # Such as a router's bias, which is no parameter and is still a part of the checkpoint.
+        buffers = dict(policy_model.model.named_buffers())
+        saved = [name for name in policy_model.model.state_dict() if name in buffers]
+        weights |= {name: buffers[name].cpu() for name in saved}
     return weights
 
 

@@ -36,8 +36,10 @@ class LayerRunner:
             layer.forward = partial(self._run, layer, layer.forward, len(layers) - index)
 
     def _run(
-        self, layer: Any, forward: Forward, layers_left: int, hidden: Tensor, *args: Any, **kw: Any
+        self, layer: Any, forward: Forward, layers_left: int, /, *args: Any, **kw: Any
     ) -> Tensor:
+        hidden = args[0] if args else kw.pop("hidden_states")
+        args = args[1:]
         if self._compiler:
             forward = self._compiler.compiled(layer, forward, hidden, *args, **kw)
         if not (self._checkpointing and torch.is_grad_enabled()):

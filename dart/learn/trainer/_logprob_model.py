@@ -1,5 +1,7 @@
 """The logprobs of a micro-batch's replies, in little memory and perhaps sharded."""
 
+import inspect
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +11,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 
-from dart.actors import Fault
+from dart.learn.trainer._branches import Branch, follow_branches
 from dart.learn.trainer._packing import MicroBatch
 from dart.models import ModelFamily
 from dart.models._inputs import InputBuilder
@@ -27,14 +29,33 @@ class LogprobModel(torch.nn.Module):
         self.decoder, self.head = family.language_model(model)
         self.entropy_has_gradient = False
         self._device = device
-        self._dtype = model.dtype
-        self._require_plain_head(model)
+        self.dtype: torch.dtype = model.dtype
+        # In a partial, so that the whole model does not become a part of this one.
+        self._whole_model = partial(model, use_cache=False)
+        self._skips_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._recurrent = family.recurrent_modules(self.decoder)
+        follow_branches(self._recurrent)
+
+    @property
+    def layers(self) -> torch.nn.ModuleList:
+        """The decoder's blocks, which are its largest list of modules."""
+        lists = [one for one in self.decoder.modules() if isinstance(one, torch.nn.ModuleList)]
+        return max(lists, key=lambda one: sum(weight.numel() for weight in one.parameters()))
+
+    @property
+    def leaks_between_branches(self) -> bool:
+        """Whether a convolution runs along the tokens, outside the family's recurrent modules.
+
+        In 16 bits, a comparison could take a small leak for rounding.
+        """
+        known = {part for module in self._recurrent for part in module.modules()}
+        return any(isinstance(one, torch.nn.Conv1d) for one in set(self.layers.modules()) - known)
 
     def place(self, world_size: int) -> None:
         """Move to the device layer by layer, so that it never holds all of a sharded model."""
         mesh = init_device_mesh(self._device.type, (world_size,)) if world_size > 1 else None
-        precision = MixedPrecisionPolicy(self._dtype, torch.float32, cast_forward_inputs=False)
-        for part in (*self.decoder.layers, self):
+        precision = MixedPrecisionPolicy(self.dtype, torch.float32, cast_forward_inputs=False)
+        for part in (*self.layers, self):
             for parameter in part.parameters():
                 if parameter.requires_grad and parameter.dtype != torch.float32:
                     parameter.data = parameter.data.float()  # bfloat16 would round updates away
@@ -43,44 +64,98 @@ class LogprobModel(torch.nn.Module):
         if not mesh:
             self.to(self._device)
 
-    def score(self, batch: MicroBatch, input_builder: InputBuilder) -> tuple[Tensor, Tensor]:
-        """Each reply token's logprob, and the entropy there. Both are shaped (reply tokens,)."""
-        batch = self._padded(batch, input_builder.context)
+    def score(
+        self, batch: MicroBatch, input_builder: InputBuilder, *, is_plain: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Each reply token's logprob, and the entropy there. Both are shaped (reply tokens,).
+
+        With `is_plain`, they come from the model's own forward pass, which takes no branches.
+        """
         replies = [token for step in batch.steps for token in step.sample.reply]
-        image_rows = input_builder.image_rows(batch.keys, batch.pictures)
         ids = partial(torch.tensor, dtype=torch.long, device=self._device)
-        # FSDP casts the weights by itself.
-        casts = self._dtype == torch.bfloat16 and not isinstance(self, FSDPModule)
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=casts):
-            logprobs, entropy = self(
-                keys=ids([batch.keys]),
-                image_rows=image_rows,
-                positions=batch.positions()[..., None, :].to(self._device),
-                mask=batch.attention_mask(self._dtype, self._device),
-                # A filler has no reply, and must still pass through the head.
-                predictors=ids(batch.predictors or [0]),
-                replies=ids(replies or [0]),
-            )
-        if isinstance(self, FSDPModule) and not torch.is_grad_enabled():
-            self.reshard()  # the root otherwise stays gathered, for a backward pass
+        # A filler has no reply, and must still pass through the head.
+        predictors = ids(batch.predictors or [0])
+        if is_plain:
+            compute = self._plain_pass(batch, input_builder, predictors, ids(replies or [0]))
+        else:
+            compute = self._fast_pass(batch, input_builder, predictors, ids(replies or [0]))
+        logprobs, entropy = self._run(compute)
         return logprobs[: len(replies)], entropy[: len(replies)]
 
-    def forward(
-        self,
-        keys: Tensor,  # (1, tokens)
-        image_rows: Tensor | None,  # (image tokens, hidden size)
-        positions: Tensor,  # (1, tokens) or (axes, 1, tokens)
-        mask: Tensor | None,  # (1, 1, tokens, tokens)
-        predictors: Tensor,  # (reply tokens,)
-        replies: Tensor,  # (reply tokens,)
-    ) -> tuple[Tensor, Tensor]:
-        embedded = InputBuilder.embed(self.decoder.get_input_embeddings(), keys, image_rows)
-        if torch.is_grad_enabled():
-            embedded.requires_grad_()  # so that the first layer is compiled like the others
-        output = self.decoder(
-            inputs_embeds=embedded, position_ids=positions, attention_mask=mask, use_cache=False
-        )
-        hidden = output.last_hidden_state[0, predictors]  # (reply tokens, hidden size)
+    def has_plain_head(self, batch: MicroBatch, input_builder: InputBuilder) -> bool:
+        """Whether the logits are the head of the decoder's output, with no soft cap or scale.
+
+        Both sides come from one pass, so they are equal to the last bit in any precision.
+        """
+        inputs = input_builder.plain_inputs(batch.keys, batch.pictures, self._device, self.dtype)
+        outputs: list[Any] = []
+
+        def compare() -> bool:
+            with self.decoder.register_forward_hook(lambda *call: outputs.append(call[-1])):
+                logits = self._whole_model(**inputs).logits
+            hidden = getattr(outputs[0], "last_hidden_state", None) if outputs else None
+            return hidden is not None and torch.equal(self.head(hidden).float(), logits.float())
+
+        return bool(self._run(compare))
+
+    def recover(self) -> None:
+        """Make FSDP forget a pass that an exception may have cut short."""
+        if isinstance(self, FSDPModule):
+            self.reset_iter_state()
+
+    def forward(self, compute: Callable[[], Any]) -> Any:
+        """FSDP gathers the weights outside the layers for as long as this call lasts."""
+        return compute()
+
+    def _run(self, compute: Callable[[], Any]) -> Any:
+        # FSDP casts the weights by itself.
+        casts = self.dtype == torch.bfloat16 and not isinstance(self, FSDPModule)
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=casts):
+            result = self(compute)
+        if isinstance(self, FSDPModule) and not torch.is_grad_enabled():
+            self.reshard()  # the root otherwise stays gathered, for a backward pass
+        return result
+
+    def _plain_pass(
+        self, batch: MicroBatch, input_builder: InputBuilder, predictors: Tensor, replies: Tensor
+    ) -> Callable[[], tuple[Tensor, Tensor]]:
+        assert not batch.has_branches
+        inputs = input_builder.plain_inputs(batch.keys, batch.pictures, self._device, self.dtype)
+
+        def compute() -> tuple[Tensor, Tensor]:
+            if self._skips_logits:
+                logits = self._whole_model(**inputs, logits_to_keep=predictors).logits[0]
+            else:
+                logits = self._whole_model(**inputs).logits[0, predictors]
+            return self._from_logits(logits, replies)
+
+        return compute
+
+    def _fast_pass(
+        self, batch: MicroBatch, input_builder: InputBuilder, predictors: Tensor, replies: Tensor
+    ) -> Callable[[], tuple[Tensor, Tensor]]:
+        batch = self._padded(batch, input_builder.limits.rope)
+        keys = torch.tensor([batch.keys], device=self._device)
+        image_rows = input_builder.image_rows(batch.keys, batch.pictures)
+        inputs: dict[str, Tensor | list[Branch] | None] = {
+            "position_ids": batch.positions()[..., None, :].to(self._device),
+            "attention_mask": batch.attention_mask(self.dtype, self._device),
+        }
+        if self._recurrent and batch.has_branches:
+            inputs["branches"] = batch.branches(self._device)
+
+        def compute() -> tuple[Tensor, Tensor]:
+            table = self.decoder.get_input_embeddings()
+            embedded, deep_inputs = input_builder.embed(table, keys, image_rows)
+            if torch.is_grad_enabled():
+                embedded.requires_grad_()  # so that the first layer is compiled like the others
+            output = self.decoder(inputs_embeds=embedded, use_cache=False, **inputs, **deep_inputs)
+            return self._in_chunks(output.last_hidden_state[0, predictors], replies)
+
+        return compute
+
+    def _in_chunks(self, hidden: Tensor, replies: Tensor) -> tuple[Tensor, Tensor]:
+        """`hidden` is shaped (reply tokens, hidden size)."""
         if len(replies) <= _LOGIT_ROWS:
             return self._logprobs_of(hidden, replies)
         # Only one chunk's logits exist at a time, also in the backward pass.
@@ -90,26 +165,16 @@ class LogprobModel(torch.nn.Module):
         return torch.cat(logprobs), torch.cat(entropy)
 
     def _logprobs_of(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        logprobs = self.head(hidden).float().log_softmax(-1)  # (tokens, vocabulary)
+        return self._from_logits(self.head(hidden), tokens)
+
+    def _from_logits(self, logits: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        logprobs = logits.float().log_softmax(-1)  # (tokens, vocabulary)
         spread = logprobs if self.entropy_has_gradient else logprobs.detach()
         entropy = -(spread.exp() * spread).sum(-1)
         return logprobs[torch.arange(len(tokens), device=tokens.device), tokens], entropy
 
-    def _padded(self, batch: MicroBatch, context: int) -> MicroBatch:
+    def _padded(self, batch: MicroBatch, longest: int) -> MicroBatch:
         missing = -len(batch.keys) % _LENGTH_MULTIPLES.get(self._device.type, 1)
-        room = context - batch.depths[-1] - 1
+        room = longest - batch.depths[-1] - 1
         count = min(missing, room)
         return batch.padded(count) if count > 0 else batch
-
-    def _require_plain_head(self, model: Any) -> None:
-        """Refuse a model that does more to its logits than apply the head, such as a soft cap."""
-        tokens = torch.tensor([[0, 1]])
-        with torch.no_grad():
-            expected = model(input_ids=tokens, use_cache=False).logits
-            found = self.head(self.decoder(input_ids=tokens, use_cache=False).last_hidden_state)
-        if not (hasattr(self.decoder, "layers") and torch.allclose(expected, found, atol=1e-3)):
-            raise Fault(
-                f"the learner cannot compute the logprobs of a {model.config.model_type} model. "
-                "Use one that is built like Llama, Qwen2.5-VL or SmolVLM.",
-                retryable=False,
-            )

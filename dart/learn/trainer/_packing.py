@@ -6,10 +6,12 @@ ancestors, and keeps its own position, so the result is that of separate sequenc
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from dart.learn.trainer._branches import Branch
 from dart.learn.trainer._samples import TrainingSample
 from dart.models._features import Picture
 from dart.models._inputs import ModelInputs, shared_length
@@ -33,15 +35,31 @@ class MicroBatch:
     merged: int = 0
     """Steps that lie whole in a later step's prompt, and so add no token."""
 
+    @property
+    def has_branches(self) -> bool:
+        """Whether it is more than one sequence."""
+        return self.depths[-1] != len(self.keys) - 1
+
+    def branches(self, device: torch.device) -> list[Branch]:
+        """The paths to its leaves, in the order of its tokens."""
+        starts = [0, *(n + 1 for n, (a, b) in enumerate(pairwise(self.depths)) if b != a + 1)]
+        branches = []
+        path = torch.arange(0, device=device)
+        for start, end in pairwise([*starts, len(self.keys)]):
+            shared = self.depths[start]
+            path = torch.cat([path[:shared], torch.arange(start, end, device=device)])
+            branches.append(Branch(path, shared))
+        return branches
+
     def positions(self) -> Tensor:
         """Shaped (tokens,), or (axes, tokens)."""
         return torch.cat(self.position_runs, -1)
 
     def attention_mask(self, dtype: torch.dtype, device: torch.device) -> Tensor | None:
         """Additive, shaped (1, 1, queries, keys). None for a tree without branches."""
-        count = len(self.keys)
-        if self.depths[-1] == count - 1:
+        if not self.has_branches:
             return None
+        count = len(self.keys)
         keys = torch.arange(count, device=device)
         queries = keys[:, None]
         subtree_ends = torch.tensor(self._subtree_ends(), device=device)
@@ -71,7 +89,16 @@ class MicroBatch:
         return ends
 
 
-def pack(entries: Iterable[_Entry], max_tokens: int) -> Iterator[MicroBatch]:
+def pack(entries: Iterable[_Entry], max_tokens: int, alone_past: int) -> Iterator[MicroBatch]:
+    """Micro-batches of all the steps. One of over `alone_past` tokens shares with no other."""
+    entries = list(entries)
+    yield from _trees([one for one in entries if len(one[1].keys) <= alone_past], max_tokens)
+    for entry in entries:
+        if len(entry[1].keys) > alone_past:
+            yield from _trees([entry], max_tokens)
+
+
+def _trees(entries: Iterable[_Entry], max_tokens: int) -> Iterator[MicroBatch]:
     """Steps that extend one another stay together, since they cost what the longest does alone.
 
     Only a step that is longer by itself makes a micro-batch exceed `max_tokens`.

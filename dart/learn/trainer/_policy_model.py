@@ -1,23 +1,22 @@
 """The model that is trained, and the reference model that the KL term compares it with."""
 
-import re
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
 
-from dart.config import ConfigError, suggest
 from dart.learn._requests import Load
 from dart.learn.trainer._layers import LayerRunner
 from dart.learn.trainer._logprob_model import LogprobModel
+from dart.learn.trainer._lora import add_adapter, describe_reach
 from dart.learn.trainer._packing import MicroBatch
+from dart.learn.trainer._paths import choose_paths
 from dart.learn.trainer._process_group import ProcessGroup
 from dart.models._chat import Chat
 from dart.models._inputs import InputBuilder
 from dart.models._load import find_family, load_model
+from dart.models._probes import refusing
 
 
 class PolicyModel:
@@ -33,22 +32,29 @@ class PolicyModel:
         self.model = self._load()
         self.dtype: torch.dtype = self.model.dtype
         self.chat = Chat(self.family, self.model)
-        self.logprob_model = LogprobModel(self.family, self.model, self.device)
+        with refusing(self.family, "finding its layers"):
+            self.logprob_model = LogprobModel(self.family, self.model, self.device)
+            layers = self.logprob_model.layers
+        self.notes: list[str] = []
+        """Lines for the user, about what is trained and what is switched off."""
 
         self.adapter: Any = None
         self._frozen_copy: LogprobModel | None = None
         if settings.weights == "lora":
-            self.adapter = self._add_adapter(request.seed)
+            with refusing(self.family, "adding a LoRA adapter"):
+                self.adapter = add_adapter(self.model, layers, settings, request.seed)
+            self.notes.append(describe_reach(self.adapter, layers))
         else:
             self.logprob_model.requires_grad_(True)
-            if settings.kl:
-                self._frozen_copy = LogprobModel(self.family, self._load(), self.device)
-                self._frozen_copy.place(process_group.world_size)
 
-        self._layer_runner().take_over(self.logprob_model.decoder.layers)
         self.logprob_model.place(process_group.world_size)
-        self._place_vision_tower(self.model)
+        self._place_vision_tower(self.model, self.logprob_model)
         self.input_builder = InputBuilder(self.family, self.model)
+        self.paths = choose_paths(self.logprob_model, self.input_builder, process_group)
+        self.notes += self.paths.notes
+        self._layer_runner().take_over(layers)
+        if settings.weights == "full" and settings.kl:
+            self._frozen_copy = self._load_frozen_copy(process_group.world_size)
 
     @property
     def has_reference(self) -> bool:
@@ -62,13 +68,14 @@ class PolicyModel:
 
     def score(self, batch: MicroBatch) -> tuple[Tensor, Tensor]:
         """Each reply token's logprob, and the entropy there. Both are shaped (reply tokens,)."""
-        return self.logprob_model.score(batch, self.input_builder)
+        return self.logprob_model.score(batch, self.input_builder, is_plain=self.paths.is_plain)
 
     @torch.no_grad()
     def reference_logprobs(self, batch: MicroBatch) -> Tensor:
         """Each reply token's logprob under the base model."""
         if self._frozen_copy:
-            return self._frozen_copy.score(batch, self.input_builder)[0]
+            is_plain = self.paths.is_plain
+            return self._frozen_copy.score(batch, self.input_builder, is_plain=is_plain)[0]
         # PEFT's own switch also freezes the adapter, which FSDP does not expect.
         self._scale_adapter(0)
         try:
@@ -79,17 +86,13 @@ class PolicyModel:
     def _load(self) -> Any:
         return load_model(self.family, self.family.name, self.device, self._settings.dtype)
 
-    def _add_adapter(self, seed: int) -> Any:
-        settings = self._settings
-        layers = self.logprob_model.decoder.layers
-        lora = LoraConfig(
-            task_type="CAUSAL_LM",
-            r=settings.lora_rank,
-            lora_alpha=settings.lora_alpha,
-            target_modules=_lora_pattern(self.model, layers, settings.lora_targets),
-        )
-        torch.manual_seed(seed)
-        return get_peft_model(self.model, lora).eval()
+    def _load_frozen_copy(self, world_size: int) -> LogprobModel:
+        model = self._load()
+        copy = LogprobModel(self.family, model, self.device)
+        copy.place(world_size)
+        if self.paths.is_plain:  # otherwise it takes its images' features from the policy's tower
+            self._place_vision_tower(model, copy)
+        return copy
 
     def _scale_adapter(self, scale: float) -> None:
         for module in self.logprob_model.modules():
@@ -105,26 +108,9 @@ class PolicyModel:
             checkpointing = True
         return LayerRunner(checkpointing=checkpointing, compiles=settings.compile, dtype=self.dtype)
 
-    def _place_vision_tower(self, module: torch.nn.Module) -> None:
+    def _place_vision_tower(self, module: torch.nn.Module, language_model: LogprobModel) -> None:
         """Move all that is not the language model, which may be sharded, to the device."""
-        if module not in (self.logprob_model.decoder, self.logprob_model.head):
+        if module not in (language_model.decoder, language_model.head):
             module._apply(lambda tensor: tensor.to(self.device), recurse=False)
             for child in module.children():
-                self._place_vision_tower(child)
-
-
-def _lora_pattern(model: Any, layers: torch.nn.Module, targets: Sequence[str]) -> str:
-    """Matches linear layers only inside `layers`. vLLM ignores an adapter on the vision tower."""
-    prefix = next(name for name, module in model.named_modules() if module is layers)
-    served = {
-        name.rpartition(".")[2]
-        for name, module in layers.named_modules()
-        if isinstance(module, torch.nn.Linear)
-    }
-    for target in targets:
-        if target not in served:
-            raise ConfigError(
-                f"train.lora_targets: {target!r} is no linear layer of the language model's "
-                f"blocks, and servers apply adapters only there. {suggest(target, served)}"
-            )
-    return rf"{re.escape(prefix)}\..*\.({'|'.join(sorted(targets or served))})"
+                self._place_vision_tower(child, language_model)

@@ -74,9 +74,11 @@ class Trainer:
         self._preprocessor = Preprocessor(
             model.input_builder, model.chat, Path(request.folder), settings.max_length
         )
-        # A tree's mask replaces the model's sliding window, so the tree must fit inside that.
-        window = getattr(model.model.config.get_text_config(), "sliding_window", None)
-        self._max_tokens = min(window or settings.micro_batch_tokens, settings.micro_batch_tokens)
+        self.notes = model.notes
+        """Lines for the user, about what is trained and what is switched off."""
+        self._max_tokens = settings.micro_batch_tokens
+        if model.paths.tree_tokens is not None:
+            self._max_tokens = min(self._max_tokens, model.paths.tree_tokens)
 
         self._parameters = list(model.trained().values())
         self._optimizer = _new_optimizer(self._parameters, settings)
@@ -227,7 +229,8 @@ class Trainer:
 
     def _pack(self, steps: Sequence[TrainingSample]) -> list[MicroBatch]:
         entries = ((step, self._preprocessor.read(step.sample)) for step in steps)
-        batches = list(pack(entries, self._max_tokens))
+        alone_past = self._policy_model.input_builder.limits.rope
+        batches = list(pack(entries, self._max_tokens, alone_past))
         self._progress.tokens += sum(len(batch.keys) for batch in batches)
         return batches
 
@@ -236,7 +239,7 @@ class Trainer:
         own = share_of(batches, self._process_group.rank, self._process_group.world_size)
         features = self._policy_model.input_builder.features
         for number, batch in enumerate(own):
-            if features:
+            if features and not self._policy_model.paths.is_plain:
                 soon = own[number : number + 3]
                 features.prefetch(picture for one in soon for picture in one.pictures.values())
             yield batch

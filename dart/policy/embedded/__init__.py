@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from msgspec import Struct
+from structlog.typing import FilteringBoundLogger
 
 from dart.actors import open_worker
 from dart.config import Config
@@ -16,7 +17,7 @@ _START_TIMEOUT = 3600  # the model may have to be downloaded
 
 
 class Start(Struct):
-    """What the server's process needs to load its model. It answers with its port."""
+    """What the server's process needs to load its model."""
 
     model: str
     device: str
@@ -27,8 +28,18 @@ class Start(Struct):
     config_file: str | None = None
 
 
+class Started(Struct):
+    """The answer to `Start`."""
+
+    port: int
+    notes: list[str]
+    """Lines for the user, about what is switched off for this model."""
+
+
 @asynccontextmanager
-async def open_embedded_server(config: Config) -> AsyncIterator[tuple[str, str]]:
+async def open_embedded_server(
+    config: Config, log: FilteringBoundLogger
+) -> AsyncIterator[tuple[str, str]]:
     """Run the embedded server beside the block, and give its loopback address and its key."""
     policy = config.policy
     key = secrets.token_urlsafe()
@@ -41,7 +52,9 @@ async def open_embedded_server(config: Config) -> AsyncIterator[tuple[str, str]]
         policy.family,
         str(config.origin.file) if config.origin.file else None,
     )
-    log = config.run.dir / "logs" / "policy.log"
-    async with open_worker("model server", "dart.policy.embedded._server", log=log) as worker:
-        port = await worker.call(request, int, timeout=_START_TIMEOUT)
-        yield f"http://127.0.0.1:{port}", request.api_key
+    log_file = config.run.dir / "logs" / "policy.log"
+    async with open_worker("model server", "dart.policy.embedded._server", log=log_file) as worker:
+        started = await worker.call(request, Started, timeout=_START_TIMEOUT)
+        for note in started.notes:
+            log.info("model", message=note)
+        yield f"http://127.0.0.1:{started.port}", request.api_key

@@ -1,21 +1,21 @@
 """The model with its adapters, and a cache of the prompts it has read."""
 
 import inspect
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from peft import PeftModel
 from torch import Tensor
-from transformers import DynamicCache
 
+from dart.models._features import Picture
 from dart.models._inputs import InputBuilder, ModelInputs, shared_length
 from dart.models._load import load_model
-
-Layers = list[tuple[Tensor, Tensor]]
-"""Keys and values for each layer, shaped (batch, heads, tokens, width)."""
+from dart.policy.embedded._cache import Layers, cache_of, first_tokens, is_recurrent, size_of
 
 _CACHE_BYTES = 192 * 2**20
+_CACHE_KEYWORDS = ("cache", "cache_params")
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Prefill:
 
     def size(self) -> int:
         """Count the bytes of its tensors."""
-        return self.logits.nbytes + sum(keys.nbytes + values.nbytes for keys, values in self.layers)
+        return self.logits.nbytes + size_of(self.layers)
 
 
 class ServedModel:
@@ -40,13 +40,29 @@ class ServedModel:
         self._model = model
         self._input_builder = input_builder
         # transformers is renaming this argument, and ignores unknown ones.
-        renamed = "cache" in inspect.signature(model.forward).parameters
-        self._cache_keyword = "cache" if renamed else "past_key_values"
+        keywords = inspect.signature(model.forward).parameters
+        self._cache_keyword = next(
+            filter(keywords.__contains__, _CACHE_KEYWORDS), "past_key_values"
+        )
         self._peft: Any = None
         self._active: str | None = None
         self._prefills: list[Prefill] = []
         self.device: torch.device = model.device
+        self.dtype: torch.dtype = model.dtype
+        self.limits = input_builder.limits
+        self.image_token = input_builder.image_token
+        self.batches = True
+        """Whether replies are generated together, and prompts share their prefixes."""
+        self.caches = True
+        """Whether a reply keeps any cache between its tokens."""
         self.prefilled_tokens = 0
+
+    def reset(self) -> None:
+        """Forget every prompt and image, and the counts of them."""
+        self._prefills.clear()
+        self.prefilled_tokens = 0
+        if self._input_builder.features:
+            self._input_builder.features.reset()
 
     def add_adapter(self, adapter: str, folder: str) -> None:
         """Load the adapter in `folder` under the name `adapter`."""
@@ -90,16 +106,40 @@ class ServedModel:
         Gives the logits after each row's last token, shaped (batch, vocabulary), and the
         extended layers.
         """
-        if adapter != self._active:
-            self._activate(adapter)
-        cache: Any = DynamicCache()
-        for index, layer in enumerate(layers):
-            cache.update(*layer, index)
+        cache = cache_of(layers, self._model.config)
         arguments = {self._cache_keyword: cache, "use_cache": True, "logits_to_keep": 1, **inputs}
-        with torch.no_grad():
-            embedded = InputBuilder.embed(self._model.get_input_embeddings(), keys, image_rows)
-            logits = self._model(inputs_embeds=embedded, **arguments).logits
-        return logits[:, -1].float(), [(layer.keys, layer.values) for layer in cache.layers]
+        if image_rows is None:
+            output = self._call(adapter, input_ids=keys, **arguments)
+            return output.logits[:, -1].float(), cache.layers
+        table = self._model.get_input_embeddings()
+        embedded, deep_inputs = self._input_builder.embed(table, keys, image_rows)
+        # The whole model has no keywords for deep features, so its decoder gets them directly.
+        decoder, _ = self._input_builder.family.language_model(self._model)
+        with decoder.register_forward_pre_hook(
+            lambda _, args, keywords: (args, keywords | deep_inputs), with_kwargs=True
+        ):
+            output = self._call(adapter, inputs_embeds=embedded, **arguments)
+        return output.logits[:, -1].float(), cache.layers
+
+    def plain_forward(
+        self,
+        adapter: str | None,
+        keys: Sequence[int],
+        pictures: Mapping[int, Picture],
+        *,
+        last: int = 1,
+        use_cache: bool = False,
+        cache: Any = None,
+    ) -> tuple[Tensor, Any]:
+        """The model's own forward pass over one sequence, which follows its own `cache`.
+
+        Gives the logits after the `last` tokens, shaped (last, vocabulary), and the new cache.
+        """
+        inputs = self._input_builder.plain_inputs(keys, pictures, self.device, self.dtype)
+        if cache is not None:
+            inputs[self._cache_keyword] = cache
+        output = self._call(adapter, **inputs, use_cache=use_cache, logits_to_keep=last)
+        return output.logits[0, -last:].float(), output.get(self._cache_keyword)
 
     def prefill(self, adapter: str | None, prompt: ModelInputs) -> Prefill:
         """Read a prompt, but not the part that starts a prompt read before."""
@@ -114,10 +154,12 @@ class ServedModel:
                 self._prefills.append(known)  # the most recently used is the last to be evicted
                 return known
             length = shared_length(known.keys, keys[:-1])  # the last token must run, for logits
+            if length < len(known.keys) and is_recurrent(known.layers):
+                continue
             if length > shared:
                 shared = length
                 nearest = known
-        past = [(k[:, :, :shared], v[:, :, :shared]) for k, v in nearest.layers] if nearest else []
+        past = first_tokens(nearest.layers, shared) if nearest else []
         logits, layers = self.forward(
             adapter,
             torch.tensor([keys[shared:]], device=self.device),
@@ -130,6 +172,12 @@ class ServedModel:
         while len(self._prefills) > 1 and sum(map(Prefill.size, self._prefills)) > _CACHE_BYTES:
             del self._prefills[0]
         return self._prefills[-1]
+
+    def _call(self, adapter: str | None, **inputs: Any) -> Any:
+        if adapter != self._active:
+            self._activate(adapter)
+        with torch.no_grad():
+            return self._model(**inputs)
 
     def _activate(self, adapter: str | None) -> None:
         assert self._peft is not None

@@ -10,24 +10,27 @@ from dart.actors import serve_parent
 from dart.models._chat import Chat
 from dart.models._inputs import InputBuilder
 from dart.models._load import find_family, load_model, pick_device
-from dart.policy.embedded import Start
+from dart.policy.embedded import Start, Started
 from dart.policy.embedded._engine import Engine
 from dart.policy.embedded._model import ServedModel
+from dart.policy.embedded._paths import choose_paths
 from dart.policy.embedded._routes import MAX_BODY_MIB, Routes
 
 
-async def _start(tasks: TaskGroup, request: Start) -> int:
-    """Load the model and start serving it, and give the port."""
+async def _start(tasks: TaskGroup, request: Start) -> Started:
+    """Load the model and start serving it."""
     device = pick_device(request.device)
     family = find_family(request.model, request.image_settings, request.family, request.config_file)
     model = load_model(family, request.model, device).to(device)
     input_builder = InputBuilder(family, model)
-    engine = Engine(ServedModel(model, input_builder))
-    routes = Routes(request, engine, input_builder, Chat(family, model))
+    chat = Chat(family, model)
+    served = ServedModel(model, input_builder)
+    notes = choose_paths(served, input_builder)
+    engine = Engine(served)
+    routes = Routes(request, engine, input_builder, chat)
     tasks.start_soon(engine.run)
     serve = partial(serve_http, routes.handle, routes.guard, max_body_mib=MAX_BODY_MIB)
-    port: int = await tasks.start(serve)
-    return port
+    return Started(await tasks.start(serve), notes)
 
 
 async def _main() -> None:

@@ -1,0 +1,27 @@
+"""Qwen3-VL and its mixture of experts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dart.models.families._qwen2_vl import Qwen2Vl
+
+
+class Qwen3Vl(Qwen2Vl):
+    """Features from inside the tower are added after the decoder's first layers (DeepStack)."""
+
+    @property
+    def deep_features(self) -> int:
+        return len(self.config.vision_config.deepstack_visual_indexes)
+
+    def features(self, model: Any, pixels: Mapping[str, Tensor]) -> Tensor:
+        inputs = {name: tensor.to(model.device) for name, tensor in pixels.items()}
+        output = model.model.get_image_features(**inputs, return_dict=True)
+        # Depending on the version of transformers, each is a tensor or a tuple with one.
+        levels = [output.pooler_output, *output.deepstack_features]
+        return torch.cat([one if torch.is_tensor(one) else one[0] for one in levels], -1)
+
+    def deep_inputs(self, is_image: Tensor, features: Sequence[Tensor]) -> dict[str, Any]:
+        return {"visual_pos_masks": is_image, "deepstack_visual_embeds": list(features)}
