@@ -18,7 +18,7 @@ def choose_paths(model: ServedModel, input_builder: InputBuilder) -> list[str]:
     with refusing(input_builder.family, "a plain forward pass"):
         probes = make_probes(input_builder)
         expected = [_plain_logprobs(model, input_builder, probe) for probe in probes]
-    generate = partial(_generate, model, input_builder, probes)
+    generate = partial(generate_replies, model, input_builder, probes)
 
     notes = []
     if input_builder.image_token is not None and not input_builder.features:
@@ -52,11 +52,13 @@ class _Dictated(Generation):
         return self.reply[len(self.tokens)]
 
 
-def _generate(model: ServedModel, input_builder: InputBuilder, probes: list[Probe]) -> list[Tensor]:
-    """Rows of unequal lengths join one by one, and leave while others go on."""
+def generate_replies(
+    model: ServedModel, input_builder: InputBuilder, probes: list[Probe], adapter: str | None = None
+) -> list[Tensor]:
+    """The logprobs of the probes' replies. Rows join one by one, and leave while others go on."""
     rows = [
         _Dictated(
-            adapter=None,
+            adapter=adapter,
             prompt=input_builder.read(probe.prompt, probe.pictures),
             max_tokens=len(probe.reply),
             temperature=1,
@@ -66,7 +68,7 @@ def _generate(model: ServedModel, input_builder: InputBuilder, probes: list[Prob
         )
         for probe in probes
     ]
-    batch = Batch(model, None)
+    batch = Batch(model, adapter)
     joined = 0
     while not all(row.finish_reason for row in rows):
         joined += 1

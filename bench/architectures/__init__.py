@@ -1,0 +1,1 @@
+"""Tiny models of many architectures, in dart and in plain transformers."""
