@@ -65,7 +65,7 @@ class Servers:
                 await anyio.sleep_forever()
         openers: dict[str, Opener] = {
             set_name(gpus): partial(open_vllm, config, gpus) for gpus in gpu_sets(config)
-        } or {"model server": partial(open_embedded_server, config)}
+        } or {"model server": partial(open_embedded_server, config, self._log)}
         async with anyio.create_task_group() as lives:
             async with anyio.create_task_group() as starts:
                 for name, opener in openers.items():
