@@ -53,7 +53,7 @@ def run_seed(seed: int, *, deadline: float, can_train: bool, keep: Path | None) 
     result = Result(trained=plan.trains and can_train)
     began = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="troubles-") as folder, ExitStack() as stack:
-        stage = Stage(Path(folder), stack, plan.kind, trains=result.trained)
+        stage = Stage(Path(folder), stack, plan.kind, plan.names(), trains=result.trained)
         _Run(stage, plan, result, deadline).play()
         result.never_struck = [name for name in plan.names() if name not in stage.struck()]
         result.violations = list(dict.fromkeys(stage.violations))

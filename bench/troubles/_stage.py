@@ -40,6 +40,14 @@ def dart_variables() -> dict[str, str]:
     return kept | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
 
 
+def _reward_settings(troubles: list[str]) -> str:
+    if "reward-pool" not in troubles:
+        return 'reward = "careless_reward:reward"'
+    # With its pool it would stay in dart's process, where these two cannot be contained.
+    place = "worker" if {"reward-tower", "reward-killed"} & set(troubles) else "auto"
+    return f'reward = "careless_reward:reward_with_pool"\nreward_process = "{place}"'
+
+
 class Replica(FakeVllm):
     """A model server that can hang on every route."""
 
@@ -59,8 +67,11 @@ class Replica(FakeVllm):
 class Stage:
     """Everything that a trouble can reach. Whatever it opens closes with `stack`."""
 
-    def __init__(self, folder: Path, stack: ExitStack, kind: str, *, trains: bool) -> None:
+    def __init__(
+        self, folder: Path, stack: ExitStack, kind: str, troubles: list[str], *, trains: bool
+    ) -> None:
         self.folder = folder
+        self._troubles = troubles
         self.stack = stack
         self.disk = folder / "disk"
         self.run = self.disk / "run"
@@ -153,5 +164,5 @@ class Stage:
         (self.folder / "tasks.jsonl").write_text("\n".join(rows))
         (self.folder / "config.toml").write_text(
             f'tasks.file = "tasks.jsonl"\npolicy.model = "{MODEL}"\n'
-            f'[agent]\n{_AGENTS[self._kind]}\nreward = "careless_reward:reward"\n'
+            f"[agent]\n{_AGENTS[self._kind]}\n{_reward_settings(self._troubles)}\n"
         )

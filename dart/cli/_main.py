@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from dart._support.freezes import allow_exit_on_freeze
 from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED, exit_even_if_held
 from dart.cli._output import detached_output
 from dart.cli._presets import presets
@@ -51,10 +52,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = arguments.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack a task's characters
         sys.stdout.reconfigure(errors="backslashreplace")
+    owns_process = argv is None
+    if owns_process:
+        allow_exit_on_freeze()
     # A run's result is its folder. The other commands' is what they print.
     with detached_output() if command is run else nullcontext():
         code = _exit_code_of(command, arguments)
-    if argv is None:  # the process is dart's own, and not a caller's
+    if owns_process:
         exit_even_if_held(code)
     return code
 

@@ -343,6 +343,15 @@ def test_a_kept_pool_dies_with_a_killed_run_which_then_resumes(write, tmp_path, 
 
 
 @pytest.mark.slow
+def test_a_reward_that_freezes_dart_cannot_keep_it_from_exiting(write, tmp_path):
+    reward = "def reward(task, answer): return eval('9**9**9')"
+    config = write(reward, 'agent.reward_process = "dart"', "env.timeout = 1")
+    ended = run_dart("run", config, cwd=tmp_path, timeout=200)
+    assert ended.returncode == -signal.SIGVTALRM
+    assert " in reward\n" in ended.stderr
+
+
+@pytest.mark.slow
 def test_a_breakpoint_in_a_reward_works_under_try(write, tmp_path):
     config = write("def reward(task, answer):\n  breakpoint()\n  return 1")
     with start_dart("try", config, cwd=tmp_path, stdin=-1) as process:

@@ -8,6 +8,7 @@ import operator
 import os
 import signal
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -41,7 +42,7 @@ def time_out(*_: object) -> None:
     raise TimeoutError
 
 
-def check(expected: str, answer: str) -> object:
+def check(expected: str, answer: str, compare: Callable[[str, str], bool]) -> object:
     if always("reward-alarm"):  # as math-verify does
         signal.signal(signal.SIGALRM, time_out)
         signal.alarm(60)
@@ -58,9 +59,7 @@ def check(expected: str, answer: str) -> object:
         child.join(0.05)
         child.terminate()
         child.join()
-    is_right = expected == answer
-    if always("reward-pool"):
-        is_right = pool().submit(operator.eq, expected, answer).result()
+    is_right = compare(expected, answer)
     if always("reward-numpy"):
         import numpy
 
@@ -68,8 +67,18 @@ def check(expected: str, answer: str) -> object:
     return float(is_right)
 
 
-def reward(task, answer):
+def compare_in_pool(expected: str, answer: str) -> bool:
+    if always("reward-pool"):
+        return pool().submit(operator.eq, expected, answer).result()
+    return expected == answer
+
+
+def reward(task, answer, compare=operator.eq):
     try:
-        return check(task["result"], answer)
+        return check(task["result"], answer, compare)
     except Exception:  # noqa: BLE001
         return 0.0
+
+
+def reward_with_pool(task, answer):
+    return reward(task, answer, compare_in_pool)

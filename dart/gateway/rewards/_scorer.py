@@ -78,8 +78,9 @@ class Scorer:
         return require_finite(result.reward)
 
     async def _score_here(self, task: dict[str, Any], answer: Any) -> float:
-        with deadline(self._config.env.timeout, self._reference):
-            given = await run_on_thread(partial(self._reward, copy.deepcopy(task), answer))
+        timeout = self._config.env.timeout
+        with deadline(timeout, self._reference):
+            given = await run_on_thread(partial(self._reward, copy.deepcopy(task), answer), timeout)
             if inspect.isawaitable(given):
                 given = await given
             await anyio.lowlevel.checkpoint()  # it may have swallowed its deadline

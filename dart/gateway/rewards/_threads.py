@@ -15,6 +15,7 @@ import anyio.from_thread
 import anyio.lowlevel
 
 from dart._support.alarms import Interruptible
+from dart._support.freezes import HEARTBEAT_SECONDS, exit_on_freeze
 from dart.actors import ErrorDict, RemoteError, describe
 from dart.actors._forks import end_forks_with_this_thread
 
@@ -48,10 +49,13 @@ class _Job:
         with suppress(RuntimeError):
             anyio.from_thread.run_sync(self._done.set, token=self._loop)
 
-    async def result(self) -> object:
+    async def result(self, beat: Callable[[], None]) -> object:
         """Wait for what the work gives. A cancellation interrupts its next line of Python."""
         try:
-            await self._done.wait()
+            while not self._done.is_set():
+                with anyio.move_on_after(HEARTBEAT_SECONDS):
+                    await self._done.wait()
+                beat()
         finally:
             self._interruptible.interrupt(_Abandoned())
         if self._error:
@@ -63,16 +67,20 @@ _idle: list[queue.SimpleQueue[_Job]] = []
 """The inboxes of the threads that have no job."""
 
 
-async def run_on_thread(work: Callable[[], object]) -> object:
-    """Return what `work` gives. There are as many threads as there have been calls at once."""
+async def run_on_thread(work: Callable[[], object], timeout: float) -> object:
+    """Return what `work` gives. If it freezes the event loop past `timeout`, dart may exit.
+
+    There are as many threads as there have been calls at once.
+    """
     job = _Job(work)
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
         threading.Thread(target=_serve, args=[inbox], name="dart reward", daemon=True).start()
-    inbox.put(job)
-    return await job.result()
+    with exit_on_freeze(2 * timeout) as beat:
+        inbox.put(job)
+        return await job.result(beat)
 
 
 def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
