@@ -51,6 +51,18 @@ STATELESS = {
         @mock.patch.dict("os.environ", {"A": "b"})
         def reward(task, answer): return 1
     """,
+    "a library's constants": """
+        import json, operator, types, typing
+        from multiprocessing import Manager
+        from random import uniform
+        from sys import stderr
+        import numpy
+        class Result(typing.NamedTuple): is_right: bool
+        TABLE = [object(), json.JSONDecoder(), operator.itemgetter(0), numpy.array([0.2, 0.8])]
+        SCALE = types.MappingProxyType({"a": 1})
+        def reward(task, answer):
+            return TABLE, SCALE, Manager, uniform(0, 1), stderr, Result(True).is_right
+    """,
     "dart's own": "from dart.calculator import reward",
 }
 STATEFUL = {
@@ -97,6 +109,49 @@ STATEFUL = {
         def model(): return object()
         def reward(task, answer): return model()
     """,
+    "BY_NAME is an empty dict": """
+        BY_NAME = {}
+        def grade_sum(answer): return BY_NAME.get(answer, 0)
+        def reward(task, answer): return globals()["grade_" + task["kind"]](answer)
+    """,
+    "STACKED is an empty dict": """
+        from unittest import mock
+        STACKED = {}
+        @mock.patch.dict("os.environ", {"A": "b"})
+        @mock.patch.dict("os.environ", {"C": "d"})
+        def reward(task, answer): return STACKED.get(answer, 0)
+    """,
+    "BY_TYPE is an empty dict": """
+        import functools
+        BY_TYPE = {}
+        @functools.singledispatch
+        def grade(answer): return 0
+        @grade.register
+        def _(answer: str): return BY_TYPE.get(answer, 0)
+        def reward(task, answer): return grade(answer)
+    """,
+    "Handed.notes is an empty dict": """
+        class Handed: notes = {}
+        def get(): return Handed()
+        def reward(task, answer): return get().notes.get(answer, 0)
+    """,
+    "TABLE.seen is an empty list": """
+        class Table(dict): pass
+        TABLE = Table(a=1)
+        TABLE.seen = []
+        def reward(task, answer): return len(TABLE.seen)
+    """,
+    "uses import_module": """
+        import importlib
+        def reward(task, answer): return importlib.import_module(task["kind"]).grade(answer)
+    """,
+    "gave a RuntimeError": """
+        class Lazy:
+            @property
+            def __class__(self): raise RuntimeError("not connected")
+        CLIENT = Lazy()
+        def reward(task, answer): return CLIENT
+    """,
     "too large": "WORDS = list(range(5000))\ndef reward(task, answer): return answer in WORDS",
     "uses breakpoint": "def reward(task, answer): breakpoint()",
 }
@@ -138,6 +193,23 @@ def test_state_is_named(module_of, reason):
 
 
 @pytest.mark.parametrize(
+    "line",
+    [
+        "return {0}.shared.NOTES",
+        "from {0} import shared; return shared.NOTES",
+        "from {0} import shared; return getattr(shared, answer)",
+    ],
+)
+def test_state_is_found_in_a_folder_that_has_no_init_file(module_of, tmp_path, line):
+    folder = tmp_path / f"folder_{uuid.uuid4().hex}"
+    folder.mkdir()
+    (folder / "shared.py").write_text("NOTES = {}")
+    source = f"import {folder.name}.shared\ndef reward(task, answer): {line.format(folder.name)}"
+    with pytest.raises(KeepsState, match="NOTES is an empty dict"):
+        state(module_of(source))
+
+
+@pytest.mark.parametrize(
     "change",
     [
         "COUNTS['a'][0] += 1",
@@ -146,16 +218,21 @@ def test_state_is_named(module_of, reason):
         "Settings.scale = 3",
         "reward.__defaults__[0].append(1)",
         "helper.check = lambda: 2",
+        "TALLY[0] += 1",
+        "GRADERS[0].scale = 3",
     ],
 )
 def test_a_change_of_anything_that_it_reaches_is_seen(module_of, change):
     helper = module_of("LIMIT = 1\ndef check(): return LIMIT")
     module = module_of(f"""
         import {helper.__name__} as helper
+        import numpy, types
+        TALLY = numpy.zeros(2)
+        GRADERS = [types.SimpleNamespace(scale=1), types.SimpleNamespace(scale=2)]
         COUNTS = {{"a": [0]}}
         class Settings: scale = 2
         def reward(task, answer, memory=[]):
-            return COUNTS, helper.check(), reward.calls, Settings.scale
+            return COUNTS, helper.check(), reward.calls, Settings.scale, TALLY, GRADERS
         reward.calls = 0
     """)
     before = state(module)
