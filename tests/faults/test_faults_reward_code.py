@@ -1,10 +1,12 @@
 """A separate reward that uses signals, forks, hangs or keeps state, through whole runs."""
 
 import signal
+import subprocess
 import sys
 import textwrap
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import psutil
@@ -14,6 +16,7 @@ from support.runs import run_dart, start_dart, status, stored_episodes
 from support.waiting import until, wait_for
 
 import dart
+from dart.gateway.rewards._activity import ProcessTree
 from dart.store import RunFolder
 
 AGENT = """
@@ -223,6 +226,56 @@ async def test_a_reward_that_needs_darts_process_stays_there_and_says_so(play, r
     assert outcomes == {"a": [1, 1], "b": [1, 1]}
     assert reason in told
     assert "agent.reward_process" in told
+
+
+@pytest.mark.anyio
+async def test_state_is_shared_through_a_module_that_is_imported_late(play, tmp_path):
+    name = f"late_{uuid.uuid4().hex}"
+    (tmp_path / f"{name}.py").write_text("is_ready = False")
+    reward = f"""
+        def answer_to(task):
+            import {name}
+            {name}.is_ready = True
+            return ""
+        def reward(task, answer):
+            import {name}
+            return {name}.is_ready
+    """
+    outcomes, [told] = await play(reward)
+    assert outcomes == {"a": [1, 1], "b": [1, 1]}
+    assert "is_ready has changed since it was imported" in told
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize(
+    "work",
+    [
+        "subprocess.run([sys.executable, '-S', '-c', SPIN])",
+        "ThreadPoolExecutor().submit(exec, SPIN).result()",
+    ],
+    ids=["subprocess", "thread"],
+)
+def test_a_worker_wants_a_core_while_its_child_or_thread_computes(tmp_path, work):
+    script = f"""
+import os, subprocess, sys
+from concurrent.futures import ThreadPoolExecutor
+SPIN = "import os\\nprint(flush=True)\\nwhile not os.path.exists('stop'): pass"
+{work}
+input()
+"""
+    processes = ProcessTree()
+    processes.refresh()
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stdin=-1, stdout=-1) as one:
+        try:
+            one.stdout.readline()
+            main_thread = Path(f"/proc/{one.pid}/task/{one.pid}/stat")
+            wait_for(lambda: ") S " in main_thread.read_text())
+            processes.refresh()
+            wait_for(lambda: processes.is_computing(one.pid))
+        finally:
+            (tmp_path / "stop").touch()
+        wait_for(lambda: not processes.is_computing(one.pid))
+        one.communicate(b"\n")
 
 
 @pytest.mark.anyio

@@ -36,7 +36,7 @@ def main() -> None:
     worker = Worker(setup)
     if not has_reported:
         connections = _count_connections()
-        imported = Imported() if setup.may_keep_state else _import(worker)
+        imported = Imported(os.getpid()) if setup.may_keep_state else _import(worker)
         control.sendall(encode(imported))
         if threading.active_count() > 1 or _count_connections() > connections:
             # A fork would lose those threads, and share those connections.
@@ -47,9 +47,9 @@ def main() -> None:
 
 def _import(worker: Worker) -> Imported:
     try:
-        return Imported(worker.state())
+        return Imported(os.getpid(), worker.state())
     except BaseException as exception:  # noqa: BLE001 - dart gets it as data
-        return Imported(error=describe(exception))
+        return Imported(os.getpid(), error=describe(exception))
 
 
 def _count_connections() -> int:

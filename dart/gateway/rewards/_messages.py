@@ -26,6 +26,7 @@ class Setup(msgspec.Struct):
 class Imported(msgspec.Struct):
     """The template's answer: the state of the reward as it is there, or why the import failed."""
 
+    pid: int
     state: dict[str, str] = {}
     error: ErrorDict | None = None
 
@@ -43,6 +44,8 @@ class Call(msgspec.Struct):
     answer: Any
     variables: dict[str, str]
     folder: str
+    state: dict[str, str]
+    """That of the reward in dart's process, where more of its modules may have been imported."""
 
 
 class Result(msgspec.Struct):

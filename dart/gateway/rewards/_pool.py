@@ -13,6 +13,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from dart.actors import Fault, Process, ProcessExited, Signal, deadline, open_process
 from dart.actors._process import how_it_ended
+from dart.gateway.rewards._activity import ProcessTree
 from dart.gateway.rewards._messages import (
     Call,
     Imported,
@@ -30,6 +31,8 @@ _EXIT_TIMEOUT = 10
 _POLL_SECONDS = 0.02
 _TURN_SECONDS = 10
 """A call that has computed for this long no longer keeps others waiting for its core."""
+_WAITING_SHARE = 0.1
+"""A call that is found waiting is taken to wait on for this share of its time so far."""
 _DISCONNECTED = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
@@ -42,7 +45,8 @@ class _Worker:
         self._lifeline = lifeline
         self._log = log
         self._pid: int | None = None
-        self.called_at = anyio.current_time()
+        self._called_at = anyio.current_time()
+        self._waits_until = 0.0
 
     async def call(self, call: Call) -> Result:
         """Have it score one answer."""
@@ -63,17 +67,21 @@ class _Worker:
             return False
         return True
 
-    def wants_a_core(self) -> bool:
+    def wants_a_core(self, processes: ProcessTree) -> bool:
         """Tell whether its call is computing, and not waiting for something else."""
-        if anyio.current_time() - self.called_at > _TURN_SECONDS:
+        now = anyio.current_time()
+        age = now - self._called_at
+        if age > _TURN_SECONDS or now < self._waits_until:
             return False
-        if self._pid is None:
+        if self._pid is None or processes.is_computing(self._pid):
             return True
-        try:
-            status = Path(f"/proc/{self._pid}/stat").read_bytes()
-        except OSError:
-            return False
-        return status.rpartition(b")")[2].split()[0] in (b"R", b"D")
+        self._waits_until = now + _WAITING_SHARE * age
+        return False
+
+    def begin_turn(self) -> None:
+        """Note that it is about to be called."""
+        self._called_at = anyio.current_time()
+        self._waits_until = 0.0
 
     async def kill(self) -> None:
         """End it and its descendants. That goes on after this returns."""
@@ -96,14 +104,16 @@ class WorkerPool:
     """Scores each answer in a worker of its own, and keeps the workers for later answers."""
 
     def __init__(
-        self, reference: str, control: socket.socket, template: Process, log: Path
+        self, reference: str, control: socket.socket, template: Process, pid: int, log: Path
     ) -> None:
         self._reference = reference
         self._control = control
         self._log = log
         self.template = template
+        self._template_pid = pid
         self._idle: list[_Worker] = []
         self._busy: set[_Worker] = set()
+        self._processes = ProcessTree()
         self._admitting = anyio.Lock()
         self._freed = Signal()
         self._is_closed = False
@@ -125,6 +135,14 @@ class WorkerPool:
             else:
                 await worker.kill()
 
+    def has_template(self) -> bool:
+        """Tell whether the template lives. Its workers are lost before its end is reported."""
+        try:
+            os.kill(self._template_pid, 0)
+        except OSError:
+            return False
+        return True
+
     async def close(self) -> None:
         """End the idle workers, and the others after their calls."""
         self._is_closed = True
@@ -140,13 +158,16 @@ class WorkerPool:
             while self._idle and self._idle[-1].has_ended():
                 await self._idle.pop().kill()
             worker = self._idle.pop() if self._idle else await self._start_worker()
-            worker.called_at = anyio.current_time()
+            worker.begin_turn()
             self._busy.add(worker)
             return worker
 
     def _has_free_core(self) -> bool:
         cores = _usable_cores()
-        return len(self._busy) < cores or sum(map(_Worker.wants_a_core, self._busy)) < cores
+        if len(self._busy) < cores:
+            return True
+        self._processes.refresh()
+        return sum(worker.wants_a_core(self._processes) for worker in self._busy) < cores
 
     async def _start_worker(self) -> _Worker:
         with ExitStack() as on_failure, anyio.CancelScope(shield=True):
@@ -179,7 +200,7 @@ async def open_pool(
                         imported = await _receive(BufferedByteReceiveStream(stream), Imported)
                     except _DISCONNECTED:
                         raise await template.exit_fault() from None
-                pool = WorkerPool(setup.reference, control, template, log)
+                pool = WorkerPool(setup.reference, control, template, imported.pid, log)
                 try:
                     yield pool, imported
                 finally:

@@ -64,10 +64,11 @@ class Scorer:
 
     async def _score_in_worker(self, task: dict[str, Any], answer: Any) -> float:
         pool = self._running_pool()
+        state = {}
         if self._is_auto:
             state = state_of(self._reward, self._module)
             require_same(self._workers_state, state, "has changed since it was imported")
-        call = Call(task, answer, dict(os.environ), os.getcwd())  # noqa: PTH109
+        call = Call(task, answer, dict(os.environ), os.getcwd(), state)  # noqa: PTH109
         result = await pool.call(call, self._config.env.timeout)
         if result.why_not:
             raise KeepsState(result.why_not)
@@ -141,7 +142,7 @@ class Scorer:
         return True
 
     def _running_pool(self) -> WorkerPool:
-        if self._pool is None:
+        if self._pool is None or not self._pool.has_template():
             raise Fault("the process that starts the reward's workers is gone", boundary="reward")
         return self._pool
 

@@ -90,7 +90,9 @@ class Worker:
             try:
                 given = self._call(call)
             finally:
-                require_same(before, self.state(), "changes when it is called")
+                after = self.state()
+                require_same(before, after, "changes when it is called")
+                require_same(call.state, after, "has changed since it was imported")
             return Result(reward=require_finite(given))
         except KeepsState as reason:
             return Result(why_not=str(reason))
