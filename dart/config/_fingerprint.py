@@ -13,6 +13,7 @@ from dart.config._effects import (
     CHANGE_ONLY_TRAINING_EPISODES,
 )
 from dart.config._fields import FIELDS, default_of
+from dart.config._readers import is_never_read
 from dart.config._schema import AgentConfig, Config
 
 # Stored runs were hashed with exactly these, in this order.
@@ -79,7 +80,9 @@ def eval_baseline(stored: Mapping[str, Any]) -> dict[str, str]:
 
 def training_conditions(config: Config) -> dict[str, str]:
     """Hash each thing, apart from its task and weights, that a training episode depends on."""
-    return _digests(config, _TRAINING_CONDITIONS) | {"code": _digest("", config.origin.code)}
+    # Removing a setting that has no effect, as the warning suggests, must lose no episode.
+    keys = [key for key in _TRAINING_CONDITIONS if not is_never_read(config, key)]
+    return _digests(config, keys) | {"code": _digest("", config.origin.code)}
 
 
 def stored_training_conditions(stored: Mapping[str, Any]) -> dict[str, str]:

@@ -49,6 +49,7 @@ _ANY_ENV = _declared("env", is_general=True)
 _AGENT = _declared("agent")
 _ANY_AGENT = _declared("agent", is_general=True)
 _OWN_AGENT = _only(lambda c: c.uses_gateway, "the agent plays in an environment of dart's")
+_BY_KIND = {_ENV, _ANY_ENV, _AGENT, _ANY_AGENT, _OWN_AGENT}
 _OWN_REWARD = _only(lambda c: c.agent.reward, "agent.reward is not set")
 _IMAGES = _only(_may_show_images, "the model is shown no screenshot")
 _REMOTE = _only(lambda c: c.policy.urls, "policy.urls is not set")
@@ -158,6 +159,17 @@ def unread_settings(config: Config) -> list[str]:
         if reason := next(reasons, None):
             by_reason.setdefault(reason, []).append(key)
     return [_warning(config, keys, reason) for reason, keys in by_reason.items()]
+
+
+def is_never_read(config: Config, key: str) -> bool:
+    """Tell whether the config's kinds, which no resume can change, rule out any effect."""
+    if not (config.uses_gateway or (is_built_in(config, "env") and is_built_in(config, "agent"))):
+        return False  # a plug-in may read more than it declares
+    conditions = _BY_KIND.intersection(CONDITIONS.get(key, ()))
+    if not any(condition(config) for condition in conditions):
+        return False
+    parts = [declared(config, "env"), declared(config, "agent")]
+    return not any(key in (part.reads or ()) for part in parts)
 
 
 def _is_set(config: Config, key: str) -> bool:

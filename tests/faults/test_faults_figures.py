@@ -282,6 +282,12 @@ async def test_a_change_that_never_scored_can_be_taken_back(configure):
     assert (summary.episodes.scored, summary.periods) == (8, [])
 
 
+async def test_removing_a_setting_that_has_no_effect_begins_no_period(table):
+    await dart.arun(table(rows("sum", 1), "env.settle_after_reset=3", "agent.max_texts=2"))
+    summary = await dart.arun(table(rows("sum", 1), "rollout.passes=2"))
+    assert (summary.episodes.scored, summary.periods) == (2, [])
+
+
 async def test_an_edited_reward_begins_a_new_period(table, tmp_path):
     for passes in (1, 2):
         (tmp_path / "edited_reward.py").write_text(f"def score(task, answer): return 1 # {passes}")
