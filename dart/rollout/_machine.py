@@ -2,8 +2,11 @@
 
 import errno
 import re
+import shutil
 import sys
+import tempfile
 from collections import Counter, deque
+from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
@@ -21,6 +24,7 @@ EXHAUSTION_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _MAX_REPLAYS = 2
 _ROUTINE_LASTS = 3600
 _REMEMBERED = 1000
+_MIN_TEMPORARY_BYTES = 2**20
 _BOUNDARY = "machine"
 _FORK_ONCE = "import os; os.fork() and os.wait()"
 
@@ -42,6 +46,16 @@ class Exhausted(Fault):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"{what}. Lower env.max_concurrent, or raise the limit (ulimit -a shows them).",
+            boundary=_BOUNDARY,
+        )
+
+
+class DiskFull(Fault):
+    """There is no room for temporary files, which an agent or a reward may take for a failure."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(
+            f"{folder} has no room for temporary files. Free some, or set TMPDIR to another disk.",
             boundary=_BOUNDARY,
         )
 
@@ -91,7 +105,9 @@ class MachineWatch:
             exposed = _Span(episode.marks["opened"], episode.marks["scored"])
         else:
             exposed = _Span(episode.started_at, runtime().now())
-        trouble = self._exhaustion(episode, exposed) or self._stall(episode, exposed)
+        trouble = (
+            self._exhaustion(episode, exposed) or _full_disk() or self._stall(episode, exposed)
+        )
         if trouble:
             episode.fault = {**describe(trouble), "cause": episode.fault}
             episode.outcome = "fault"
@@ -102,6 +118,8 @@ class MachineWatch:
 
     async def check(self) -> None:
         """Raise while a limit that an attempt ran into is still exhausted."""
+        if full := _full_disk():
+            raise full
         if self._limits_in_doubt and runtime().real:
             if is_short_of_files():
                 raise _out_of_files()
@@ -138,6 +156,16 @@ class MachineWatch:
 def is_machines_fault(fault: ErrorDict) -> bool:
     """Tell whether a fault came from dart's machine, and so says nothing about its task."""
     return fault["boundary"] == _BOUNDARY
+
+
+def _full_disk() -> DiskFull | None:
+    if runtime().real:
+        with suppress(OSError):
+            folder = tempfile.gettempdir()
+            usage = shutil.disk_usage(folder)
+            if usage.total and usage.free < _MIN_TEMPORARY_BYTES:  # some file systems give no size
+                return DiskFull(folder)
+    return None
 
 
 def _out_of_files() -> Exhausted:

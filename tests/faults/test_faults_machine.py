@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, suppress
 
@@ -14,9 +15,10 @@ import anyio
 import openai
 import pytest
 from support import own
+from support.disks import fill, small_disk
 from support.fake_env import Hooks
 from support.runs import game_config, run_dart, start_dart, status, stored_episodes
-from support.waiting import wait_for
+from support.waiting import until, wait_for
 
 import dart
 from dart._support.runtime import Runtime
@@ -107,6 +109,31 @@ def test_episodes_are_replayed_after_a_suspension(tmp_path, vllm):
     summary = status(tmp_path / "run")
     assert (summary["episodes"]["scored"], summary["episodes"]["fault"]) == (8, 8)
     assert (summary["success_rate"], summary["last_fault"]["type"]) == (1, "Stalled")
+
+
+@on_one_loop
+async def test_a_full_disk_for_temporary_files_gives_no_zero(tmp_path, vllm, monkeypatch):
+    async def body(client, task):
+        await own.ask(client)
+        try:
+            with tempfile.TemporaryFile() as file:
+                file.write(bytes(2**18))
+        except OSError:
+            return 0
+        return 1
+
+    async def make_room_in_the_outage():
+        log = tmp_path / "run" / "logs" / "dart.jsonl"
+        await until(lambda: log.exists() and '"outage"' in log.read_text())
+        filler.unlink()
+
+    with small_disk(tmp_path / "temporary", 2) as disk:
+        filler = fill(disk, but_kib=16)
+        monkeypatch.setattr(tempfile, "tempdir", str(disk))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(make_room_in_the_outage)
+            played = await play(tmp_path, vllm, monkeypatch, body)
+    assert played == ["DiskFull", 1, 1]
 
 
 @on_one_loop
