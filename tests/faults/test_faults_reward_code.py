@@ -316,6 +316,21 @@ async def test_rewards_wait_at_the_same_time_and_what_they_print_is_shown(play, 
     assert capsys.readouterr().out.count("scored a\n") == 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.anyio
+async def test_a_thread_that_compiled_code_starts_at_import_is_in_the_worker(play):
+    reward = """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        if "dart.gateway.rewards" in sys.orig_argv:  # and not in the tests' own process
+            libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
+
+        def reward(task, answer):
+            return len(os.listdir("/proc/self/task")) > 1
+    """
+    assert await play(reward) == ({"a": [1, 1], "b": [1, 1]}, [])
+
+
 @pytest.mark.anyio
 async def test_a_killed_template_is_restarted_and_blames_no_task(write, tmp_path):
     reward = """

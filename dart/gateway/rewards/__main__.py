@@ -14,6 +14,7 @@ import socket
 import stat
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +26,8 @@ from dart.gateway.rewards._messages import Imported, Setup, decode, encode
 from dart.gateway.rewards._worker import Worker
 
 _FORK_FIRST = "--fork-first"
+_THREAD_THAT_NO_FORK_NEEDS = b"jemalloc"  # pandas starts it, through pyarrow
+_THREAD_END_POLLS = 10
 
 
 def main() -> None:
@@ -38,7 +41,7 @@ def main() -> None:
         connections = _count_connections()
         imported = Imported(os.getpid()) if setup.may_keep_state else _import(worker)
         control.sendall(encode(imported))
-        if threading.active_count() > 1 or _count_connections() > connections:
+        if _has_threads() or _count_connections() > connections:
             # A fork would lose those threads, and share those connections.
             control.set_inheritable(True)
             os.execv(sys.executable, [*sys.orig_argv, _FORK_FIRST])
@@ -50,6 +53,32 @@ def _import(worker: Worker) -> Imported:
         return Imported(os.getpid(), worker.state())
     except BaseException as exception:  # noqa: BLE001 - dart gets it as data
         return Imported(os.getpid(), error=describe(exception))
+
+
+def _has_threads() -> bool:
+    """Those of compiled code count too: a forked OpenMP would wait for its threads forever."""
+    if threading.active_count() > 1:
+        return True
+    if not _has_native_threads():
+        return False
+    # Libraries that are made to be forked, as NumPy's OpenBLAS is, end their threads at a fork.
+    child = os.fork()
+    if not child:
+        os._exit(0)
+    os.waitpid(child, 0)
+    for _ in range(_THREAD_END_POLLS):  # a thread is listed for a moment after its end
+        if not _has_native_threads():
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def _has_native_threads() -> bool:
+    names = []
+    for thread in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):
+            names.append((thread / "comm").read_bytes())
+    return sum(not name.startswith(_THREAD_THAT_NO_FORK_NEEDS) for name in names) > 1
 
 
 def _count_connections() -> int:
