@@ -1,10 +1,12 @@
 """A separate reward that uses signals, forks, hangs or keeps state, through whole runs."""
 
 import signal
+import subprocess
 import sys
 import textwrap
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import psutil
@@ -14,6 +16,7 @@ from support.runs import run_dart, start_dart, status, stored_episodes
 from support.waiting import until, wait_for
 
 import dart
+from dart.gateway.rewards._activity import ProcessTree
 from dart.store import RunFolder
 
 AGENT = """
@@ -226,6 +229,56 @@ async def test_a_reward_that_needs_darts_process_stays_there_and_says_so(play, r
 
 
 @pytest.mark.anyio
+async def test_state_is_shared_through_a_module_that_is_imported_late(play, tmp_path):
+    name = f"late_{uuid.uuid4().hex}"
+    (tmp_path / f"{name}.py").write_text("is_ready = False")
+    reward = f"""
+        def answer_to(task):
+            import {name}
+            {name}.is_ready = True
+            return ""
+        def reward(task, answer):
+            import {name}
+            return {name}.is_ready
+    """
+    outcomes, [told] = await play(reward)
+    assert outcomes == {"a": [1, 1], "b": [1, 1]}
+    assert "is_ready has changed since it was imported" in told
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize(
+    "work",
+    [
+        "subprocess.run([sys.executable, '-S', '-c', SPIN])",
+        "ThreadPoolExecutor().submit(exec, SPIN).result()",
+    ],
+    ids=["subprocess", "thread"],
+)
+def test_a_worker_wants_a_core_while_its_child_or_thread_computes(tmp_path, work):
+    script = f"""
+import os, subprocess, sys
+from concurrent.futures import ThreadPoolExecutor
+SPIN = "import os\\nprint(flush=True)\\nwhile not os.path.exists('stop'): pass"
+{work}
+input()
+"""
+    processes = ProcessTree()
+    processes.refresh()
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stdin=-1, stdout=-1) as one:
+        try:
+            one.stdout.readline()
+            main_thread = Path(f"/proc/{one.pid}/task/{one.pid}/stat")
+            wait_for(lambda: ") S " in main_thread.read_text())
+            processes.refresh()
+            wait_for(lambda: processes.is_computing(one.pid))
+        finally:
+            (tmp_path / "stop").touch()
+        wait_for(lambda: not processes.is_computing(one.pid))
+        one.communicate(b"\n")
+
+
+@pytest.mark.anyio
 async def test_a_reward_that_counts_its_calls_counts_each_once(play):
     reward = "CALLS = [0]\ndef reward(task, answer):\n  CALLS[0] += 1\n  return CALLS[0]"
     outcomes, [told] = await play(reward)
@@ -261,6 +314,21 @@ async def test_rewards_wait_at_the_same_time_and_what_they_print_is_shown(play, 
     outcomes, told = await play(reward, "env.max_concurrent = 4", "env.timeout = 30")
     assert (outcomes, told) == ({"a": [1, 1], "b": [1, 1]}, [])
     assert capsys.readouterr().out.count("scored a\n") == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.anyio
+async def test_a_thread_that_compiled_code_starts_at_import_is_in_the_worker(play):
+    reward = """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        if "dart.gateway.rewards" in sys.orig_argv:  # and not in the tests' own process
+            libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
+
+        def reward(task, answer):
+            return len(os.listdir("/proc/self/task")) > 1
+    """
+    assert await play(reward) == ({"a": [1, 1], "b": [1, 1]}, [])
 
 
 @pytest.mark.anyio
@@ -340,6 +408,15 @@ def test_a_kept_pool_dies_with_a_killed_run_which_then_resumes(write, tmp_path, 
     (tmp_path / "go").touch()
     assert run_dart("run", config, cwd=tmp_path, timeout=60).returncode == 0
     assert status(tmp_path / "run")["episodes"]["scored"] == 4
+
+
+@pytest.mark.slow
+def test_a_reward_that_freezes_dart_cannot_keep_it_from_exiting(write, tmp_path):
+    reward = "def reward(task, answer): return eval('9**9**9')"
+    config = write(reward, 'agent.reward_process = "dart"', "env.timeout = 1")
+    ended = run_dart("run", config, cwd=tmp_path, timeout=200)
+    assert ended.returncode == -signal.SIGVTALRM
+    assert " in reward\n" in ended.stderr
 
 
 @pytest.mark.slow
