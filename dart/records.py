@@ -30,6 +30,9 @@ GroupState = Literal[
 SUCCESS = 1.0
 """An episode succeeds when its reward is at least this."""
 
+NOTCH_PIXELS = 100
+"""The pixels that one notch of the mouse wheel stands for."""
+
 
 class Task(Struct, frozen=True):
     id: str
@@ -48,7 +51,7 @@ class Task(Struct, frozen=True):
 
 
 class Action(Struct, frozen=True, omit_defaults=True):
-    """`kind` is a UI-TARS call name. Points are screen pixels."""
+    """`kind` is a UI-TARS call name, where UI-TARS has the action. Points are screen pixels."""
 
     kind: str
     x: float | None = None
@@ -57,7 +60,14 @@ class Action(Struct, frozen=True, omit_defaults=True):
     to_y: float | None = None
     text: str | None = None
     keys: tuple[str, ...] = ()
+    """On a click or a scroll, the keys that are held during it."""
     direction: str | None = None
+    notches: float | None = None
+    """How far a scroll turns the wheel. None leaves that to the environment."""
+    seconds: float | None = None
+    """How long a wait lasts. None leaves that to the environment."""
+    button: str | None = None
+    """For `mousedown` and `mouseup`: "middle" or "right". None is the left one."""
 
 
 class Element(Struct, frozen=True):
@@ -75,6 +85,12 @@ class Observation(Struct, frozen=True):
     elements: tuple[Element, ...] = ()
     screenshot: bytes | None = None
     """A PNG file."""
+    cursor: tuple[float, float] | None = None
+    """Where the mouse pointer is. If the environment does not say, where an action last put it."""
+    shell_output: str = ""
+    """What the last reply's shell commands printed, cut short. dart fills it in."""
+    screen_size: tuple[int, int] | None = None
+    """The real screen's width and height, if dart has shrunk the screenshot."""
 
 
 class Image(Struct, frozen=True):

@@ -50,20 +50,20 @@ def plain_png(width: int, height: int, grey: int = 128) -> bytes:
 
 
 def resized(
-    width: int, height: int, max_pixels: int, min_pixels: int = MIN_PIXELS
+    width: int, height: int, max_pixels: int, min_pixels: int = MIN_PIXELS, patch: int = PATCH
 ) -> tuple[int, int]:
     """The size that the model's processor makes of an image. Its points are in those pixels."""
     sides = (width, height)
     if max(sides) > 200 * min(sides):
         raise ValueError(f"an image of {width} by {height} pixels is too narrow for the model")
-    patches = [max(1, round(side / PATCH)) for side in sides]
-    if math.prod(patches) * PATCH**2 > max_pixels:
+    patches = [max(1, round(side / patch)) for side in sides]
+    if math.prod(patches) * patch**2 > max_pixels:
         shrink = math.sqrt(width * height / max_pixels)
-        patches = [max(1, math.floor(side / shrink / PATCH)) for side in sides]
-    elif math.prod(patches) * PATCH**2 < min_pixels:
+        patches = [max(1, math.floor(side / shrink / patch)) for side in sides]
+    elif math.prod(patches) * patch**2 < min_pixels:
         grow = math.sqrt(min_pixels / (width * height))
-        patches = [math.ceil(side * grow / PATCH) for side in sides]
-    return patches[0] * PATCH, patches[1] * PATCH
+        patches = [math.ceil(side * grow / patch) for side in sides]
+    return patches[0] * patch, patches[1] * patch
 
 
 def shrunk_size(size: tuple[int, int], max_pixels: int | None) -> tuple[int, int]:

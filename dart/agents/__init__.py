@@ -11,6 +11,7 @@ from dart.agents._history import HistoryWindow
 from dart.agents._parsers import parse_action_calls, parse_tool_calls
 from dart.agents._resizing import Resizing
 from dart.agents._shrinking import as_shown as as_shown
+from dart.agents._shrinking import image_multiple as image_multiple
 from dart.agents._shrinking import shrinking_for as shrinking_for
 
 __all__ = ["Agent", "Call", "HistoryWindow", "Resizing", "parse_action_calls", "parse_tool_calls"]

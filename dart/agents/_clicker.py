@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dart._support.reasoning import split_reasoning
 from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
 from dart.agents._parsers import parse_point
 from dart.config import Config, Needs
@@ -31,8 +32,9 @@ class Clicker:
         return [*self._window.messages(history), question]
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
-        """Read one click from the reply's first line."""
-        first_line = reply.strip().partition("\n")[0]
+        """Read one click from the first line after the reasoning."""
+        _, rest = split_reasoning(reply)
+        first_line = rest.strip().partition("\n")[0]
         answer = first_line.strip(" .\"'")
         if self._click_by == "point":
             point = parse_point(answer)

@@ -7,7 +7,8 @@ from dart._support.images import Point
 from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
 from dart.agents._keys import parse_keys
 from dart.agents._parsers import parse_point
-from dart.config import Config, Needs
+from dart.agents._reasoning import without_reasoning
+from dart.config import SYSTEM_PROMPT_OPTIONS, Config, Needs, system_prompt_of
 from dart.records import Action, Element, Image, Message, Observation, Step
 
 _COMMANDS = "click {0}, type TEXT, press KEY, scroll up, scroll down or drag {0} to {0}"
@@ -20,12 +21,14 @@ _EXAMPLE = (
 )
 
 
-@Needs(options=(), reads=[*WINDOW_SETTINGS, "agent.page_text"])
+@Needs(options=SYSTEM_PROMPT_OPTIONS, reads=[*WINDOW_SETTINGS, "agent.page_text"])
 class PlainAgent:
     """Names the elements in text, or shows the screenshot, and reads one command in reply."""
 
     def __init__(self, config: Config) -> None:
         self._shows_page_text = config.agent.page_text
+        # It also stands in for the user's own agent, whose options mean something else.
+        self._users_prompt = "" if config.uses_gateway else system_prompt_of(config)
         self._window = HistoryWindow(config)
 
     def prompt(
@@ -33,18 +36,20 @@ class PlainAgent:
     ) -> list[Message]:
         """List the commands, give an example, and show the window's steps and the observation."""
         commands = _COMMANDS.format("X,Y" if screenshot else "ELEMENT")
-        messages = [Message("system", (f"Reply with one command: {commands}.",))]
+        system = self._users_prompt or f"Reply with one command: {commands}."
+        messages = [Message("system", (system,))]
         if not screenshot:
             messages += _EXAMPLE
         for step in self._window.steps(history):
             if step.actions:  # a small model would imitate its own babble
-                messages += [step.prompt[-1], Message("assistant", (_first_line(step.reply),))]
+                command = _first_line(without_reasoning(step.reply, _read_typing))
+                messages += [step.prompt[-1], Message("assistant", (command,))]
         text = self._describe(observation, list_elements=not screenshot)
         return [*messages, Message("user", (screenshot, text) if screenshot else (text,))]
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
-        """Read the command on the reply's first line."""
-        verb, _, rest = _first_line(reply).partition(" ")
+        """Read the command on the first line after the reasoning."""
+        verb, _, rest = _first_line(without_reasoning(reply, _read_typing)).partition(" ")
         elements = _by_name(observation)
         match verb.lower():
             case "click" if point := _locate(rest, elements):
@@ -73,6 +78,12 @@ class PlainAgent:
             lines.append(f"Elements: {' | '.join(listed)}")
         lines.append(f"Task: {observation.instruction}")
         return "\n".join(lines)
+
+
+def _read_typing(text: str) -> list[Action]:
+    """Read only `type`, the one command whose text may hold any tag."""
+    verb, _, rest = _first_line(text).partition(" ")
+    return [Action("type", text=rest)] if verb.lower() == "type" else []
 
 
 def _spelled_keys(text: str) -> tuple[str, ...]:

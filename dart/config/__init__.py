@@ -2,7 +2,7 @@
 
 from dart.config._code import import_code, load_code, names_code, place_of
 from dart.config._fingerprint import agent_conditions
-from dart.config._kinds import built_in_needs, load_kind, needs_of, pixel_limit
+from dart.config._kinds import built_in_needs, load_kind, needs_of, pixel_limit, uses_shell
 from dart.config._learning import DataConfig, TrainConfig
 from dart.config._load import load_config
 from dart.config._needs import Needs
@@ -19,9 +19,11 @@ from dart.config._readers import unread_settings
 from dart.config._schema import AgentConfig, Config, PolicyConfig, RunConfig
 from dart.config._secrets import public_settings, recover_store_url, without_password
 from dart.config._stored_needs import StoredNeeds, stored_needs
+from dart.config._system_prompt import SYSTEM_PROMPT_OPTIONS, system_prompt_of
 from dart.config._upstream import convert_upstream
 
 __all__ = [
+    "SYSTEM_PROMPT_OPTIONS",
     "AgentConfig",
     "Config",
     "ConfigError",
@@ -51,7 +53,9 @@ __all__ = [
     "require_extra",
     "stored_needs",
     "suggest",
+    "system_prompt_of",
     "unread_settings",
+    "uses_shell",
     "with_plugin_defaults",
     "without_password",
 ]

@@ -49,6 +49,8 @@ def with_defaults(config: Config, role: Role, needs: Needs) -> Config:
             raise ConfigError(f"{place} {key} {explain(error, written, _KEYS[key])}") from None
         if isinstance(value, Path):
             value = (folder / value.expanduser()).resolve()
+        if key == "agent.drop_images" and "agent.max_images" in config.origin.written:
+            value = min(value, config.agent.max_images)  # the user's window may be smaller
         config = replace(config, **{section: replace(settings, **{name: value})})
     return config
 

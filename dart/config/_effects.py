@@ -22,7 +22,7 @@ CHANGE_EPISODES = ADDED_TO_EVALUATIONS + _keys(
     env="observe options",
     osworld="upstream_rules",
     agent="""command reward spent_reward max_images drop_images max_texts language offer_call_user
-        page_text click_by options""",
+        page_text click_by allow_shell options""",
     policy="family max_pixels processor max_tokens",
     rollout="max_steps",
 )

@@ -22,6 +22,9 @@ SHORT_NAMES: dict[Role, dict[str, str]] = {
         "plain": "dart.agents._plain:PlainAgent",
         "clicker": "dart.agents._clicker:Clicker",
         "uitars": "dart.agents.uitars:UiTars",
+        "qwen-json": "dart.agents.computer_use:QwenJson",
+        "qwen-xml": "dart.agents.computer_use:QwenXml",
+        "pyautogui": "dart.agents.computer_use:PyAutoGui",
         "command": "dart.gateway._command:Command",
     },
     "env": {
@@ -79,6 +82,13 @@ def pixel_limit(config: Config) -> int | None:
     if image_settings and image_settings(config).get("max_pixels") == limit:
         return None
     return limit
+
+
+def uses_shell(config: Config) -> bool:
+    """Tell whether the agent's shell commands run. It may import a plug-in."""
+    if not config.agent.allow_shell:
+        return False
+    return declared(config, "agent").shell and declared(config, "env").shell
 
 
 def declared(config: Config, role: Role) -> Needs:

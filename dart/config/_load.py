@@ -20,6 +20,7 @@ from dart.config._learning_checks import with_method_defaults
 from dart.config._nesting import TOO_DEEP, has_too_long_key, is_too_deep
 from dart.config._problems import ConfigError, read_text, suggest
 from dart.config._schema import SECTIONS, Config, Origin
+from dart.config._system_prompt import with_system_prompt
 from dart.config._variables import UNSTORED, UnsetVariable, expand, read_variables, secrets_in
 
 _MAX_PROBLEMS = 50
@@ -87,7 +88,7 @@ class _Loader:
         config = replace(config, origin=replace(config.origin, code=hash_code(config)))
         if self._problems:
             raise ConfigError(*self._problems.values())
-        return config
+        return with_system_prompt(config)
 
     def _override(self, override: str) -> None:
         key, equals, text = (part.strip() for part in override.partition("="))

@@ -41,6 +41,10 @@ class Needs:
     """The width and height of a screenshot, with which model servers are tried."""
     image_settings: Callable[[Config], Mapping[str, Any]] | None = None
     """Gives the settings of the model's image processor that the agent's points depend on."""
+    image_multiple: Callable[[Config], int] | None = None
+    """Gives what the model rounds an image's sides to. A shrunk screenshot gets such sides."""
+    shell: bool = False
+    """Whether the agent gives `shell` actions, or the environment has `run_shell` for them."""
     training_reply: Callable[[str], str] | None = None
     """Restores what the server left out of a stored reply, before it is tokenized again."""
     plays_alone: bool = False
@@ -78,7 +82,7 @@ class Needs:
 
 def _flaws(needs: Needs) -> Iterator[str]:
     """Yield what is wrong with a declaration, starting with the field's name."""
-    for name in ("image_settings", "training_reply", "conflicts"):
+    for name in ("image_settings", "image_multiple", "training_reply", "conflicts"):
         function = getattr(needs, name)
         if function is not None and not callable(function):
             yield f"{name} must be a function."

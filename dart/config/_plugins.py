@@ -9,6 +9,7 @@ from dart.config._learning_checks import with_method_defaults
 from dart.config._needs import declared_by
 from dart.config._problems import ConfigError
 from dart.config._schema import Config
+from dart.config._system_prompt import with_system_prompt
 
 _ROLES: tuple[Role, ...] = ("agent", "env")
 
@@ -28,11 +29,14 @@ def load_plugins(config: Config) -> Config:
     for role, needs in plugins.items():
         conflicts += declared_conflicts(completed, role, needs)
     # A program may have set the options after `load_config` checked them.
-    conflicts += unread_options(completed, "agent", built_in_needs("agent", config.agent.kind))
+    built_in = built_in_needs("agent", config.agent.kind)
+    conflicts += unread_options(completed, "agent", built_in)
+    if built_in.options and built_in.conflicts:
+        conflicts += declared_conflicts(completed, "agent", built_in)
     if conflicts:
         problems = [f"{place_of(config, keys[0])} {problem}" for keys, problem in conflicts]
         raise ConfigError(*dict.fromkeys(problems))
-    return completed
+    return with_system_prompt(completed)
 
 
 def with_plugin_defaults(config: Config) -> Config:

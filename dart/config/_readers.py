@@ -90,6 +90,10 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "agent.offer_call_user": (_AGENT,),
     "agent.page_text": (_AGENT,),
     "agent.click_by": (_AGENT,),
+    "agent.allow_shell": (
+        _only(lambda c: declared(c, "agent").shell, "the agent gives no shell commands"),
+        _only(lambda c: declared(c, "env").shell, "the environment offers no shell"),
+    ),
     "policy.family": (_TORCH,),
     "policy.api_key": (_REMOTE,),
     "policy.tensor_parallel": (_FLEET,),

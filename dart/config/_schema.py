@@ -71,7 +71,7 @@ class OsWorldConfig(Section, frozen=True, kw_only=True):
 
 class AgentConfig(Section, frozen=True, kw_only=True):
     kind: Name = "plain"
-    """`plain`, `clicker` (pixels only), `uitars`, or your own: `command` or `module:function`."""
+    """One of [dart's agents](formats.md), or your own: `command` or `module:function`."""
     command: tuple[str, ...] = ()
     """The program and its arguments. It starts in the config's folder, once for each episode."""
     reward: str = ""
@@ -87,7 +87,7 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     drop_images: Count = 1
     """Observations dropped at once when that is full. With more, prompts share their start."""
     max_texts: Whole = 35
-    """Earlier replies in a UI-TARS prompt."""
+    """Earlier replies in a prompt of `uitars`, `qwen-xml` or `pyautogui`."""
     language: Name = "English"
     """Of UI-TARS's thoughts."""
     offer_call_user: bool = False
@@ -96,8 +96,10 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     """Whether text observations show the page's text as well as its elements."""
     click_by: Literal["label", "point"] = "label"
     """How the clicker says where to click."""
+    allow_shell: bool = False
+    """Whether the model's `<bash>` blocks run, in an environment that offers a shell."""
     options: dict[str, Any] = field(default_factory=dict)
-    """Free-form settings for your own agent."""
+    """[Options of dart's agents](formats.md#options), or free-form settings for your own."""
 
 
 class PolicyConfig(Section, frozen=True, kw_only=True):

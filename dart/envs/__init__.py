@@ -4,7 +4,7 @@ Each environment's `__init__.py` declares its needs. `load_config` reads them th
 the provider only when one is made.
 """
 
-from dart.envs._base import Check, Environment, EnvProvider
+from dart.envs._base import Check, Environment, EnvProvider, Shell
 from dart.envs._factory import create_provider
 
-__all__ = ["Check", "EnvProvider", "Environment", "create_provider"]
+__all__ = ["Check", "EnvProvider", "Environment", "Shell", "create_provider"]

@@ -28,6 +28,13 @@ class Environment(Protocol):
         """Return the reward of the episode, which has ended in this way."""
 
 
+class Shell(Protocol):
+    """What an environment that declares `Needs.shell` has as well."""
+
+    async def run_shell(self, command: str) -> str:
+        """Run the model's command, and return what it printed. Its failing must not raise."""
+
+
 @dataclass(frozen=True)
 class Check:
     """One thing that `dart doctor` tries."""

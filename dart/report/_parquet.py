@@ -27,7 +27,10 @@ def _records(fields: dict[str, Any]) -> Any:
     return pa.list_(pa.struct(fields.items()))
 
 
-_ACTION = _fields(_TEXT, "kind text direction") | _fields(_REAL, "x y to_x to_y")
+_ACTION = {
+    **_fields(_TEXT, "kind text direction button"),
+    **_fields(_REAL, "x y to_x to_y notches seconds"),
+}
 _STEP = {
     **_fields(_TEXT, "reply finish_reason server prompt tools"),
     "policy_version": _WHOLE,

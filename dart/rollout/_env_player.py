@@ -4,17 +4,19 @@ import math
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 import anyio
 from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
+from dart._support.images import Point
 from dart._support.rewards import require_finite
 from dart._support.runtime import runtime
 from dart.actors import Child, Fault, LeasePool, boundary, deadline
-from dart.agents import create_agent, images_in, shrinking_for
-from dart.config import Config, pixel_limit
-from dart.envs import Check, Environment, EnvProvider
+from dart.agents import create_agent, image_multiple, images_in, shrinking_for
+from dart.config import Config, pixel_limit, uses_shell
+from dart.envs import Check, Environment, EnvProvider, Shell
 from dart.policy import ContextFull, encode_image
 from dart.records import Action, Ending, Image, Observation, Step, Task
 from dart.rollout._context import RolloutContext
@@ -22,6 +24,8 @@ from dart.rollout._player import Player
 from dart.store import RunFolder
 
 _AGENT_ENDINGS: dict[str, Ending] = {"finished": "finished", "call_user": "gave_up"}
+_MAX_SHELL_OUTPUT = 2000
+"""Characters of one reply's shell output that the next prompt shows."""
 
 
 @dataclass
@@ -31,6 +35,33 @@ class _Seen:
     steps: list[Step] = field(default_factory=list)
     images: dict[str, bytes] = field(default_factory=dict)
     """The encoded screenshots that the latest prompt shows, by their hashes."""
+    cursor: Point | None = None
+    """Where an action last put the pointer, on the real screen."""
+    shell_outputs: list[str] = field(default_factory=list)
+    """What each shell command of the latest reply printed."""
+
+    def add_to(self, observation: Observation) -> Observation:
+        """Return the observation with what the episode's actions have left behind."""
+        if self.cursor and observation.cursor is None:
+            observation = replace(observation, cursor=self.cursor)
+        if self.shell_outputs:
+            output = _cut_short("\n".join(filter(None, self.shell_outputs)))
+            observation = replace(observation, shell_output=output)
+        return observation
+
+    def follow_pointer(self, action: Action) -> None:
+        """Note where the action leaves the pointer."""
+        for x, y in ((action.x, action.y), (action.to_x, action.to_y)):
+            if x is not None and y is not None:
+                self.cursor = (x, y)
+
+
+def _cut_short(output: str) -> str:
+    """Keep the start and the end, where an error would be."""
+    if len(output) <= _MAX_SHELL_OUTPUT:
+        return output
+    half = _MAX_SHELL_OUTPUT // 2
+    return f"{output[:half]}\n[cut short]\n{output[-half:]}"
 
 
 class EnvPlayer(Player):
@@ -44,6 +75,8 @@ class EnvPlayer(Player):
         self._agent = create_agent(config)
         self._folder = RunFolder(config.run.dir)
         self._max_pixels = pixel_limit(config)
+        self._image_multiple = image_multiple(config)
+        self._uses_shell = uses_shell(config)
 
     async def play(self, rollout: RolloutContext) -> None:
         """Open an environment, take steps until the episode ends, and score it."""
@@ -82,7 +115,7 @@ class EnvPlayer(Player):
             rollout.add(step)
             if is_garbled and is_garbled(step.reply):
                 return "garbled"
-            if ending := await self._act(environment, step.actions):
+            if ending := await self._act(environment, step.actions, seen):
                 return ending
         return "max_steps"
 
@@ -91,11 +124,11 @@ class EnvPlayer(Player):
     ) -> Step | None:
         """Observe and sample a reply, or return None if the context is full."""
         with deadline(self.config.env.timeout, "observing"):
-            observation = await environment.observe()
+            observation = seen.add_to(await environment.observe())
         observed_at = runtime().now()
         rollout.episode.instruction = observation.instruction.encode(errors="replace").decode()
 
-        shrinking = shrinking_for(observation, self._max_pixels)
+        shrinking = shrinking_for(observation, self._max_pixels, self._image_multiple)
         if shrinking is None:
             return await self._ask(rollout, observation, observed_at, seen)
         smaller = await runtime().on_disk(partial(shrinking.observation, observation))
@@ -148,14 +181,21 @@ class EnvPlayer(Player):
         with boundary("store"):
             await runtime().on_disk(partial(self._folder.save_image, png, image))
 
-    async def _act(self, environment: Environment, actions: list[Action]) -> Ending | None:
+    async def _act(
+        self, environment: Environment, actions: list[Action], seen: _Seen
+    ) -> Ending | None:
         """Carry out the actions, up to one that ends the episode."""
+        seen.shell_outputs.clear()
         for action in actions:
             if action.kind in _AGENT_ENDINGS:
                 return _AGENT_ENDINGS[action.kind]
             with deadline(self.config.env.timeout, "acting"):
-                if await environment.act(action):
+                if action.kind == "shell" and self._uses_shell:
+                    shell = cast(Shell, environment)
+                    seen.shell_outputs.append(await shell.run_shell(action.text or ""))
+                elif await environment.act(action):
                     return "done"
+            seen.follow_pointer(action)
         return None
 
     # The rest of `Player` is the provider's.

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
+from dart.agents._reasoning import without_reasoning
 from dart.agents._resizing import Resizing, screen_size
 from dart.agents.uitars._actions import is_garbled, read_actions
 from dart.config import Config, Needs
@@ -62,8 +64,9 @@ class UiTars:
         return messages
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
-        """Read the calls after `Action:`."""
-        return read_actions(reply, screen_size(observation), self._max_pixels)
+        """Read the calls after `Action:`, outside the reasoning."""
+        read = partial(read_actions, screen=screen_size(observation), max_pixels=self._max_pixels)
+        return read(without_reasoning(reply, read))
 
     def is_garbled(self, reply: str) -> bool:
         """Tell whether this reply ends the episode under `osworld.upstream_rules`."""

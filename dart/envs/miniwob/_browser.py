@@ -34,9 +34,9 @@ class _Browser:
         elif isinstance(request, Close):
             await self._close(request.tab)
         else:
-            # A key that is held down would stay so in the page's next episode.
-            holds_key = isinstance(request, Act) and request.action.kind == "keydown"
-            for_good = holds_key or request.tab in self._suspect
+            # A key or a button that is held down would stay so in the page's next episode.
+            holds = isinstance(request, Act) and request.action.kind in ("keydown", "mousedown")
+            for_good = holds or request.tab in self._suspect
             self._suspect.add(request.tab)
             result = await self._use_page(request)
             if not for_good:

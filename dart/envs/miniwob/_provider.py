@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 from anyio.abc import TaskStatus
+from msgspec.structs import replace
 
 from dart._support.runtime import runtime
 from dart.actors import Fault, LeasePool, RemoteError, Worker, open_worker, watchdog
@@ -92,6 +93,8 @@ class _Tab:
         return await self._worker.call(request, Observation, timeout=self._settings.timeout)
 
     async def act(self, action: Action) -> bool:
+        if action.seconds:  # the policy's choice of a wait must not cause a fault
+            action = replace(action, seconds=min(action.seconds, self._settings.timeout / 2))
         request = Act(self._tab, action, self._settings.settle_after_action)
         return await self._worker.call(request, bool, timeout=self._settings.timeout)
 

@@ -14,6 +14,13 @@ window.dartPage = (() => {
   addEventListener("click", (event) => {
     if (event.target.closest?.("a[href]:not([href^='#'])")) event.preventDefault();
   });
+  // A middle click on a link, or one with a key held, would open a tab that nobody closes.
+  for (const name of ["click", "auxclick"]) {
+    addEventListener(name, (event) => {
+      const opensTab = event.button === 1 || event.ctrlKey || event.shiftKey || event.metaKey || event.altKey;
+      if (opensTab && event.target.closest?.("a[href]")) event.preventDefault();
+    });
+  }
   for (const name of ["wheel", "scroll"]) {
     addEventListener(name, () => (lastScroll = performance.now()), true);
   }

@@ -33,6 +33,7 @@ def _conflicts(config: Config) -> Iterator[Conflict]:
 @Needs(
     screenshots=True,
     screen_size=SCREEN_SIZE,
+    shell=True,
     reads=[
         "tasks.root",
         "env.urls",

@@ -7,8 +7,9 @@ import anyio
 from dart._support.images import Point
 from dart.config import Config
 from dart.envs.osworld._guest import Guest
-from dart.envs.osworld._scripts import command_for
+from dart.envs.osworld._scripts import command_for, in_pieces
 from dart.envs.osworld._settling import Patience, settle
+from dart.envs.osworld._shell import MAX_SECONDS
 from dart.records import Action, Ending, Observation, Task
 
 _UPSTREAM_FAILS: tuple[Ending, ...] = ("gave_up", "max_steps", "garbled")
@@ -31,6 +32,8 @@ class Desktop:
         self._grade = grade
         self._upstream = config.osworld.upstream_rules
         self._after_action = config.env.settle_after_action
+        self._longest_wait = config.env.timeout / 2
+        """The policy chooses how long some actions take, which must not cause a fault."""
         self._unsettled: Patience | None = Patience.after_reset(config.env.settle_after_reset)
         self._screen: bytes | None = None
         self._pointers: list[Point] = []
@@ -40,19 +43,35 @@ class Desktop:
         return Observation(self._task.data["instruction"], screenshot=await self._settle())
 
     async def act(self, action: Action) -> bool:
+        await self._pause_between_calls()
+        if action.kind == "wait" and action.seconds is not None:
+            await anyio.sleep(min(action.seconds, self._longest_wait))
+        elif action.kind == "wait":
+            await anyio.sleep(self._after_action * (1 if self._upstream else 2))
+        else:
+            for piece in in_pieces(action):
+                await self._perform(piece)
+        self._unsettled = Patience.after_action(self._after_action)
+        return False
+
+    async def run_shell(self, command: str) -> str:
+        await self._pause_between_calls()
+        output = await self._guest.run_shell(command, min(MAX_SECONDS, self._longest_wait))
+        self._unsettled = Patience.after_action(self._after_action)
+        return output
+
+    async def _pause_between_calls(self) -> None:
         if self._unsettled:  # a further call of the same reply
             await anyio.sleep(self._after_action / 2)
-        if action.kind == "wait":
-            await anyio.sleep(self._after_action * (1 if self._upstream else 2))
-        elif command := command_for(action, self._guest.screen):
+
+    async def _perform(self, action: Action) -> None:
+        if command := command_for(action, self._guest.screen):
             await self._guest.execute(command)
             width, height = self._guest.screen
             self._pointers = self._pointers or [(width / 2, height / 2)]  # where X starts it
             for x, y in ((action.x, action.y), (action.to_x, action.to_y)):
                 if x is not None and y is not None:
                     self._pointers.append((x, y))
-        self._unsettled = Patience.after_action(self._after_action)
-        return False
 
     async def score(self, ending: Ending) -> float:
         gave_up = ending in _UPSTREAM_FAILS if self._upstream else ending == "gave_up"

@@ -7,6 +7,7 @@ import msgspec
 from dart._support.http import UnfitReply, error_message
 from dart._support.images import png_flaw, png_size
 from dart.actors import Fault, deadline
+from dart.envs.osworld._shell import shell_command, shell_output
 
 _SCREENSHOT_TIMEOUT = 20
 _EXECUTE_TIMEOUT = 130  # the guest gives up after 120 s
@@ -18,6 +19,7 @@ _CONNECT_DELAYS = (0.5, 2.0)
 class _Executed(msgspec.Struct):
     returncode: int
     error: str = ""
+    output: str = ""
 
 
 class Guest:
@@ -38,6 +40,21 @@ class Guest:
         return await self._screenshot()
 
     async def execute(self, command: list[str]) -> None:
+        """Run the script of an action."""
+        self._require_success(await self._execute(command))
+
+    async def run_shell(self, command: str, seconds: float) -> str:
+        """Run a model's shell command, and return its output. Its failing is no fault."""
+        result = await self._execute(shell_command(command, seconds))
+        if result.returncode < 0:  # a signal, which the command itself can send
+            return "[killed]"
+        self._require_success(result)
+        try:
+            return shell_output(result.output)
+        except ValueError:
+            raise self._fault("garbled the output of a shell command") from None
+
+    async def _execute(self, command: list[str]) -> _Executed:
         """Sent again only if no connection was made, so never once it may have run."""
         body = {"command": command, "shell": False}
         for delay in (*_CONNECT_DELAYS, None):
@@ -49,9 +66,11 @@ class Guest:
                     raise
                 await anyio.sleep(delay)
         try:
-            result = msgspec.json.decode(reply, type=_Executed)
+            return msgspec.json.decode(reply, type=_Executed)
         except (ValueError, RecursionError):
             raise self._fault(f"answered an action with {error_message(reply)}") from None
+
+    def _require_success(self, result: _Executed) -> None:
         if result.returncode:  # the status is 200 even then
             reason = result.error.strip()[-500:]
             raise self._fault(f"could not carry out an action (code {result.returncode}): {reason}")

@@ -3,15 +3,21 @@
 import re
 import unicodedata
 
+from msgspec.structs import replace
+
 from dart.records import Action
 
 _PREFIX = "import pyautogui; import time; pyautogui.FAILSAFE = False; "
 _SCROLL_CLICKS = 5
 _KEY_INTERVAL = 0.02
+_PIECE = 200
+"""Characters. Even the slowest text of this length is typed within the guest's 120 s."""
 _CLICKS = {
     "click": "click({}, button='left')",
     "left_double": "doubleClick({}, button='left')",
     "right_single": "click({}, button='right')",
+    "middle_single": "click({}, button='middle')",
+    "left_triple": "tripleClick({}, button='left')",
     "hover": "moveTo({})",
 }
 _KEY_NAMES = {"cmd": "win", "meta": "win", "super": "win", "control": "ctrl"}
@@ -44,6 +50,15 @@ def send(text):
 """Lends each character an unused key, and gives the application time to look it up."""
 
 
+def in_pieces(action: Action) -> list[Action]:
+    """Split the typing of a long text, so that no command takes too long."""
+    text = action.text
+    if action.kind != "type" or not text:
+        return [action]
+    starts = range(0, len(text), _PIECE)
+    return [replace(action, text=text[start : start + _PIECE]) for start in starts]
+
+
 def command_for(action: Action, screen: tuple[int, int]) -> list[str] | None:
     """None for an action that does nothing on a desktop."""
     lines = _typing(action.text or "") if action.kind == "type" else _calls(action, screen)
@@ -57,18 +72,37 @@ def _calls(action: Action, screen: tuple[int, int]) -> list[str]:
     calls = []
     match action.kind:
         case kind if kind in _CLICKS and point:
-            calls = [_CLICKS[kind].format(point)]
+            calls = _holding(keys, _CLICKS[kind].format(point))
+        case "mousedown" | "mouseup" if point:
+            function = "mouseDown" if action.kind == "mousedown" else "mouseUp"
+            button = action.button if action.button in ("middle", "right") else "left"
+            calls = _holding(keys, f"{function}({point}, button={button!a})")
         case "drag" if point and target:
             calls = [f"moveTo({point})", f"dragTo({target}, duration=1.0)"]
         case "scroll":
             wheel = "hscroll" if action.direction in ("left", "right") else "scroll"
-            clicks = _SCROLL_CLICKS if action.direction in ("up", "right") else -_SCROLL_CLICKS
-            calls = [f"{wheel}({clicks}, {point})" if point else f"{wheel}({clicks})"]
+            clicks = _wheel_clicks(action)
+            calls = _holding(keys, f"{wheel}({clicks}, {point})" if point else f"{wheel}({clicks})")
         case "hotkey" | "press" if keys:
             calls = [f"hotkey({', '.join(keys)})"]
         case "keydown" | "keyup":
             calls = [f"{'keyDown' if action.kind == 'keydown' else 'keyUp'}({key})" for key in keys]
     return [f"pyautogui.{call}" for call in calls]
+
+
+def _holding(keys: list[str], call: str) -> list[str]:
+    presses = [f"keyDown({key})" for key in keys]
+    releases = [f"keyUp({key})" for key in reversed(keys)]
+    return [*presses, call, *releases]
+
+
+def _wheel_clicks(action: Action) -> int:
+    """A wheel turns by whole notches, and the smallest scroll still turns it by one."""
+    if action.notches is None:
+        count = _SCROLL_CLICKS
+    else:
+        count = max(round(action.notches), 1) if action.notches else 0
+    return count if action.direction in ("up", "right") else -count
 
 
 def _typing(text: str) -> list[str]:

@@ -2,16 +2,28 @@
 
 import { h, svg } from "./dom.js";
 
-const NAMES = { left_double: "double click", right_single: "right click", call_user: "give up" };
+const NAMES = {
+  left_double: "double click",
+  left_triple: "triple click",
+  right_single: "right click",
+  middle_single: "middle click",
+  mousedown: "button down",
+  mouseup: "button up",
+  call_user: "give up",
+};
 const ARROWS = { up: "↑", down: "↓", left: "←", right: "→" };
 
-export function describeAction({ kind, x, y, to_x: toX, to_y: toY, text, keys, direction }) {
+export function describeAction({ kind, x, y, to_x: toX, to_y: toY, text, keys, direction, notches, seconds, button }) {
   const point = (a, b) => `(${Math.round(a)}, ${Math.round(b)})`;
   return [
+    button,
     NAMES[kind] ?? kind,
     direction && `${direction} ${ARROWS[direction] ?? ""}`,
+    notches !== undefined && `${notches} ${notches === 1 ? "notch" : "notches"}`,
+    seconds !== undefined && `${seconds} s`,
     x !== undefined && point(x, y),
     toX !== undefined && `→ ${point(toX, toY)}`,
+    keys && x !== undefined && "holding",
     keys?.join(" + "),
     text && `“${text.replaceAll("\n", "⏎")}”`,
   ].filter(Boolean).join(" ");
