@@ -12,6 +12,7 @@ from dart.config import SYSTEM_PROMPT_OPTIONS, Config, Needs, system_prompt_of
 from dart.records import Action, Element, Image, Message, Observation, Step
 
 _COMMANDS = "click {0}, type TEXT, press KEY, scroll up, scroll down or drag {0} to {0}"
+_VERBS = ("click", "type", "press", "scroll", "drag")
 _EXAMPLE_TASK = "Task: Choose teal and click Send."
 _EXAMPLE = (
     Message("user", (f"Elements: red | teal | Send\n{_EXAMPLE_TASK}",)),
@@ -42,14 +43,14 @@ class PlainAgent:
             messages += _EXAMPLE
         for step in self._window.steps(history):
             if step.actions:  # a small model would imitate its own babble
-                command = _first_line(without_reasoning(step.reply, _read_typing))
+                command = _first_line(without_reasoning(step.reply, _read_verb))
                 messages += [step.prompt[-1], Message("assistant", (command,))]
         text = self._describe(observation, list_elements=not screenshot)
         return [*messages, Message("user", (screenshot, text) if screenshot else (text,))]
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
         """Read the command on the first line after the reasoning."""
-        verb, _, rest = _first_line(without_reasoning(reply, _read_typing)).partition(" ")
+        verb, _, rest = _first_line(without_reasoning(reply, _read_verb)).partition(" ")
         elements = _by_name(observation)
         match verb.lower():
             case "click" if point := _locate(rest, elements):
@@ -80,10 +81,10 @@ class PlainAgent:
         return "\n".join(lines)
 
 
-def _read_typing(text: str) -> list[Action]:
-    """Read only `type`, the one command whose text may hold any tag."""
+def _read_verb(text: str) -> list[Action]:
+    """Read a command roughly, without a page: its verb, and all that follows as its text."""
     verb, _, rest = _first_line(text).partition(" ")
-    return [Action("type", text=rest)] if verb.lower() == "type" else []
+    return [Action(verb, text=rest)] if verb.lower() in _VERBS else []
 
 
 def _spelled_keys(text: str) -> tuple[str, ...]:

@@ -79,6 +79,11 @@ CASES = [
     ("agent.offer_call_user=true", [UITARS], [OSWORLD]),
     ("agent.page_text=false", [MINIWOB], [CLICKER, UITARS, FUNCTION]),
     ("agent.click_by=point", [CLICKER], [MINIWOB, UITARS]),
+    (
+        "agent.allow_shell=true",
+        [[*OSWORLD, "agent.kind=pyautogui"]],
+        [[*MINIWOB, "agent.kind=pyautogui"], [*OSWORLD, "agent.kind=qwen-xml"], UITARS, COMMAND],
+    ),
     ("policy.family=a:B", [MINIWOB, [*TRAINED, REMOTE]], [FLEET, [*MINIWOB, REMOTE]]),
     ("policy.api_key=secret", [[*MINIWOB, REMOTE]], [MINIWOB, FLEET]),
     ("policy.tensor_parallel=2", [FLEET], [MINIWOB]),

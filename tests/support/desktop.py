@@ -84,7 +84,7 @@ class RealGuest(FakeGuest):
 
 
 @contextmanager
-def open_desktop(home):
+def open_desktop(home, window=WINDOW):
     with ExitStack() as stack:
 
         def start(command, **options):
@@ -99,9 +99,10 @@ def open_desktop(home):
             "DISPLAY": f":{server.stdout.readline().strip()}",
             "XAUTHORITY": str(home / "xauthority"),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "HOME": str(home),
             "LC_ALL": "C.UTF-8",
         }
         events = stack.enter_context((home / "events").open("w"))
-        start([sys.executable, "-c", WINDOW], cwd=home, env=env, stdout=events)
+        start([sys.executable, "-c", window], cwd=home, env=env, stdout=events)
         wait_for((home / "typed").exists)
         yield RealGuest(home, env)

@@ -141,7 +141,7 @@ class _ComputerUse(ABC):
         return extent(self._options, image, self._max_pixels)
 
     def _recent(self, turns: Sequence[Turn], first_screenshot: int) -> Sequence[Turn]:
-        """Keep to `agent.max_texts` replies. Turns go at a fold, which changes the prompt anyway."""
+        """Keep to `agent.max_texts` replies. Turns go at a fold, when prompts change anyway."""
         most = self._settings.max_texts
         last_before_next_fold = first_screenshot + self._settings.max_images - 1
         first = last_before_next_fold - most

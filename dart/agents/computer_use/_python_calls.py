@@ -1,4 +1,4 @@
-"""Finds pyautogui calls and `<bash>` blocks in a reply. It reads a syntax tree, and runs nothing."""
+"""Finds pyautogui calls and `<bash>` blocks in a reply. It only parses, and runs nothing."""
 
 import ast
 import re

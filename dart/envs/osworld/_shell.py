@@ -29,7 +29,8 @@ with tempfile.TemporaryFile() as file:
     elif shell.returncode:
         note = "[exit code %d]" % shell.returncode
     size = os.fstat(file.fileno()).st_size
-    output = os.pread(file.fileno(), kept, 0) + os.pread(file.fileno(), kept, max(kept, size - kept))
+    output = os.pread(file.fileno(), kept, 0)
+    output += os.pread(file.fileno(), kept, max(kept, size - kept))
 print(base64.b64encode(output.rstrip(b"\\n") + b"\\n" + note.encode()).decode())
 """
 
