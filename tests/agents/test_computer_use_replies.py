@@ -207,7 +207,9 @@ def test_the_grid_is_an_option(tmp_path, options, point, pixel):
     assert agent.parse(reply, screen) == [Action("click", *pixel)]
 
 
-@pytest.mark.parametrize(("kind", "default"), zip(KINDS, (0.5, 50, 50), strict=True))
+@pytest.mark.parametrize(
+    ("kind", "default"), [("qwen-json", 0.5), ("qwen-xml", 50), ("pyautogui", 50)]
+)
 def test_each_agent_has_its_scroll_unit(tmp_path, kind, default):
     arguments = {"action": "scroll", "pixels": 50}
     replies = [json_call(arguments), xml_call(arguments), python_call("pyautogui.scroll(50)")]

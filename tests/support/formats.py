@@ -30,7 +30,7 @@ def python_call(code):
 
 
 def write(kind, code, **arguments):
-    """One call: `code` in pyautogui's format, and `arguments` in Qwen's, with scrolls in notches."""
+    """One call: `code` in pyautogui's format, or `arguments` in Qwen's. Scrolls are in notches."""
     if kind == "pyautogui":
         return python_call(code)
     if kind == "qwen-xml":

@@ -11,9 +11,10 @@ _FUNCTION = re.compile(rf"\s*<(?:function=|parameter=(?={TOOL}>))([^<>\n]*)>")
 _STRAY = re.compile(rf"\s*<parameter={TOOL}>(?:\s*</parameter>)?")
 _PARAMETER = re.compile(r"\s*<parameter=([^<>\n]*)>")
 _CLOSING = re.compile(r"(?:\s*</parameter>)?\s*</(?:function|tool_call)>")
-_END_OF_TEXT = re.compile(r"</parameter>(?=\s*(?:<parameter=|</function>|</tool_call>))")
-"""Text may hold tags itself, so one ends it only by what follows."""
-_END_OF_VALUE = re.compile(r"</parameter>|(?=<parameter=|</function>|</tool_call>)")
+_NEXT_TAG = "(?:<parameter=|</function>|</tool_call>)"
+_END_OF_VALUE = re.compile(rf"</parameter>|(?={_NEXT_TAG})")
+_END_OF_TEXT = re.compile(rf"</parameter>(?=\s*{_NEXT_TAG})")
+_END_OF_LINES = re.compile(rf"(?:(?<=\n)</parameter>|</parameter>(?=\n))(?=\s*{_NEXT_TAG})")
 _FREE_TEXT = ("text", "answer")
 _NOT_A_CALL = (
     "A <tool_call> must hold one <function=NAME>, and that only <parameter=NAME> elements, "
@@ -45,8 +46,7 @@ def _read_arguments(reply: str, position: int) -> tuple[dict[str, str], int]:
         if parameter is None:
             raise Invalid(_NOT_A_CALL)
         name = parameter[1].strip(" \"'")
-        ending = _END_OF_TEXT if name in _FREE_TEXT else _END_OF_VALUE
-        end = ending.search(reply, parameter.end())
+        end = _end_of(name, reply, parameter.end())
         if end is None:
             raise Invalid(_NOT_A_CALL)
         # A value stands on lines of its own. Any further newline is part of it.
@@ -54,3 +54,11 @@ def _read_arguments(reply: str, position: int) -> tuple[dict[str, str], int]:
         arguments[name] = value.removeprefix("\n").removesuffix("\n")
         position = end.end()
     return arguments, closing.end()
+
+
+def _end_of(name: str, reply: str, start: int) -> re.Match[str] | None:
+    """Free text may hold tags itself, so one ends it only by where it stands and what follows."""
+    if name not in _FREE_TEXT:
+        return _END_OF_VALUE.search(reply, start)
+    on_its_line = _END_OF_LINES.search(reply, start) if reply.startswith("\n", start) else None
+    return on_its_line or _END_OF_TEXT.search(reply, start)
