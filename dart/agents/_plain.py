@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from dart._support.images import Point
+from dart._support.reasoning import split_reasoning
 from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
 from dart.agents._keys import parse_keys
 from dart.agents._parsers import parse_point
@@ -43,14 +44,13 @@ class PlainAgent:
             messages += _EXAMPLE
         for step in self._window.steps(history):
             if step.actions:  # a small model would imitate its own babble
-                command = _first_line(without_reasoning(step.reply, _read_verb))
-                messages += [step.prompt[-1], Message("assistant", (command,))]
+                messages += [step.prompt[-1], Message("assistant", (_command_in(step.reply),))]
         text = self._describe(observation, list_elements=not screenshot)
         return [*messages, Message("user", (screenshot, text) if screenshot else (text,))]
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
         """Read the command on the first line after the reasoning."""
-        verb, _, rest = _first_line(without_reasoning(reply, _read_verb)).partition(" ")
+        verb, _, rest = _command_in(reply).partition(" ")
         elements = _by_name(observation)
         match verb.lower():
             case "click" if point := _locate(rest, elements):
@@ -81,10 +81,18 @@ class PlainAgent:
         return "\n".join(lines)
 
 
-def _read_verb(text: str) -> list[Action]:
-    """Read a command roughly, without a page: its verb, and all that follows as its text."""
+def _command_in(reply: str) -> str:
+    """Return the first line after the reasoning."""
+    line = _first_line(split_reasoning(reply)[1])
+    if line.partition(" ")[0].lower() in _VERBS:
+        return line
+    return _first_line(without_reasoning(reply, _read_typing))
+
+
+def _read_typing(text: str) -> list[Action]:
+    """Read only `type`, the one command whose text may hold any tag."""
     verb, _, rest = _first_line(text).partition(" ")
-    return [Action(verb, text=rest)] if verb.lower() in _VERBS else []
+    return [Action("type", text=rest)] if verb.lower() == "type" else []
 
 
 def _spelled_keys(text: str) -> tuple[str, ...]:

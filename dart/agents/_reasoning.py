@@ -12,7 +12,7 @@ def without_reasoning(reply: str, read: Callable[[str], Sequence[Action]]) -> st
     Reasoning needs no opening tag, so a closing tag that is only being typed can look like its end.
     """
     _, rest = split_reasoning(reply)
-    if rest == reply or reply.lstrip().startswith(OPENING) or read(rest):
+    if rest == reply or reply.lstrip().startswith(OPENING):
         return rest
     typed_tags = sum((action.text or "").count(CLOSING) for action in read(reply))
     return reply if typed_tags == reply.count(CLOSING) else rest

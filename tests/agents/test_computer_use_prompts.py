@@ -18,7 +18,7 @@ from dart.agents import as_shown, create_agent, images_in
 from dart.config._fingerprint import training_conditions
 from dart.learn._pool import pool_key
 from dart.learn._recordings import unsampled_step
-from dart.records import Action, Image, Observation
+from dart.records import Action, Image, Observation, Task
 from dart.rollout._evaluations import eval_fingerprint
 from dart.testing import completion
 
@@ -226,7 +226,8 @@ def test_what_the_prompt_s_file_holds_counts_in_every_fingerprint(tmp_path):
         config = config_for(tmp_path, "qwen-xml", f"agent.options.system_prompt_file={name}")
         (tmp_path / name).unlink()  # it is read once
         create_agent(config)
-        return eval_fingerprint(config, []), training_conditions(config), pool_key(config, "a")
+        evaluation = eval_fingerprint(config, [Task("a")])
+        return evaluation, training_conditions(config), pool_key(config, "a")
 
     first = fingerprints("a.txt", "One.")
     assert fingerprints("b.txt", "One.") == first

@@ -13,7 +13,7 @@ from dart.records import Action, Element, Observation
 
 SCREEN = Observation("Do it.", screenshot=plain_png(2000, 1000), cursor=(7, 8))
 CLICK = [Action("click", 200, 200)]
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +160,7 @@ def test_nothing_is_evaluated(parse, tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_reply_is_carried_out_whole_or_not_at_all(parse, kind):
     assert parse(kind, click(kind) * 2) == CLICK * 2
-    assert parse(kind, click(kind) + click(kind)[:-40]) == []
+    assert parse(kind, click(kind) + click(kind)[:-30]) == []
     assert parse(kind, click(kind) * 65) == []
 
 

@@ -162,6 +162,13 @@ def test_shell_commands_run_in_order_and_never_fault(play, desktop, monkeypatch)
     assert shown[0] in episode.steps[-1].prompt[3].parts
 
 
+def test_a_long_text_is_typed_in_pieces(play, desktop, monkeypatch):
+    monkeypatch.setattr("dart.envs.osworld._scripts._PIECE", 4)
+    clear = python_call("pyautogui.press('esc')")
+    play([clear + typing("pyautogui", "abcd<fg\n")], "agent.kind=pyautogui")
+    wait_for(lambda: desktop.typed() == "abcd<fg\n")
+
+
 def test_the_shell_is_off_by_default(play, desktop):
     episode = play(["<bash>touch forbidden</bash>"] * 2, "agent.kind=pyautogui")
     assert not (desktop.home / "forbidden").exists()
