@@ -9,7 +9,9 @@ from dart.actors import ErrorDict
 
 Split = Literal["train", "eval"]
 Outcome = Literal["running", "scored", "fault", "cancelled"]
-Ending = Literal["done", "finished", "gave_up", "max_steps", "context_full", "garbled"]
+Ending = Literal[
+    "done", "finished", "gave_up", "max_steps", "context_full", "garbled", "max_tokens"
+]
 RunState = Literal["running", "finished", "interrupted", "failed", "crashed"]
 GroupState = Literal[
     "open",  # some members have yet to be scored

@@ -81,7 +81,7 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     timeout: Positive = 300
     """Seconds that your agent may go on without a model call before it counts as hung."""
     spent_reward: Annotated[float, Meta(ge=-1e9, le=1e9)] = 0
-    """The reward when your agent gives none because its calls or its context ran out."""
+    """The reward when your agent gives none as its calls, context or reply's tokens ran out."""
     max_images: Count = 5
     """Observations in a prompt, as screenshots or text, counting the current one."""
     drop_images: Count = 1

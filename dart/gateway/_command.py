@@ -12,13 +12,13 @@ from typing import Any
 
 import anyio
 
-from dart._support.environment import no_proxy_variables
 from dart.actors import open_process
 from dart.actors._errors import masked
 from dart.config import Config, ConfigError, Conflict, Needs, place_of
 from dart.gateway._faults import AgentCrashed, AgentKilled, NoReward
 from dart.gateway._protocols import Endpoint
 from dart.gateway._runner import AgentRunner
+from dart.gateway._variables import client_variables
 from dart.rollout import EXHAUSTION_ERRNOS
 
 MAX_OUTPUT_MIB = 64
@@ -109,11 +109,8 @@ class Command(AgentRunner):
 
     def _variables(self, endpoint: Endpoint) -> dict[str, str]:
         return {
-            "OPENAI_BASE_URL": endpoint.base_url,
-            "OPENAI_API_BASE": endpoint.base_url,  # LangChain and LiteLLM prefer it if it is set
-            "OPENAI_API_KEY": endpoint.api_key,
+            **client_variables(endpoint),
             "DART_AGENT_OPTIONS": self._options,
-            **no_proxy_variables(),
             "PYTHONUNBUFFERED": "1",
         }
 

@@ -9,23 +9,25 @@ import structlog
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.rewards import as_finite
+from dart._support.rewards import as_finite, require_finite
 from dart.actors import Child, LeasePool, deadline
 from dart.config import Config, load_kind
 from dart.envs import Check
 from dart.gateway._calls import EpisodeCalls
 from dart.gateway._faults import AgentFault, AgentHung, AgentKilled, NoModelCall, NoReward
 from dart.gateway._function import Function
+from dart.gateway._keys import KeyVariables, new_key
 from dart.gateway._limits import agents_at_once
 from dart.gateway._runner import AgentRunner
 from dart.gateway._server import GatewayServer
 from dart.gateway.rewards._scorer import Scorer
-from dart.records import Observation, Task
+from dart.records import Ending, Observation, Task
 from dart.rollout import Player, RolloutContext
 from dart.store import RunFolder
 from dart.tasks import table_tasks
 
 _TICKS_PER_TIMEOUT = 50
+_MAX_WARNINGS = 200
 
 
 class GatewayPlayer(Player):
@@ -41,26 +43,32 @@ class GatewayPlayer(Player):
         self._runner = _create_runner(config)
         self._scorer = Scorer(config, self._tell_of_reward) if config.agent.reward else None
         self._server = GatewayServer(config.policy.model)
+        self._key_variables = KeyVariables()
         self._table_notes: list[str] = []
         self._tasks = table_tasks(config, self._table_notes.append)
         self._warned_of: set[str] = set()
 
     async def play(self, rollout: RolloutContext) -> None:
         """Run the agent to its end, and score the episode unless a model call failed."""
-        calls = EpisodeCalls(rollout, RunFolder(self.config.run.dir), self._warn_unenforced)
+        key = new_key()
+        calls = EpisodeCalls(rollout, RunFolder(self.config.run.dir), self._warn_once)
         rollout.mark("opened")
-        result, fault = await self._run_agent(rollout, calls)
+        result, fault = await self._run_agent(rollout, calls, key)
         try:
             calls.raise_failure(fault)
             rollout.mark("scoring")
-            reward = await self._decide_reward(rollout, calls, result, fault)
+            fault = fault or self._fault_in(rollout, result)
+            if fault:
+                rollout.score(await self._excuse(calls, fault), self.config.agent.spent_reward)
+                return
+            reward = await self._decide_reward(rollout, result, key)
         except AgentFault as failure:
             failure.args = ("\n".join([str(failure), *rollout.output]),)
             raise
         rollout.score(calls.spent_budget or "finished", reward)
 
     async def _run_agent(
-        self, rollout: RolloutContext, calls: EpisodeCalls
+        self, rollout: RolloutContext, calls: EpisodeCalls, key: str
     ) -> tuple[Any, AgentFault | None]:
         """Return what the agent gave, or how it failed."""
         result = None
@@ -72,14 +80,15 @@ class GatewayPlayer(Player):
 
         async def end_on_hang() -> None:
             nonlocal fault
-            await self._until_hung(rollout, calls)
+            await self._until_hung(calls)
             fault = AgentHung(
                 f"the agent went {self.config.agent.timeout:g} s without a model call or an end. "
                 "If its tools need longer, raise agent.timeout."
             )
             tasks.cancel_scope.cancel()
 
-        async with self._server.admit(calls) as endpoint, anyio.create_task_group() as tasks:
+        await self._key_variables.wait_until_free()
+        async with self._server.admit(calls, key) as endpoint, anyio.create_task_group() as tasks:
             tasks.start_soon(end_on_failure)
             tasks.start_soon(end_on_hang)
             try:
@@ -90,55 +99,79 @@ class GatewayPlayer(Player):
         await anyio.lowlevel.checkpoint()  # a bare `except` may have swallowed the run's stop
         return result, fault
 
-    async def _until_hung(self, rollout: RolloutContext, calls: EpisodeCalls) -> None:
+    async def _until_hung(self, calls: EpisodeCalls) -> None:
         """It counts ticks and not seconds, so that time at a breakpoint is only one tick."""
         idle_ticks = 0
-        steps_seen = 0
+        answers_seen = 0
         while idle_ticks < _TICKS_PER_TIMEOUT:
             await anyio.sleep(self.config.agent.timeout / _TICKS_PER_TIMEOUT)
-            steps = len(rollout.episode.steps)
-            if calls.is_waiting() or steps > steps_seen:
+            if calls.is_waiting() or calls.answered > answers_seen:
                 idle_ticks = 0
             else:
                 idle_ticks += 1
-            steps_seen = steps
+            answers_seen = calls.answered
 
-    async def _decide_reward(
-        self, rollout: RolloutContext, calls: EpisodeCalls, result: Any, fault: AgentFault | None
-    ) -> float:
-        """An agent that failed after running out of calls or context earns `spent_reward`."""
+    def _fault_in(self, rollout: RolloutContext, result: Any) -> AgentFault | None:
+        """Why the result of an agent that ended well cannot be scored, if it cannot."""
+        if not rollout.episode.steps:
+            return NoModelCall(
+                "the agent made no model call that counts as a step. Its client must take the "
+                "address and the key that it is given, as OPENAI_BASE_URL and OPENAI_API_KEY, as "
+                "ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY, or as `endpoint`."
+            )
+        if self._scorer and result is None:
+            return NoReward(
+                'the agent gave no answer, but None. Give "" if the model has no answer.'
+            )
+        if self._scorer:
+            return None
+        if result is None:
+            return NoReward(
+                "the agent gave no reward, but None. Give a low one if the model has no answer."
+            )
+        if as_finite(result) is None:
+            return NoReward(f"the agent's reward is {result!r:.200}, not a finite number.")
+        return None
+
+    async def _excuse(self, calls: EpisodeCalls, fault: AgentFault) -> Ending:
+        """Return the budget whose end explains the agent's failure, or raise that failure."""
+        ending = calls.spent_budget
+        if not ending and calls.last_was_cut and not isinstance(fault, AgentHung):
+            ending = "max_tokens"
+        if not ending or isinstance(fault, AgentKilled):
+            raise fault
+        await self.check()  # it may have hung on tools that were gone
+        if ending == "max_tokens":
+            self._warn_once(
+                "The agent failed after a reply that was cut at the token limit. Such episodes "
+                "earn agent.spent_reward. If they are many, raise policy.max_tokens or its own.",
+                example=f" The first time, {fault}",
+            )
+        return ending
+
+    async def _decide_reward(self, rollout: RolloutContext, result: Any, key: str) -> float:
+        """While `agent.reward` runs, the episode's key serves calls that are no steps."""
+        if self._scorer is None:
+            return require_finite(result)
+        folder = RunFolder(self.config.run.dir)
+        calls = EpisodeCalls(rollout, folder, self._warn_once, for_reward=True)
         try:
-            if fault:
-                raise fault
-            if not rollout.episode.steps:
-                raise NoModelCall(
-                    "the agent made no model call. Its client must take the address and the key "
-                    "that it is given, as OPENAI_BASE_URL and OPENAI_API_KEY or as `endpoint`."
-                )
-            if self._scorer is None:
-                return _own_reward(result)
-            if result is None:
-                raise NoReward(
-                    'the agent gave no answer, but None. Give "" if the model has no answer.'
-                )
-            return await self._scorer.score(rollout.task.data, result)
-        except AgentFault:
-            if not calls.spent_budget or isinstance(fault, AgentKilled):
-                raise
-            await self.check()  # it may have hung on tools that were gone
-            return self.config.agent.spent_reward
+            async with self._key_variables.lend_to_reward(key), self._server.admit(calls, key):
+                reward = await self._scorer.score(rollout.task.data, result)
+        except Exception:
+            if calls.failed.is_set():  # that is the cause of what the reward raised
+                calls.raise_failure(None)
+            raise
+        calls.raise_failure(None)
+        return reward
 
     def _tell_of_reward(self, message: str) -> None:
         self._log.warning("reward_process", message=message)
 
-    def _warn_unenforced(self, name: str) -> None:
-        if name not in self._warned_of:
-            self._warned_of.add(name)
-            message = (
-                f"The agent's {name} is put to the model in words, and not enforced, since "
-                "training needs replies that were sampled freely."
-            )
-            self._log.warning("unenforced", message=message)
+    def _warn_once(self, message: str, example: str = "") -> None:
+        if message not in self._warned_of and len(self._warned_of) < _MAX_WARNINGS:
+            self._warned_of.add(message)
+            self._log.warning("unenforced", message=message + example)
 
     @property
     def slots(self) -> LeasePool:
@@ -213,15 +246,3 @@ def _create_runner(config: Config) -> AgentRunner:
         runner: AgentRunner = code(config)
         return runner
     return Function(config, code)
-
-
-def _own_reward(result: Any) -> float:
-    """The reward that an agent gave itself."""
-    if result is None:
-        raise NoReward(
-            "the agent gave no reward, but None. Give a low one if the model has no answer."
-        )
-    reward = as_finite(result)
-    if reward is None:
-        raise NoReward(f"the agent's reward is {result!r:.200}, not a finite number.")
-    return reward

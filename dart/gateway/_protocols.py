@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 @dataclass(frozen=True)
 class Endpoint:
-    """What an OpenAI client needs to reach the policy. It works for one episode."""
+    """What an OpenAI or Anthropic client needs to reach the policy. It works for one episode."""
 
     base_url: str
     api_key: str = field(repr=False)
