@@ -23,6 +23,7 @@ from dart.config import PolicyConfig, public_settings, unread_settings
 from dart.config._fields import FIELDS
 from dart.gateway._faults import BadRequest
 from dart.gateway._requests import read_request
+from dart.gateway.dialects import MESSAGES, RESPONSES
 from dart.policy._tools import spell_out
 from dart.records import Action, Element, Message, Observation, ToolCall
 from dart.tasks._table import read_table
@@ -241,3 +242,22 @@ def test_any_request_is_served_or_refused_as_bad(changes):
     body = json.dumps({"messages": [message]} | changes).encode()
     with suppress(BadRequest):
         assert read_request(body, None).prompt
+
+
+ITEM_TYPES = "message reasoning function_call function_call_output text tool_use tool_result image"
+ITEM_FIELDS = "content summary arguments output source input text tools tool_choice thinking"
+
+
+@seeded
+@given(
+    st.sampled_from(ITEM_TYPES.split()),
+    st.dictionaries(st.sampled_from(ITEM_FIELDS.split()), VALUES, max_size=2),
+    st.booleans(),
+)
+def test_any_request_in_another_dialect_is_served_or_refused_as_bad(kind, changes, is_on_top):
+    item = {"type": kind} | ({} if is_on_top else changes)
+    turn = {"role": "user", "content": [item]}
+    for dialect, fields in ((RESPONSES, {"input": [item]}), (MESSAGES, {"messages": [turn]})):
+        body = json.dumps(fields | (changes if is_on_top else {})).encode()
+        with suppress(BadRequest):
+            assert read_request(body, None, dialect).prompt

@@ -6,7 +6,7 @@ It serves the gateway, the viewer, the embedded model server and the fakes of `d
 import errno
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from urllib.parse import parse_qsl
 
@@ -115,7 +115,9 @@ class _Connection:
             request = _to_request(head)
             refusal = guard(request) if guard else None
             if refusal:
-                await self._send(request, refusal)
+                # Unless it is told, a client may send its next request into the closed connection.
+                closing = {**refusal.headers, "connection": "close"}
+                await self._send(request, replace(refusal, headers=closing))
                 await self._read_body(keep=False)  # closing on unread bytes would lose the answer
                 return
             if self._http.they_are_waiting_for_100_continue:

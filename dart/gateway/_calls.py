@@ -13,7 +13,7 @@ import msgspec
 from dart._support.runtime import runtime
 from dart._support.serving import MAX_BODY_MIB, Request, Response
 from dart.actors import Fault, RemoteError, Signal, describe, headline
-from dart.gateway._faults import AgentFault, BadRequest, CallAbandoned
+from dart.gateway._faults import AgentFault, BadRequest, CallAbandoned, ThreadDeclined
 from dart.gateway._images import ImageCache
 from dart.gateway._requests import AUXILIARY_MODEL, ModelRequest, is_marked_auxiliary, read_request
 from dart.gateway.dialects import Dialect, Refusal, is_cut
@@ -58,6 +58,8 @@ class EpisodeCalls:
         self._warn = warn
         self._failure: AgentFault | RemoteError | None = None
         self._overflow: ContextFull | None = None
+        self._declined: ThreadDeclined | None = None
+        """The refusal of the latest call, which is a fault unless the agent calls again."""
         self._steps_begun = 0
         self._auxiliary_begun = 0
         self._first_model: str | None = None
@@ -85,6 +87,7 @@ class EpisodeCalls:
         if self._closed:
             return _OVER
         self._mark_read(request)
+        self._declined = None
         if request.body is None:
             return self.fail(BadRequest(f"the agent's request is over {MAX_BODY_MIB} MiB."))
         purpose: _Purpose = "step"
@@ -128,6 +131,8 @@ class EpisodeCalls:
         """Raise if a call got no answer. That is a fault, whatever the agent made of it."""
         if self._failure:
             raise self._failure
+        if self._declined:
+            raise self._declined
         if self._abandoned:
             raise self._abandonment() from crash
         if self._unread and not self.spent_budget:  # past its budget, it would have been refused
@@ -215,10 +220,10 @@ class EpisodeCalls:
             finally:
                 if outcome is None:
                     self._abandoned[request_hash] = anyio.current_time() - began
-                if outcome is None or isinstance(outcome, ContextFull):
-                    self._unanswered_in_a_row += 1
-                else:
+                if isinstance(outcome, tuple):
                     self._unanswered_in_a_row = 0
+                else:
+                    self._unanswered_in_a_row += 1
                 del self._under_way[scope]
                 self._call_ended.notify()
         if purpose == "step" and isinstance(outcome, tuple):
@@ -257,6 +262,11 @@ class EpisodeCalls:
             call = await rollout.session.sample_beside(
                 request.prompt, images, seed, rollout.temperature, options
             )
+        except ThreadDeclined as declined:
+            if self._unanswered_in_a_row >= MAX_UNANSWERED:
+                return self.fail(declined)
+            self._declined = declined
+            return Refusal(400, "thread_unsupported_request", str(declined))
         except ContextFull as overflow:
             if purpose == "auxiliary" or self._for_reward:
                 return self.fail(BadRequest(f"an auxiliary call does not fit: {overflow}"))

@@ -36,3 +36,7 @@ class CallAbandoned(AgentFault):
 
 class BadRequest(AgentFault):
     """The gateway cannot serve what the agent asked for."""
+
+
+class ThreadDeclined(BadRequest):
+    """The agent asked for a stored thread. Anthropic's client then sends the whole conversation."""

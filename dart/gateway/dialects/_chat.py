@@ -16,7 +16,7 @@ from dart.gateway.dialects._dialect import (
     is_cut,
     text_beside_reasoning,
 )
-from dart.gateway.dialects._fields import read_fields
+from dart.gateway.dialects._fields import ignored, read_fields
 from dart.policy import ChatMessage, WireCall
 from dart.records import Step
 
@@ -65,7 +65,7 @@ class ChatCompletions(Dialect):
         ask = Ask(
             messages=chat.messages,
             model=chat.model,
-            tools=tools,
+            tools=[_without_strict(tool) for tool in tools],
             may_call=chat.tool_choice != "none",
             stop=[chat.stop] if isinstance(chat.stop, str) else chat.stop or [],
             max_tokens=chat.max_completion_tokens or chat.max_tokens,
@@ -74,6 +74,8 @@ class ChatCompletions(Dialect):
             template=chat.chat_template_kwargs or {},
             warnings=warnings,
         )
+        if any(tool["function"].get("strict") for tool in tools):
+            ask.warnings.append(ignored("tools.function.strict"))
         ask.set_effort("reasoning_effort", chat.reasoning_effort)
         if isinstance(chat.tool_choice, dict) and _is_function(chat.tool_choice):
             ask.require_call(chat.tool_choice["function"]["name"])
@@ -105,6 +107,14 @@ class ChatCompletions(Dialect):
 
 def _is_function(tool: Json) -> bool:
     return isinstance(tool.get("function"), dict) and isinstance(tool["function"].get("name"), str)
+
+
+def _without_strict(tool: Json) -> Json:
+    """vLLM would force a strict tool's schema, and so sample from another distribution."""
+    if not tool["function"].get("strict"):
+        return tool
+    function = {name: value for name, value in tool["function"].items() if name != "strict"}
+    return tool | {"function": function}
 
 
 def _chunks(step: Step, ask: Ask) -> list[Json]:

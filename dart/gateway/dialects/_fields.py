@@ -54,7 +54,7 @@ def decode_object(data: bytes) -> dict[str, Any]:
 def read_fields(given: dict[str, Any], shape: type[Body]) -> tuple[Body, list[str]]:
     """Return a request as `shape`, and a warning for each field, at any depth, that it lacks."""
     body = msgspec.convert(given, shape, strict=False)
-    return body, [_warning(path) for path in dict.fromkeys(_unread(given, body, ""))]
+    return body, [ignored(path) for path in dict.fromkeys(_unread(given, body, ""))]
 
 
 def _unread(given: Any, read: object, prefix: str) -> Iterator[str]:
@@ -73,7 +73,8 @@ def _matters(name: str, value: object) -> bool:
     return name not in _BOOKKEEPING and value not in (None, "", [], {}, _AS_SERVED.get(name))
 
 
-def _warning(path: str) -> str:
+def ignored(path: str) -> str:
+    """Return the warning for a field that is not followed."""
     is_sampling = path.rpartition(".")[2] in _SAMPLING
     reason = "the run decides how it samples" if is_sampling else "the gateway does not read it"
     return f"The agent's {path[:80]} is ignored, since {reason}."

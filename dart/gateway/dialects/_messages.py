@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from dart._support.runtime import runtime
 from dart._support.serving import Response
 from dart._support.tool_calls import to_json
-from dart.gateway._faults import BadRequest
+from dart.gateway._faults import BadRequest, ThreadDeclined
 from dart.gateway.dialects._dialect import (
     Ask,
     Dialect,
@@ -105,6 +105,8 @@ class Messages(Dialect):
 
     def read(self, body: Json) -> Ask:
         """Read a Messages request."""
+        if body.get("thread"):
+            raise ThreadDeclined(str(stored_state("`thread`")))
         if body.get("container"):
             raise stored_state("`container`")
         if body.get("mcp_servers"):
@@ -155,8 +157,9 @@ class Messages(Dialect):
         message = refusal.message
         if refusal.code == "context_length_exceeded":
             message = f"prompt is too long: {message}"  # clients know it by these words
-        error = {"type": _ERROR_TYPES.get(refusal.status, "api_error"), "message": message}
-        return {"type": "error", "error": error}
+        kind = _ERROR_TYPES.get(refusal.status, "api_error")
+        details = {"error_code": refusal.code}
+        return {"type": "error", "error": {"type": kind, "message": message, "details": details}}
 
 
 def _to_tool(tool: _Tool) -> Json:
