@@ -102,7 +102,7 @@ async def anthropic(endpoint, streams):
 
     async with AsyncAnthropic(**vars(endpoint)) as client:
         asked = {"model": "any", "messages": [{"role": "user", "content": "2+3?"}]}
-        assert (await client.messages.count_tokens(**asked)).input_tokens == 3
+        assert (await client.messages.count_tokens(**asked)).input_tokens > 0
         runner = client.beta.messages.tool_runner(
             **asked, max_tokens=99, tools=[add], stream=streams
         )

@@ -78,7 +78,7 @@ def _usage(step: Step) -> Json:
 
 def _events(response: Json) -> Iterator[Json]:
     """Some clients take the result from the last event, and others build it from the deltas."""
-    begun = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    begun: Json = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
     yield {"type": "response.created", "response": response | begun}
     yield {"type": "response.in_progress", "response": response | begun}
     for index, item in enumerate(response["output"]):
