@@ -19,7 +19,9 @@ class Reference:
         if self.sees:
             auto = transformers.AutoModelForImageTextToText
         is_adapter = (checkpoint / "adapter_config.json").exists()
-        model = auto.from_pretrained(base if is_adapter else checkpoint, attn_implementation="eager")
+        model = auto.from_pretrained(
+            base if is_adapter else checkpoint, attn_implementation="eager"
+        )
         if is_adapter:
             model = PeftModel.from_pretrained(model, checkpoint, is_trainable=True)
         self.model = model.eval()

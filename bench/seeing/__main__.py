@@ -35,7 +35,8 @@ _SHUFFLED = "env.options.shuffled=true"
 
 def write_model(name: str, folder: Path) -> Path:
     """Write a model that knows few words, so that it says a colour now and then by chance."""
-    WRITERS[name](folder, text={"vocab_size": len(_WORDS), "eos_token_id": 0})
+    spread = {"initializer_range": 0.02}  # so that it starts with no favourite word
+    WRITERS[name](folder, text={"vocab_size": len(_WORDS), "eos_token_id": 0, **spread})
     core = Tokenizer(models.WordLevel({word: _WORDS.index(word) for word in _WORDS}, "<unk>"))
     core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     core.add_special_tokens(_SPECIAL)
@@ -65,13 +66,11 @@ def train(folder: Path, settings: list[str]) -> list[dict[str, Any]]:
 def measure(name: str, folder: Path, overrides: list[str]) -> str:
     """Return the table's row for one model."""
     settings = [f"policy.model={write_model(name, folder / 'model')}", *overrides]
-    if name == "qwen3.5":
-        settings.append("policy.template.enable_thinking=false")
     began = time.monotonic()
     before, *_, after = train(folder / "true", settings)
     minutes = (time.monotonic() - began) / 60
     blind = [*settings, _SHUFFLED, f"run.dir={folder / 'true'}"]
-    [tested] = json.loads(dart("eval", CONFIG, "--json", settings=blind))["scores"]
+    tested = json.loads(dart("eval", CONFIG, "--json", settings=blind))["results"][0]["scored"]
     trained = train(folder / "shuffled", [*settings, _SHUFFLED])[-1]
     rates = (f"{one['success_rate']:.1%}" for one in (before, after, tested, trained))
     return f"| {name} | {' | '.join(rates)} | {minutes:.1f} |"
