@@ -1,1 +1,1 @@
-"""Whether a tiny vision model learns, through `dart run`, a task whose answer is only in the image."""
+"""Whether a tiny vision model learns a task whose answer is only in the image."""
