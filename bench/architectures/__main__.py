@@ -46,7 +46,9 @@ def main() -> int:
         parser.error(f"there is no model {unknown[0]!r}; --help lists them")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    print("| Model | Result | Learner | Server | Learner's logprobs | Gradients | Server's logprobs |")
+    print(
+        "| Model | Result | Learner | Server | Learner's logprobs | Gradients | Server's logprobs |"
+    )
     print("|---|---|---|---|---|---|---|")
     failed = False
     for name in names:

@@ -78,10 +78,13 @@ def compare(model: Path, work: Path, weights: str) -> Result:
 
     reference = Reference(model, checkpoint)
     expected = []
+    sampled = []
     for step, sample in zip(steps, samples, strict=True):
         inputs = reference.inputs(*_for_transformers(*step, folder, reference.sees))
         assert inputs["input_ids"][0].tolist() == sample.prompt + sample.reply
         expected.append(reference.logprobs(inputs, len(sample.reply)))
+        with torch.no_grad():
+            sampled.append(reference.sampled_logprobs(inputs, len(sample.reply)))
     advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-6)
     logprobs = torch.cat(expected)
     (-advantages @ torch.stack([one.sum() for one in expected]) / len(logprobs)).backward()
@@ -92,7 +95,7 @@ def compare(model: Path, work: Path, weights: str) -> Result:
     return Result(
         learner=float((scored - logprobs).abs().max()),
         gradient=_gradient_gap(learner, Update([group], str(work / "v2")), reference.model),
-        server=float((served - logprobs).abs().max()),
+        server=float((served - torch.cat(sampled)).abs().max()),
         moved=float((before - logprobs).abs().max()),
         learner_path=_learner_path(policy.paths),
         server_path=server_path,

@@ -19,7 +19,9 @@ class Reference:
         if self.sees:
             auto = transformers.AutoModelForImageTextToText
         is_adapter = (checkpoint / "adapter_config.json").exists()
-        model = auto.from_pretrained(base if is_adapter else checkpoint, attn_implementation="eager")
+        model = auto.from_pretrained(
+            base if is_adapter else checkpoint, attn_implementation="eager"
+        )
         if is_adapter:
             model = PeftModel.from_pretrained(model, checkpoint, is_trainable=True)
         self.model = model.eval()
@@ -38,6 +40,16 @@ class Reference:
         """Those of the last `count` tokens."""
         logits = self.model(**inputs, use_cache=False).logits[0, -count - 1 : -1]
         return logits.log_softmax(-1)[range(count), inputs["input_ids"][0, -count:]]
+
+    def sampled_logprobs(self, inputs, count):
+        """The same for a server. They differ if the rotary embedding changes inside the reply."""
+        rope = getattr(self.model.config, "rope_parameters", None) or {}
+        if rope.get("rope_type") != "longrope":
+            return self.logprobs(inputs, count)
+        tokens = inputs["input_ids"][0]
+        places = range(len(tokens) - count, len(tokens))
+        logits = [self.model(tokens[None, :place]).logits[0, -1] for place in places]
+        return torch.stack(logits).log_softmax(-1)[range(count), tokens[-count:]]
 
 
 def _processor(folder, config, tokenizer):

@@ -26,12 +26,19 @@ class ModelFamily:
 
     auto_class: Any = transformers.AutoModelForCausalLM
     """The class of transformers that loads the model."""
+    notes: Sequence[str] = ()
+    """Lines that the user is shown when the model loads."""
 
     def __init__(self, name: str, image_settings: Mapping[str, Any]) -> None:
         self.name = name
         """`policy.model`: a Hugging Face name or a folder."""
         self.image_settings = image_settings
         self.config: Any = transformers.AutoConfig.from_pretrained(name)
+
+    @property
+    def serves_expert_lora(self) -> bool:
+        """Whether the model has routed experts on which vLLM applies PEFT's form of an adapter."""
+        return False
 
     def load(self, name: str, dtype: torch.dtype) -> Any:
         """Load a transformers model on the CPU, from `self.name` or from a checkpoint of it."""
@@ -113,7 +120,7 @@ class VisionFamily(ModelFamily, ABC):
 
         That pass is the reference for everything above, and stands in where they disagree.
         """
-        text = self._placeholder_text() * len(images)
+        text = str(self.processor.image_token) * len(images)
         inputs = dict(self.processor(text=[text], images=[list(images)], return_tensors="pt"))
         own_tokens = inputs.pop("input_ids")
         inputs.pop("attention_mask", None)
@@ -121,11 +128,3 @@ class VisionFamily(ModelFamily, ABC):
             marked = own_tokens[inputs[name] != 0]
             inputs[name] = torch.isin(tokens, marked).to(inputs[name].dtype)
         return inputs
-
-    def _placeholder_text(self) -> str:
-        # Llama 4 and Gemma 3 have other tokens for the placeholder than for the image's rows.
-        for name in ("fake_image_token", "image_token"):
-            token = getattr(self.processor, name, None)
-            if token and str(token) in (self.processor.chat_template or ""):
-                return str(token)
-        return str(self.processor.image_token)

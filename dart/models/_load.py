@@ -88,8 +88,9 @@ def _vision_or_text(name: str, image_settings: Mapping[str, Any]) -> ModelFamily
     try:
         return AnyVision(name, image_settings)
     except (ImportError, OSError, ValueError) as error:
-        print(f"{name} takes only text, as its processor failed with {reason_of(error)}")
-        return ModelFamily(name, image_settings)
+        family = ModelFamily(name, image_settings)
+        family.notes = [f"{name} takes only text, as its processor failed with {reason_of(error)}."]
+        return family
 
 
 def _cores() -> int:

@@ -5,6 +5,8 @@ import json
 import pytest
 from support.runs import ROOT, run_dart, status, write_config
 
+from bench.architectures._models import MODELS
+
 pytestmark = pytest.mark.slow
 
 TRAIN = "train.learning_rate = 0.005\ntrain.groups_per_update = 2\npolicy.max_tokens = 1\n"
@@ -95,3 +97,16 @@ def test_a_real_model_trains_in_a_real_browser(tmp_path):
     found = status(tmp_path / "run")
     assert (found["policy_version"], found["episodes"]["fault"]) == (2, 0)
     assert updates(tmp_path / "run")[0]["logprob_gap"] < 0.02
+
+
+def test_the_terminal_says_what_is_trained_and_what_is_switched_off(tmp_path):
+    MODELS["Phi-3 with LongRoPE"](tmp_path / "model")
+    settings = ["train.max_updates=1", "data.drop_no_signal=false", "policy.max_tokens=2"]
+    result = train_tiny(tmp_path, tmp_path / "model", *settings, "eval.episodes=0")
+    assert result.returncode == 0
+    for words in (
+        "LoRA reaches down_proj, gate_up_proj, o_proj, qkv_proj in",
+        "The learner computes each step of over 160 tokens alone",
+        "The model server's cache is switched off past 160 tokens",
+    ):
+        assert result.stdout.count(words) == 1

@@ -12,6 +12,8 @@ from support.runs import ROOT, game_config
 from support.vision import noise_png
 from support.waiting import free_port
 
+from bench.architectures._compare import episode
+from bench.architectures._models import MODELS
 from dart.actors import describe, open_process
 from dart.learn._process import open_learner, ran_out_of_memory
 from dart.learn._requests import Score, Trajectory, Update, Updated
@@ -20,6 +22,7 @@ from dart.records import Message
 from dart.store import RunFolder
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+MORE = [("Qwen3.5", "full"), ("Qwen3-VL", "lora"), ("Qwen2-VL", "lora"), ("Gemma 4 text", "lora")]
 SHORT_OF_MEMORY = """
 import os
 if os.environ.get("RANK") == "1":
@@ -89,6 +92,26 @@ async def test_a_vision_model_whose_processes_see_unequal_images(tiny_vision_mod
         await worker.call(Update([group], str(tmp_path / "s")), Updated, timeout=300)
     assert_close(*(saved_moments(tiny_vision_model, tmp_path / name, **settings) for name in "sa"))
     require_whole(tmp_path / "s", str(tiny_vision_model))
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [("Qwen3-VL MoE", "full"), ("Qwen3.5 MoE", "lora"), ("Gemma 3", "full")] + MORE,
+)
+async def test_other_architectures_give_the_update_of_one_process(tmp_path, name, weights):
+    MODELS[name](model := tmp_path / "model")
+    folder = RunFolder(tmp_path / "run")
+    settings = {"weights": weights, "kl": 0.1, "optimizer_steps": 2, "learning_rate": 1e-5}
+    alone = trainer(model, folder=folder.path, **settings)
+    sees = alone._policy_model.input_builder.image_token is not None
+    samples = alone.tokenize(episode(folder, sees)).samples
+    group = [Trajectory(str(n), n % 3, [one]) for n, one in enumerate(samples)]
+    alone.update(Update([group], str(tmp_path / "a")))
+    async with start(tmp_path, model, micro_batch_tokens=8192, **settings) as worker:
+        await worker.call(Update([group], str(tmp_path / "s")), Updated, timeout=300)
+    assert_close(*(saved_moments(model, tmp_path / one, **settings) for one in "sa"), 1e-3)
+    if weights == "full":
+        require_whole(tmp_path / "s", str(model))
 
 
 async def test_the_error_of_any_process_is_the_one_reported(tiny_model, tmp_path, monkeypatch):

@@ -65,7 +65,7 @@ class _Trial:
             return "dart has no family for this model's images"
         [batch] = self.batches(self._probes[:1], 0)
         if not self.model.has_plain_head(batch, self.input_builder):
-            return "this model does more to its logits than apply its head"
+            return "this model's logits are not just the head of its decoder's output"
         flaw = self.flaw(0)
         return flaw and f"the fast one is switched off: {flaw}"
 

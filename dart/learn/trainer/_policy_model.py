@@ -35,14 +35,14 @@ class PolicyModel:
         with refusing(self.family, "finding its layers"):
             self.logprob_model = LogprobModel(self.family, self.model, self.device)
             layers = self.logprob_model.layers
-        self.notes: list[str] = []
+        self.notes = list(self.family.notes)
         """Lines for the user, about what is trained and what is switched off."""
 
         self.adapter: Any = None
         self._frozen_copy: LogprobModel | None = None
         if settings.weights == "lora":
             with refusing(self.family, "adding a LoRA adapter"):
-                self.adapter = add_adapter(self.model, layers, settings, request.seed)
+                self.adapter = add_adapter(self.family, self.model, layers, settings, request.seed)
             self.notes.append(describe_reach(self.adapter, layers))
         else:
             self.logprob_model.requires_grad_(True)

@@ -13,10 +13,10 @@ class AnyVision(VisionFamily):
 
     @property
     def placeholder(self) -> int:
-        return int(self.processor.tokenizer.convert_tokens_to_ids(self._placeholder_text()))
+        return int(self.processor.tokenizer.convert_tokens_to_ids(self.processor.image_token))
 
     def layout(self, image: PIL.Image.Image) -> Layout:
-        text = self._placeholder_text()
+        text = self.processor.image_token
         inputs = self.processor(text=[text], images=[[image]], add_special_tokens=False)
         return Layout([int(token) for token in inputs["input_ids"][0]])
 

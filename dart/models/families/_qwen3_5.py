@@ -17,3 +17,7 @@ class Qwen35Text(ModelFamily):
 
 class Qwen35(Qwen2Vl, Qwen35Text):
     """A checkpoint as Qwen publishes it, which reads images as Qwen2-VL does."""
+
+    @property
+    def serves_expert_lora(self) -> bool:
+        return bool(self.config.model_type == "qwen3_5_moe")

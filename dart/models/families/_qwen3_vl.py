@@ -13,6 +13,10 @@ class Qwen3Vl(Qwen2Vl):
     """Features from inside the tower are added after the decoder's first layers (DeepStack)."""
 
     @property
+    def serves_expert_lora(self) -> bool:
+        return bool(self.config.model_type == "qwen3_vl_moe")
+
+    @property
     def deep_features(self) -> int:
         return len(self.config.vision_config.deepstack_visual_indexes)
 

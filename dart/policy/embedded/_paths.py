@@ -20,7 +20,7 @@ def choose_paths(model: ServedModel, input_builder: InputBuilder) -> list[str]:
         expected = [_plain_logprobs(model, input_builder, probe) for probe in probes]
     generate = partial(generate_replies, model, input_builder, probes)
 
-    notes = []
+    notes = list(input_builder.family.notes)
     if input_builder.image_token is not None and not input_builder.features:
         flaw = "dart has no family for this model's images"
     else:
