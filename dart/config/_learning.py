@@ -20,7 +20,8 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     lora_alpha: Count = 16
     """The adapter's output is scaled by `lora_alpha / lora_rank`."""
     lora_targets: tuple[Name, ...] = ()
-    """Linear layers of the language model, such as `q_proj`. By default all but the output."""
+    """Linear layers of the language model, such as `q_proj`, or `experts`. By default all that
+    servers apply an adapter to."""
     groups_per_update: Count = 4
     """Groups in one update."""
     max_samples: Count = 768

@@ -48,7 +48,7 @@ class ModelFamily:
         return self.auto_class.from_pretrained(name, dtype=dtype, use_safetensors=True, **attention)
 
     def language_model(self, model: Any) -> tuple[Any, Any]:
-        """The decoder and the head. LoRA and sharding work on the decoder's `layers`."""
+        """The decoder and the head. LoRA and sharding work on the decoder's blocks."""
         return model.get_decoder(), model.get_output_embeddings()
 
     def positions(self, tokens: Sequence[int], layouts: Sequence[Layout]) -> Tensor:

@@ -35,7 +35,7 @@ _TAGS = [
 ]
 _EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 _ROPE = {"rope_type": "default", "rope_theta": 100.0}
-_QWEN3_TOWER = {
+_QWEN3_TOWER: dict[str, Any] = {
     "depth": 3,
     "hidden_size": 64,
     "intermediate_size": 64,
@@ -60,10 +60,12 @@ def write_tiny_qwen2_vl(
 ) -> Path:
     """Write a Qwen2-VL into `folder`, and give the folder."""
     tokenizer = _tokenizer(_qwen_templates.QWEN3_VL)
-    sizes = text_sizes(tokenizer) | {"rope_parameters": _ROPE | {"mrope_section": [8, 12, 12]}}
+    sizes: dict[str, Any] = text_sizes(tokenizer) | {
+        "rope_parameters": _ROPE | {"mrope_section": [8, 12, 12]}
+    }
     sizes |= text or {}
-    tower = {"depth": 2, "embed_dim": 64, "num_heads": 2, "mlp_ratio": 1, "initializer_range": 0.05}
-    tower |= {"hidden_size": sizes["hidden_size"], **(vision or {})}
+    tower: dict[str, Any] = {"depth": 2, "embed_dim": 64, "num_heads": 2, "mlp_ratio": 1}
+    tower |= {"hidden_size": sizes["hidden_size"], "initializer_range": 0.05, **(vision or {})}
     _write_model(folder, "qwen2_vl", tokenizer, sizes, tower)
     settings = QWEN_PROCESSOR | {"processor_class": "Qwen2VLProcessor", **(processor or {})}
     Path(folder, "preprocessor_config.json").write_text(json.dumps(settings))
@@ -84,7 +86,7 @@ def write_tiny_qwen3_vl(
     """
     tokenizer = _tokenizer(_qwen_templates.QWEN3_VL)
     rope = _ROPE | {"mrope_section": [12, 10, 10], "mrope_interleaved": True}
-    sizes = text_sizes(tokenizer) | {
+    sizes: dict[str, Any] = text_sizes(tokenizer) | {
         "num_hidden_layers": 3,
         "head_dim": 64,
         "rope_parameters": rope,
@@ -115,7 +117,7 @@ def write_tiny_qwen3_5(
         raise ValueError("a model with text_only takes neither vision nor processor")
     tokenizer = _tokenizer(_qwen_templates.QWEN3_5)
     rope = {"mrope_section": [3, 3, 2], "mrope_interleaved": True, "partial_rotary_factor": 0.25}
-    sizes = text_sizes(tokenizer) | {
+    sizes: dict[str, Any] = text_sizes(tokenizer) | {
         "num_hidden_layers": 3,
         "full_attention_interval": 3,
         "head_dim": 64,
@@ -133,7 +135,7 @@ def write_tiny_qwen3_5(
         write_weights(transformers.AutoModelForCausalLM.from_config, config, folder, seed=0)
         tokenizer.save_pretrained(folder)
     else:
-        tower = _qwen3_tower(sizes) | {"deepstack_visual_indexes": [], **(vision or {})}
+        tower = _qwen3_tower(sizes) | dict(vision or {})
         _write_model(folder, kind, tokenizer, sizes, tower)
         _write_qwen3_processor(folder, processor)
     _adjust_qwen3_5_weights(Path(folder, "model.safetensors"), sizes["hidden_size"])

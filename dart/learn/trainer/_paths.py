@@ -93,7 +93,7 @@ class _Trial:
         return list(pack(entries, tree_tokens, self.input_builder.limits.rope))
 
     def _score(self, probes: Sequence[Probe], tree_tokens: int, *, is_plain: bool) -> list[Tensor]:
-        scores = {}
+        scores: dict[int, Tensor] = {}
         for batch in self.batches(probes, tree_tokens):
             logprobs, _ = self.model.score(batch, self.input_builder, is_plain=is_plain)
             parts = logprobs.split([len(step.sample.reply) for step in batch.steps])

@@ -5,7 +5,7 @@ convolutional layer holds states, shaped (batch, ...), which sum up all the toke
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ def cache_of(layers: Layers, config: Any) -> Any:
         return cache
     # A window's layer forgets the tokens that a prefix needs. The mask applies the window anyway.
     cache.layers = [
-        DynamicLayer() if type(layer) is DynamicSlidingWindowLayer else layer  # type: ignore[no-untyped-call]
+        DynamicLayer() if type(layer) is DynamicSlidingWindowLayer else layer
         for layer in cache.layers
     ]
     return cache
@@ -69,7 +69,7 @@ def size_of(layers: Layers) -> int:
     return sum(tensor.nbytes for layer in layers for tensor in _tensors(vars(layer)))
 
 
-def _tensors(fields: dict[Any, Any]) -> Iterator[Tensor]:
+def _tensors(fields: Mapping[Any, Any]) -> Iterator[Tensor]:
     for value in fields.values():
         if isinstance(value, dict):
             yield from _tensors(value)
