@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -16,9 +17,17 @@ from support.vision import play, uitars_prompts
 from dart.learn._requests import Trajectory, Update
 from dart.policy import Policy
 from dart.store import RunFolder
-from dart.testing import write_tiny_qwen
+from dart.testing import write_tiny_qwen, write_tiny_qwen2_vl, write_tiny_qwen3_5, write_tiny_qwen3_vl
 
 RECORDED = DATA / "trajectories" / "site-layout"
+WRITERS = {
+    "qwen2-vl": write_tiny_qwen2_vl,
+    "qwen2.5-vl": write_tiny_qwen,
+    "qwen3-vl": write_tiny_qwen3_vl,
+    "qwen3-vl-moe": partial(write_tiny_qwen3_vl, moe=True),
+    "qwen3.5": write_tiny_qwen3_5,
+    "qwen3.5-moe": partial(write_tiny_qwen3_5, moe=True),
+}
 pytestmark = [*MARKS, needs_data]
 
 
@@ -35,14 +44,14 @@ def recorded_episode():
 
 
 @pytest.mark.parametrize("weights", ["lora", "full"])
-@pytest.mark.parametrize("family", ["qwen", "smolvlm"])
+@pytest.mark.parametrize("family", [*WRITERS, "smolvlm"])
 async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
     settings = ["policy.gpus=0", f"policy.vllm={Path.cwd() / PROGRAM}", "policy.max_tokens=24"]
     settings += ["agent.kind=uitars", "policy.max_pixels=200704", "rollout.max_steps=7"]
     settings += [f"train.weights={weights}", "train.device=cpu"]
     settings += ["policy.vllm_args=--max-model-len=8192"]
-    if family == "qwen":
-        model = write_tiny_qwen(tmp_path / "model")
+    if family in WRITERS:
+        model = WRITERS[family](tmp_path / "model")
     else:
         model = "HuggingFaceTB/SmolVLM-256M-Instruct"
         settings += ["policy.processor.do_image_splitting=false", "policy.processor.backend=pil"]
