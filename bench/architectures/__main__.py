@@ -28,7 +28,10 @@ def row(name: str, folder: Path) -> list[str]:
     try:
         results = [compare(folder / "model", folder / one, one) for one in ("lora", "full")]
     except Fault as refusal:
-        return [f"refused: {str(refusal).splitlines()[0].replace(str(folder), '')}", *[""] * 5]
+        return [
+            f"refused: {str(refusal).splitlines()[0].replace(str(folder / 'model'), name)}",
+            *[""] * 5,
+        ]
     gaps = [[getattr(one, part) for one in results] for part in ("learner", "gradient", "server")]
     agrees = all(gap < _TOLERANCE for pair in gaps for gap in pair)
     is_whole = not any(one.lost_tensors for one in results)

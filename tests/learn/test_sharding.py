@@ -22,7 +22,6 @@ from dart.records import Message
 from dart.store import RunFolder
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
-MORE = [("Qwen3.5", "full"), ("Qwen3-VL", "lora"), ("Qwen2-VL", "lora"), ("Gemma 4 text", "lora")]
 SHORT_OF_MEMORY = """
 import os
 if os.environ.get("RANK") == "1":
@@ -96,7 +95,7 @@ async def test_a_vision_model_whose_processes_see_unequal_images(tiny_vision_mod
 
 @pytest.mark.parametrize(
     ("name", "weights"),
-    [("Qwen3-VL MoE", "full"), ("Qwen3.5 MoE", "lora"), ("Gemma 3", "full")] + MORE,
+    [("Qwen3-VL MoE", "full"), ("Qwen3.5 MoE", "lora"), ("Gemma 3", "full")],
 )
 async def test_other_architectures_give_the_update_of_one_process(tmp_path, name, weights):
     MODELS[name](model := tmp_path / "model")

@@ -31,7 +31,7 @@ MISTAKES = [
     ("layout(self, image)", "[1, 2]", r":5: .*layout gave \[1, 2\]. It must give a dart.models"),
     ("pixels(self, image)", "None", r":5: .*pixels gave None. It must give a dict of tensors"),
     ("features(self, model, pixels)", "1 / 0", r":6: policy.family raised ZeroDivisionError"),
-    ("features(self, model, pixels)", WIDE, r":4: .* shaped \(20, 256\). It must give \(20, 128\)"),
+    ("features(self, model, pixels)", WIDE, r":4: .* shaped \(12, 256\). It must give \(12, 128\)"),
 ]
 
 
