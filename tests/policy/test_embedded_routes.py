@@ -96,8 +96,8 @@ async def test_a_client_that_leaves_ends_its_generation(tiny_model, monkeypatch)
         advanced.append(rows)
         advance(batch, [row for row in rows if row is not advanced[0][0]])
 
-    monkeypatch.setattr(Batch, "advance", never_finish_the_first)
     async with serving(tiny_model) as client:
+        monkeypatch.setattr(Batch, "advance", never_finish_the_first)
         async with anyio.create_task_group() as asking:
             asking.start_soon(lambda: client.post(CHAT, json=chat(tiny_model)))
             await until(lambda: advanced)

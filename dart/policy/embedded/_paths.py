@@ -69,9 +69,7 @@ def generate_replies(
         for probe in probes
     ]
     batch = Batch(model, adapter)
-    joined = 0
-    while not all(row.finish_reason for row in rows):
-        joined += 1
+    for joined in range(1, len(rows) + max(row.max_tokens for row in rows)):
         batch.advance([row for row in rows[:joined] if not row.finish_reason])
     return [torch.tensor(row.logprobs) for row in rows]
 
