@@ -91,7 +91,7 @@ def write_tiny_qwen3_vl(
         "head_dim": 64,
         "rope_parameters": rope,
     }
-    sizes |= _EXPERTS if moe else {}
+    sizes |= _EXPERTS | {"norm_topk_prob": True} if moe else {}  # vLLM reads that
     sizes |= text or {}
     tower = _qwen3_tower(sizes) | {"deepstack_visual_indexes": [0, 1], **(vision or {})}
     _write_model(folder, "qwen3_vl_moe" if moe else "qwen3_vl", tokenizer, sizes, tower)

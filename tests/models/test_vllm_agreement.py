@@ -55,6 +55,8 @@ async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
     else:
         model = "HuggingFaceTB/SmolVLM-256M-Instruct"
         settings += ["policy.processor.do_image_splitting=false", "policy.processor.backend=pil"]
+    if family.startswith("qwen3"):  # their patches are of another size, so the processor resizes
+        pytest.importorskip("torchvision", reason="without it, images are not resized as in vLLM")
     config = game_config(tmp_path, None, f"policy.model={model}", *settings)
     folder, policy = RunFolder(config.run.dir), Policy(config)
     prompts = uitars_prompts(config, folder, *recorded_episode())
