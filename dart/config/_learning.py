@@ -10,7 +10,9 @@ from dart.config._section import Count, Name, NonNegative, Positive, Section, Sh
 
 class TrainConfig(Section, frozen=True, kw_only=True):
     weights: Literal["lora", "full"] = "lora"
-    """An adapter, or the whole language model. The vision tower stays frozen."""
+    """An adapter, or the whole language model."""
+    vision: Literal["frozen", "projector", "full"] = "frozen"
+    """With full weights, also train the `projector`, or the `full` vision tower and projector."""
     learning_rate: Positive | None = None
     """AdamW's step size. By default 1e-5 for LoRA and 1e-6 for full weights."""
     weight_decay: NonNegative = 0

@@ -46,6 +46,7 @@ def learning_conflicts(config: Config) -> Iterator[Conflict]:
         yield from _options(config, config.train)
         yield from _sampling(config)
         yield from _loss(config.train)
+        yield from _vision(config.train)
         yield from _gpus(config, config.train)
 
 
@@ -119,6 +120,15 @@ def _loss(train: TrainConfig) -> Iterator[Conflict]:
             yield (f"train.{key}",), f"cannot be {value!r}. {advice}"
     if 0 < train.dual_clip <= 1:
         yield ("train.dual_clip",), "must be above 1, or 0 for no limit."
+
+
+def _vision(train: TrainConfig) -> Iterator[Conflict]:
+    if train.vision != "frozen" and train.weights == "lora":
+        yield (
+            ("train.vision", "train.weights"),
+            "needs full weights, since servers apply an adapter only to the language model. "
+            'Set train.weights = "full".',
+        )
 
 
 def _gpus(config: Config, train: TrainConfig) -> Iterator[Conflict]:

@@ -105,6 +105,7 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "policy.processor": (_IMAGES, _OWN_MODEL),
     "policy.tool_parser": (_OWN_AGENT,),
     "policy.device": (_EMBEDDED,),
+    "train.vision": (_IMAGES,),
     "train.lora_rank": (_LORA,),
     "train.lora_alpha": (_LORA,),
     "train.lora_targets": (_LORA,),

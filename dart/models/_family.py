@@ -65,7 +65,7 @@ class ModelFamily:
 
 
 class VisionFamily(ModelFamily, ABC):
-    """A model whose frozen vision tower gives one embedding for each image token."""
+    """A model whose vision tower gives one embedding for each image token."""
 
     auto_class = transformers.AutoModelForImageTextToText
     has_features = True
@@ -107,6 +107,10 @@ class VisionFamily(ModelFamily, ABC):
         inputs = {name: tensor.to(model.device) for name, tensor in pixels.items()}
         output = model.model.get_image_features(**inputs).pooler_output
         return torch.cat(list(output)).flatten(0, -2)
+
+    def projector(self, model: Any) -> list[torch.nn.Module]:
+        """The modules between the vision tower and the decoder. `train.vision` needs them."""
+        return []
 
     def deep_inputs(self, is_image: Tensor, features: Sequence[Tensor]) -> dict[str, Any]:
         """The decoder's keywords for the deep features, each shaped (image tokens, hidden size).

@@ -1,4 +1,4 @@
-"""A cache of images' features. The vision tower is frozen, so each image is encoded once."""
+"""A cache of images' features. An image is encoded once while the tower's weights stay the same."""
 
 import io
 from collections import OrderedDict

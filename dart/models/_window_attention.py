@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 Batches = list[tuple[int, int]]
 """Runs of patches that attend among themselves: (number of windows, patches in each)."""
@@ -66,10 +67,17 @@ def encode_in_windows(tower: Any, pixels: Mapping[str, Tensor]) -> Tensor:
     whole_image = [(1, height * width)]
     for number, block in enumerate(tower.blocks):
         batches = whole_image if number in tower.fullatt_block_indexes else geometry.windows
-        queries, keys, values = _project(block, hidden, geometry.cos, geometry.sin)
-        hidden = _finish(block, hidden, _attend(queries, keys, values, batches))
+        if torch.is_grad_enabled():  # a tower in training keeps only each block's input
+            hidden = checkpoint(_block, block, hidden, geometry, batches, use_reentrant=False)
+        else:
+            hidden = _block(block, hidden, geometry, batches)
     merged: Tensor = tower.merger(hidden[geometry.inverse_order])
     return merged
+
+
+def _block(block: Any, hidden: Tensor, geometry: _Geometry, batches: Batches) -> Tensor:
+    queries, keys, values = _project(block, hidden, geometry.cos, geometry.sin)
+    return _finish(block, hidden, _attend(queries, keys, values, batches))
 
 
 def _project(block: Any, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:

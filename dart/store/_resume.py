@@ -10,7 +10,15 @@ from dart.config import ConfigError
 from dart.config._effects import FIXED
 from dart.store._folder import RunFolder
 
-_FIXED_BY_TRAINING = ("train.weights", "train.lora_rank", "train.lora_alpha", "train.lora_targets")
+_FIXED_BY_TRAINING = (
+    "train.weights",
+    "train.vision",
+    "train.lora_rank",
+    "train.lora_alpha",
+    "train.lora_targets",
+)
+_IN_RELEASE_0_1 = {"train.vision": "frozen"}
+"""What that release did in place of the settings that it lacked."""
 
 
 def check_resumable(
@@ -40,7 +48,7 @@ def check_resumable(
     problems = []
     for key in keys:
         section, name = key.split(".")
-        was = earlier[section][name]
+        was = earlier[section].get(name, _IN_RELEASE_0_1.get(key))
         now = settings[section][name]
         now = list(now) if isinstance(now, tuple) else now
         if was != now and _beside_run(was, earlier) != _beside_run(now, settings):

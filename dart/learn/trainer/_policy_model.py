@@ -1,5 +1,6 @@
 """The model that is trained, and the reference model that the KL term compares it with."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,10 @@ from dart.learn.trainer._lora import add_adapter, describe_reach
 from dart.learn.trainer._packing import MicroBatch
 from dart.learn.trainer._paths import choose_paths
 from dart.learn.trainer._process_group import ProcessGroup
+from dart.learn.trainer._vision import TrainedFeatures, cannot_train_vision, names_to_train
+from dart.models import VisionFamily
 from dart.models._chat import Chat
+from dart.models._features import Picture
 from dart.models._inputs import InputBuilder
 from dart.models._load import find_family, load_model
 from dart.models._probes import refusing
@@ -35,6 +39,7 @@ class PolicyModel:
         with refusing(self.family, "finding its layers"):
             self.logprob_model = LogprobModel(self.family, self.model, self.device)
             layers = self.logprob_model.layers
+        vision_names = names_to_train(self.family, self.model, self.logprob_model, settings.vision)
         self.notes = list(self.family.notes)
         """Lines for the user, about what is trained and what is switched off."""
 
@@ -53,6 +58,11 @@ class PolicyModel:
         self.paths = choose_paths(self.logprob_model, self.input_builder, process_group)
         self.notes += self.paths.notes
         self._layer_runner().take_over(layers)
+        self.vision: TrainedFeatures | None = None
+        """The feature cache, if the vision tower or its projector is trained."""
+        if vision_names:
+            self._train_vision(vision_names, process_group)
+        self._reference_inputs = self.input_builder
         if settings.weights == "full" and settings.kl:
             self._frozen_copy = self._load_frozen_copy(process_group.world_size)
 
@@ -64,7 +74,14 @@ class PolicyModel:
     def trained(self) -> dict[str, torch.nn.Parameter]:
         """The trained parameters, by the names that checkpoints store them under."""
         model = self.adapter or self.model
-        return {name: one for name, one in model.named_parameters() if one.requires_grad}
+        trained = {name: one for name, one in model.named_parameters() if one.requires_grad}
+        return trained | self.vision.masters if self.vision else trained
+
+    def prefetch(self, pictures: Sequence[Picture]) -> None:
+        """Have threads decode the images that will soon be encoded."""
+        for input_builder in {self.input_builder, self._reference_inputs}:
+            if input_builder.features and not self.paths.is_plain:
+                input_builder.features.prefetch(pictures)
 
     def score(self, batch: MicroBatch) -> tuple[Tensor, Tensor]:
         """Each reply token's logprob, and the entropy there. Both are shaped (reply tokens,)."""
@@ -75,7 +92,7 @@ class PolicyModel:
         """Each reply token's logprob under the base model."""
         if self._frozen_copy:
             is_plain = self.paths.is_plain
-            return self._frozen_copy.score(batch, self.input_builder, is_plain=is_plain)[0]
+            return self._frozen_copy.score(batch, self._reference_inputs, is_plain=is_plain)[0]
         # PEFT's own switch also freezes the adapter, which FSDP does not expect.
         self._scale_adapter(0)
         try:
@@ -90,9 +107,22 @@ class PolicyModel:
         model = self._load()
         copy = LogprobModel(self.family, model, self.device)
         copy.place(world_size)
-        if self.paths.is_plain:  # otherwise it takes its images' features from the policy's tower
+        # Otherwise it takes its images' features from the policy's tower, which never changes.
+        if self.paths.is_plain or self.vision:
             self._place_vision_tower(model, copy)
+            self._reference_inputs = InputBuilder(self.family, model)
         return copy
+
+    def _train_vision(self, names: Sequence[str], process_group: ProcessGroup) -> None:
+        assert isinstance(self.family, VisionFamily)
+        assert self.adapter is None, "the config refuses train.vision with LoRA"
+        if self.paths.is_plain:
+            raise cannot_train_vision(self.family, "takes the learner's plain path")
+        weights = {name: self.model.get_parameter(name) for name in names}
+        self.vision = TrainedFeatures(
+            self.family, self.model, weights, self.logprob_model, process_group
+        )
+        self.input_builder.features = self.vision
 
     def _scale_adapter(self, scale: float) -> None:
         for module in self.logprob_model.modules():

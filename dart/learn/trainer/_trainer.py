@@ -83,9 +83,10 @@ class Trainer:
 
         self._parameters = list(model.trained().values())
         self._optimizer = _new_optimizer(self._parameters, settings)
-        self._is_base_model = request.checkpoint is None
+        self._is_base_model = True
         if request.checkpoint:
             load_checkpoint(Path(request.checkpoint), model, self._optimizer)
+            self._weights_changed()
         self._progress = _Progress()
 
     def update(self, request: Update) -> Updated:
@@ -185,7 +186,7 @@ class Trainer:
         grad_norm = float(norm.full_tensor() if isinstance(norm, DTensor) else norm)
         if math.isfinite(loss) and math.isfinite(grad_norm):
             self._optimizer.step()
-            self._is_base_model = False
+            self._weights_changed()
             self._progress.losses.append(loss)
             self._progress.grad_norms.append(grad_norm)
         else:
@@ -194,18 +195,28 @@ class Trainer:
                 step.drop_reason = "non_finite"
         self._optimizer.zero_grad()
 
+    def _weights_changed(self) -> None:
+        self._is_base_model = False
+        if self._policy_model.vision:
+            self._policy_model.vision.take_masters()
+
     def _accumulate_gradients(self, steps: Sequence[TrainingSample]) -> float:
         """Gives the loss over all processes."""
         batches = self._pack(steps)
         self._progress.packed_samples += len(steps)
         self._progress.merged_samples += sum(batch.merged for batch in batches)
+        vision = self._policy_model.vision
         losses = []
         for number, batch in enumerate(self._own_share(batches)):
+            if vision:
+                vision.backward_all_but(batch.pictures.values())
             # Without a KL term, one micro-batch is enough for the metric.
             loss = self._loss_of(batch, measures_kl=bool(self._settings.kl) or number == 0)
             (loss * self._process_group.world_size).backward()  # FSDP averages over processes
             # Reading it here would leave the GPU idle while the next batch is prepared.
             losses.append(loss.detach())
+        if vision:
+            vision.reduce_gradients()
         return float(self._process_group.sum(torch.stack(losses).sum().cpu()))
 
     def _loss_of(self, batch: MicroBatch, *, measures_kl: bool) -> Tensor:
@@ -240,11 +251,9 @@ class Trainer:
     def _own_share(self, batches: list[MicroBatch]) -> Iterator[MicroBatch]:
         """This process's micro-batches. The images of the next ones are decoded meanwhile."""
         own = share_of(batches, self._process_group.rank, self._process_group.world_size)
-        features = self._policy_model.input_builder.features
         for number, batch in enumerate(own):
-            if features and not self._policy_model.paths.is_plain:
-                soon = own[number : number + 3]
-                features.prefetch(picture for one in soon for picture in one.pictures.values())
+            soon = own[number : number + 3]
+            self._policy_model.prefetch([shown for one in soon for shown in one.pictures.values()])
             yield batch
 
     def _measure(self, steps: Sequence[TrainingSample], tokens: Tokens) -> None:

@@ -28,6 +28,9 @@ class Qwen2Vl(VisionFamily):
         inputs = self.processor(images=[image], return_tensors="pt")
         return {name: inputs[name] for name in ("pixel_values", "image_grid_thw")}
 
+    def projector(self, model: Any) -> list[torch.nn.Module]:
+        return [model.model.visual.merger]
+
     def plain_inputs(self, tokens: Tensor, images: Sequence[PIL.Image.Image]) -> dict[str, Any]:
         inputs = self.processor(images=list(images), return_tensors="pt")
         return {**inputs, "mm_token_type_ids": (tokens == self.image_token).int()}

@@ -27,5 +27,8 @@ class Qwen3Vl(Qwen2Vl):
         levels = [output.pooler_output, *output.deepstack_features]
         return torch.cat([one if torch.is_tensor(one) else one[0] for one in levels], -1)
 
+    def projector(self, model: Any) -> list[torch.nn.Module]:
+        return [*super().projector(model), *model.model.visual.deepstack_merger_list]
+
     def deep_inputs(self, is_image: Tensor, features: Sequence[Tensor]) -> dict[str, Any]:
         return {"visual_pos_masks": is_image, "deepstack_visual_embeds": list(features)}

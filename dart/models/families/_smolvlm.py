@@ -1,6 +1,9 @@
 """SmolVLM, which has Idefics3's architecture."""
 
+from typing import Any
+
 import PIL.Image
+import torch
 from torch import Tensor
 
 from dart.models._family import Layout, VisionFamily
@@ -17,3 +20,6 @@ class SmolVlm(VisionFamily):
     def pixels(self, image: PIL.Image.Image) -> dict[str, Tensor]:
         inputs = self.processor.image_processor(images=[[image]], return_tensors="pt")
         return {name: inputs[name] for name in ("pixel_values", "pixel_attention_mask")}
+
+    def projector(self, model: Any) -> list[torch.nn.Module]:
+        return [model.model.connector]
