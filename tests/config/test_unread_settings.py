@@ -94,6 +94,7 @@ CASES = [
     ("policy.processor.a=1", [CLICKER, [*CLICKER, REMOTE, TRAIN]], [MINIWOB, [*CLICKER, REMOTE]]),
     ("policy.tool_parser=pythonic", [COMMAND], [MINIWOB]),
     ("policy.device=cpu", [MINIWOB], [FLEET, [*TRAINED, REMOTE]]),
+    ("train.vision=full", [[*CLICKER, "train.weights=full"]], [FULL]),
     ("train.lora_rank=4", [TRAINED], [FULL]),
     ("train.lora_alpha=4", [TRAINED], [FULL]),
     ("train.lora_targets=q_proj", [TRAINED], [FULL]),

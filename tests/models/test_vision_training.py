@@ -1,5 +1,8 @@
 """`train.vision`: a tower and a projector that learn, against plain transformers."""
 
+import json
+
+import msgspec
 import pytest
 import torch
 from msgspec.structs import replace
@@ -25,6 +28,7 @@ from dart.policy.embedded._model import ServedModel
 from dart.policy.embedded._paths import generate_replies
 from dart.records import Message
 from dart.store import RunFolder
+from dart.store._resume import check_resumable
 
 pytestmark = pytest.mark.slow
 FULL = {"weights": "full", "vision": "full", "average": "token", "max_grad_norm": 1e9}
@@ -71,7 +75,7 @@ def of_vision(tensors):
 def changed_tensors(model, checkpoint):
     before = load_file(model / "model.safetensors")
     after = load_file(checkpoint / "model.safetensors")
-    return {name for name in before if not torch.equal(before[name], after[name])}
+    return {name for name in after if not torch.equal(before[name], after[name])}
 
 
 def moments(learner):
@@ -189,7 +193,7 @@ async def test_two_processes_with_unequal_images_give_the_update_of_one(qwen3_vl
     _, with_images = image_group(alone, folder.path)
     texts = alone.tokenize([([Message("user", (word,))], "ok") for word in ("Hi", "Ho")]).samples
     without = [Trajectory(f"text {n}", n, [one]) for n, one in enumerate(texts)]
-    # One process sees no image, then neither does, and then they see five and six.
+    # One process sees no image, then neither does, and then each sees some.
     groups = [with_images, [without[1], with_images[3]], without, with_images]
     expected = [alone.update(Update([g], str(tmp_path / f"a{n}"))) for n, g in enumerate(groups)]
 
@@ -222,6 +226,24 @@ def test_a_family_that_loses_its_fast_path_refuses(qwen3_vl, monkeypatch):
     monkeypatch.setattr(Qwen3Vl, "deep_inputs", lambda *_: {})
     with pytest.raises(Fault, match="takes the learner's plain path"):
         trainer(qwen3_vl, **FULL)
+
+
+@pytest.mark.parametrize("stored", [{}, {"vision": "frozen"}, {"vision": "full"}])
+def test_a_run_that_has_trained_refuses_another_setting(tmp_path, stored):
+    """Release 0.1.0 stored no `train.vision`."""
+    config = game_config(tmp_path, None, "policy.model=any", "train.weights=full")
+    settings = json.loads(msgspec.json.encode(config, enc_hook=str)) | {"starts": 2}
+    del settings["train"]["vision"]
+
+    def resume(vision):
+        earlier = settings | {"train": settings["train"] | stored}
+        now = settings | {"train": settings["train"] | {"vision": vision}}
+        check_resumable(RunFolder(tmp_path), earlier, now, scored=True, version=1)
+
+    was = stored.get("vision", "frozen")
+    resume(was)
+    with pytest.raises(ConfigError, match=f"this run has train.vision = '{was}'"):
+        resume("projector")
 
 
 def test_lora_refuses(tmp_path):
