@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import transformers
@@ -47,7 +48,6 @@ class Chat:
         ends = model.generation_config.eos_token_id
         self.ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         """The tokens that end a reply."""
-        self._system_role = self._find_system_role()
 
     def prompt(
         self,
@@ -57,7 +57,7 @@ class Chat:
     ) -> tuple[list[int], list[Picture]]:
         """The prompt's token ids, with every token of each image, and the images in order."""
         pictures = [part for turn in turns for part in turn.parts if isinstance(part, Picture)]
-        turns = fit_system_messages(turns, self._system_role, Turn)
+        turns = self._fitted(turns)
         tokens = self._encode(self._render(turns, {**arguments, "tools": tools}, open_reply=True))
         if not pictures:
             return tokens, []
@@ -73,7 +73,7 @@ class Chat:
         self, turns: Sequence[Turn], text: str, arguments: Mapping[str, Any] = {}
     ) -> list[int]:
         """The tokens with which the model would have said `text`, through its end token."""
-        turns = fit_system_messages(turns, self._system_role, Turn)
+        turns = self._fitted(turns)
         opening = self._render(turns, arguments, open_reply=True)
         whole = self._render([*turns, self._said(text)], arguments, open_reply=False)
         tokens = self._encode(whole[len(opening) :] if whole.startswith(opening) else text)
@@ -89,7 +89,13 @@ class Chat:
             return Turn("assistant", [answer.strip()], reasoning=reasoning)
         return Turn("assistant", [text.strip()])
 
-    def _find_system_role(self) -> SystemRole:
+    def _fitted(self, turns: Sequence[Turn]) -> Sequence[Turn]:
+        if all(turn.role != "system" for turn in turns):
+            return turns
+        return fit_system_messages(turns, self._system_role, Turn)
+
+    @cached_property
+    def _system_role(self) -> SystemRole:
         def shows(*roles: str) -> bool:
             turns = [Turn(role, [f"Text {number}."]) for number, role in enumerate(roles)]
             try:
