@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import PIL.Image
@@ -46,6 +47,10 @@ class ModelFamily:
         is_capped = getattr(self.config.get_text_config(), "attn_logit_softcapping", None)
         attention = {"attn_implementation": "eager"} if is_capped else {}
         return self.auto_class.from_pretrained(name, dtype=dtype, use_safetensors=True, **attention)
+
+    def save(self, model: Any, weights: dict[str, Tensor], folder: Path) -> None:
+        """Write `weights`, by the names of the model's parameters, for vLLM and `load` to read."""
+        model.save_pretrained(folder, state_dict=weights)
 
     def language_model(self, model: Any) -> tuple[Any, Any]:
         """The decoder and the head. LoRA and sharding work on the decoder's blocks."""

@@ -16,7 +16,7 @@ from dart.config import ConfigError, import_code
 from dart.models._family import Layout, ModelFamily, VisionFamily
 
 _KEY = "policy.family"
-_METHODS = ("load", "language_model", "positions", "recurrent_modules")
+_METHODS = ("load", "save", "language_model", "positions", "recurrent_modules")
 _IMAGE_METHODS = ("layout", "pixels", "features", "projector", "deep_inputs", "plain_inputs")
 _PROBE_SIZE = (320, 240)
 

@@ -14,6 +14,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from dart.models.families._qwen3_vl import as_published
 from dart.testing import _qwen_templates
 from dart.testing._tiny_models import QWEN_PROCESSOR, byte_tokenizer, text_sizes, write_weights
 
@@ -96,6 +97,9 @@ def write_tiny_qwen3_vl(
     tower = _qwen3_tower(sizes) | {"deepstack_visual_indexes": [0, 1], **(vision or {})}
     _write_model(folder, "qwen3_vl_moe" if moe else "qwen3_vl", tokenizer, sizes, tower)
     _write_qwen3_processor(folder, processor)
+    file = Path(folder, "model.safetensors")
+    published = {name: as_published(name, tensor) for name, tensor in load_file(file).items()}
+    save_file(published, file, metadata={"format": "pt"})
     return folder
 
 

@@ -5,8 +5,10 @@ import json
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 from support.learners import trainer
 
+import dart.testing
 from bench.architectures._compare import compare, episode
 from bench.architectures._models import MODELS
 from dart.actors import Fault
@@ -197,3 +199,14 @@ def test_the_tiny_qwen3_5_has_tools_and_thinking(tmp_path):
     assert "why" not in render([*messages, {"role": "user", "content": "Again."}])
     assert render(messages, enable_thinking=False).endswith("<think>\n\n</think>\n\n")
     assert '<tools>\n{"name": "click"}\n</tools>' in render(messages, tools=[{"name": "click"}])
+
+
+def test_a_qwen3_vl_mixture_is_saved_with_its_experts_as_qwen_stores_them(tmp_path):
+    model = dart.testing.write_tiny_qwen3_vl(tmp_path / "model", moe=True)
+    family = find_family(str(model), {})
+    loaded = family.load(str(model), torch.float32)
+    family.save(loaded, dict(loaded.named_parameters()), tmp_path / "saved")
+    name = "model.language_model.layers.0.mlp.experts.down_proj"
+    saved = load_file(tmp_path / "saved" / "model.safetensors")[name]
+    assert saved.shape == (4, 32, 128)  # experts, their width, the hidden size
+    assert torch.equal(saved.mT, loaded.get_parameter(name))

@@ -51,6 +51,9 @@ def recorded_episode():
 @pytest.mark.parametrize("weights", ["lora", "full"])
 @pytest.mark.parametrize("family", [*WRITERS, "smolvlm"])
 async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
+    has_experts = family.endswith("-moe")
+    if has_experts and weights == "lora":
+        pytest.skip("vLLM's CPU build has no LoRA for a mixture of experts")
     settings = ["policy.gpus=0", f"policy.vllm={Path.cwd() / PROGRAM}", "policy.max_tokens=24"]
     settings += ["agent.kind=uitars", "policy.max_pixels=200704", "rollout.max_steps=7"]
     settings += [f"train.weights={weights}", "train.device=cpu"]
@@ -88,7 +91,12 @@ async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
         group = [Trajectory("won", 1, samples[:1]), Trajectory("lost", 0, samples[1:2])]
         learner.update(Update([group], str(folder.checkpoint(1))))
         moved = largest_gap(samples[:1])
-        await policy.publish(policy.trained(1, "dart-v1", folder.checkpoint(1)))
+        if has_experts:  # the CPU build garbles experts that it reloads, even the same ones
+            served = replace(config.policy, model=str(folder.checkpoint(1)))
+            policy = Policy(replace(config, policy=served))
+            await tasks.start(policy.servers.serve)
+        else:
+            await policy.publish(policy.trained(1, "dart-v1", folder.checkpoint(1)))
         after = largest_gap(samples := await play_readably())
         tasks.cancel_scope.cancel()
     print(f"{family}, {weights}: {before=:.1e} {after=:.1e} {moved=:.1e}")

@@ -123,7 +123,7 @@ def _write_weights(folder: Path, policy_model: PolicyModel, weights: dict[str, T
         save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
         return
     model = policy_model.model
-    model.save_pretrained(folder, state_dict=weights)
+    policy_model.family.save(model, weights, folder)
     model.config.dtype = policy_model.dtype  # it names the dtype of the learner's copy
     model.config.save_pretrained(folder)
     if isinstance(policy_model.family, VisionFamily):

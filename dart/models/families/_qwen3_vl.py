@@ -1,12 +1,23 @@
 """Qwen3-VL and its mixture of experts."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dart.models.families._qwen2_vl import Qwen2Vl
+
+
+def as_published(name: str, tensor: Tensor) -> Tensor:
+    """Qwen stores the experts' matrices transposed, and vLLM reads them only so.
+
+    transformers turns them when it loads, unless they are square, and never turns them back.
+    """
+    if ".mlp.experts." in name and tensor.shape[1] != tensor.shape[2]:
+        return tensor.mT.contiguous()
+    return tensor
 
 
 class Qwen3Vl(Qwen2Vl):
@@ -19,6 +30,10 @@ class Qwen3Vl(Qwen2Vl):
     @property
     def deep_features(self) -> int:
         return len(self.config.vision_config.deepstack_visual_indexes)
+
+    def save(self, model: Any, weights: dict[str, Tensor], folder: Path) -> None:
+        published = {name: as_published(name, tensor) for name, tensor in weights.items()}
+        model.save_pretrained(folder, state_dict=published, save_original_format=False)
 
     def features(self, model: Any, pixels: Mapping[str, Tensor]) -> Tensor:
         inputs = {name: tensor.to(model.device) for name, tensor in pixels.items()}
