@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel
 from torch import Tensor
 
 from dart.models._features import Picture
@@ -69,8 +69,24 @@ class ServedModel:
         if self._peft is None:
             self._peft = PeftModel.from_pretrained(self._model, folder, adapter_name=adapter)
         else:
-            self._peft.load_adapter(folder, adapter_name=adapter)
+            self._add_empty_adapter(adapter, folder)
+            self._peft.load_adapter(folder, adapter_name=adapter, strict_adapter_check="error")
         self._activate(adapter)
+
+    def _add_empty_adapter(self, adapter: str, folder: str) -> None:
+        """Add the adapter's layers exactly as its config names them.
+
+        In a mixture that it knows by `model_type`, PEFT takes a `gate_proj`, `up_proj` or
+        `down_proj` that already has an adapter for the routed experts', and leaves it out.
+        """
+        lora = LoraConfig.from_pretrained(folder, inference_mode=True)
+        config = self._model.config
+        model_type = config.model_type
+        config.model_type = ""
+        try:
+            self._peft.add_adapter(adapter, lora)
+        finally:
+            config.model_type = model_type
 
     def remove_adapter(self, adapter: str) -> None:
         """Unload an adapter, and forget the prompts that were read with it."""
