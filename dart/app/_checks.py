@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import anyio
+from structlog.typing import FilteringBoundLogger
 
 from dart.actors import Fault, deadline
 from dart.config import Config, needs_of, require_extra
@@ -37,10 +38,11 @@ def database_check(config: Config) -> Check:
     return Check("database", partial(check_database, config))
 
 
-def slow_checks(player: Player) -> list[Check]:
+def slow_checks(player: Player, log: FilteringBoundLogger) -> list[Check]:
     """Return the checks that start something: an environment, or dart's own model servers."""
     config = player.config
-    own_servers = [] if config.policy.urls else [Check("model", partial(_start_servers, config))]
+    start_servers = partial(_start_servers, config, log)
+    own_servers = [] if config.policy.urls else [Check("model", start_servers)]
     sinks = [Check("metrics", partial(_sink, name)) for name in sinks_of(config)]
     return [*player.slow_checks(), *own_servers, *sinks]
 
@@ -50,8 +52,8 @@ async def _sink(name: str) -> str:
     return f"{name} is installed"
 
 
-async def _start_servers(config: Config) -> str:
-    servers = Policy(config).servers
+async def _start_servers(config: Config, log: FilteringBoundLogger) -> str:
+    servers = Policy(config, log=log).servers
     async with anyio.create_task_group() as tasks:
         await tasks.start(servers.serve)
         which = (

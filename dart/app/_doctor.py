@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+import structlog
+from structlog.typing import FilteringBoundLogger
+
 from dart.actors import ErrorDict, Fault, describe
 from dart.agents import as_shown
 from dart.app._checks import database_check, local_checks, model_checks, slow_checks
@@ -70,16 +73,13 @@ async def examine(
         blocked |= {"model", "training"}
     if not passed.get("model", True):
         blocked.add("training")
-    checks = slow_checks(player)
-    if train:  # it starts the model servers itself
-        checks = [check for check in checks if check.name != "model"]
-        checks.append(Check("training", partial(_try_training, player, report)))
+    last_checks = partial(_last_checks, player, report, train=train)
     if RunFolder(config.run.dir).is_live():
-        for check in checks:
+        for check in last_checks(structlog.wrap_logger(structlog.ReturnLogger())):
             report(Finding(check.name, "a run is using it", skipped=True))
         return
-    with using_folder(player, observer):
-        for check in checks:
+    with using_folder(player, observer) as log:
+        for check in last_checks(log):
             if check.name in blocked:
                 report(Finding(check.name, _BLOCKED, skipped=True))
             else:
@@ -94,12 +94,23 @@ async def prepare(config: Config, observer: Observer) -> None:
 
 
 @contextmanager
-def using_folder(player: Player, observer: Observer) -> Iterator[None]:
+def using_folder(player: Player, observer: Observer) -> Iterator[FilteringBoundLogger]:
     """Lock the run's folder. It keeps the logs, and the record of VMs in case this is killed."""
     folder = RunFolder(player.config.run.dir)
     with folder.lock(), open_log(folder.logs / "dart.jsonl", observer) as log:
         player.use_log(log)
-        yield
+        yield log
+
+
+def _last_checks(
+    player: Player, report: Report, log: FilteringBoundLogger, *, train: bool
+) -> list[Check]:
+    """Return the checks that need the run's folder."""
+    checks = slow_checks(player, log)
+    if train:  # it starts the model servers itself
+        checks = [check for check in checks if check.name != "model"]
+        checks.append(Check("training", partial(_try_training, player, report, log)))
+    return checks
 
 
 async def _run_check(check: Check, report: Report) -> bool:
@@ -112,7 +123,7 @@ async def _run_check(check: Check, report: Report) -> bool:
     return finding.error is None
 
 
-async def _try_training(player: Player, report: Report) -> str:
+async def _try_training(player: Player, report: Report, log: FilteringBoundLogger) -> str:
     failures = []
 
     def tell(name: str, found: str | Exception) -> None:
@@ -123,7 +134,7 @@ async def _try_training(player: Player, report: Report) -> str:
             report(Finding(name, error=describe(found)))
 
     observation = as_shown(player.config, await player.example_observation())
-    await try_training(player.config, observation, tell)
+    await try_training(player.config, observation, tell, log)
     if failures:
         raise Fault("it would go wrong as shown above")
     return "sampled, updated, published and sampled again"

@@ -38,7 +38,6 @@ async def try_episode(
     for unread in unread_settings(replace(config, train=train)):
         observer.tell(unread, warning=True)
     task = _choose(config, tasks, wanted)
-    policy = Policy(config)
     output: list[str] = []
     episode = Episode(
         id=runtime().new_id(),
@@ -57,8 +56,9 @@ async def try_episode(
         runner = Runner(player, policy)
         output.extend(await runner.play(episode, task, None, config.rollout.max_steps, on_step))
 
-    parts = [*player.services(), Child("policy", policy.servers.serve), Child("episode", play)]
-    with using_folder(player, observer):
+    with using_folder(player, observer) as log:
+        policy = Policy(config, log=log)
+        parts = [*player.services(), Child("policy", policy.servers.serve), Child("episode", play)]
         for check in player.quick_checks():
             await check.run()
         observer.tell(f"Starting {config.policy.model}.")

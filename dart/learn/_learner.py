@@ -19,7 +19,7 @@ from dart.learn._group_filter import GroupFilter
 from dart.learn._options import require_a_reader
 from dart.learn._pool import fill_pool
 from dart.learn._pool_members import pool_member_id
-from dart.learn._process import open_learner, ran_out_of_memory
+from dart.learn._process import open_learner, ran_out_of_memory, tell_once
 from dart.learn._requests import DiskFull, Request, Update, Updated
 from dart.records import Task, Version
 from dart.store import Store
@@ -61,7 +61,7 @@ class Learner:
         self._store = store
         self._log = log
         self._watch = CollapseWatch(own_loss=names_code(config.train.loss))
-        self._told: set[str] = set()
+        self._tell_once = tell_once(log)
         self._empty_updates = 0
         self._full_since: float | None = None
         """When a checkpoint first did not fit on the disk, until one does."""
@@ -159,11 +159,6 @@ class Learner:
                     version = await self._update(worker, batch, version)
                     prefetching.cancel_scope.cancel()
 
-    def _tell_once(self, line: str) -> None:
-        if line not in self._told:
-            self._told.add(line)
-            self._log.info("model", message=line)
-
     async def _update(self, worker: Worker[Request], batch: Batch, version: int) -> int:
         """Train `version` on a batch, and give the newest version after that."""
         started_at = runtime().now()
@@ -171,6 +166,8 @@ class Learner:
         request = Update(batch.groups, str(self._store.folder.checkpoint(version + 1)), version)
         result = await worker.call(request, Updated, timeout=self._settings.timeout)
         self._lengths = []
+        for line in result.notes:
+            self._tell_once(line)
         if result.metrics.get("skipped_steps"):
             self._log.warning("non_finite", message="Skipped a step with a non-finite gradient.")
         if result.digest is None:

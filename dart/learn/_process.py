@@ -5,9 +5,11 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import cache
 from pathlib import Path
 
 import msgspec
+from structlog.typing import FilteringBoundLogger
 
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
@@ -17,6 +19,11 @@ from dart.learn._requests import FAILURE_FILE, Load, Request
 from dart.store import RunFolder
 
 _LOAD_TIMEOUT = 3600  # the model may have to be downloaded
+
+
+def tell_once(log: FilteringBoundLogger) -> Callable[[str], object]:
+    """Give a function that shows the user each of a learner's lines the first time it comes."""
+    return cache(lambda line: log.info("model", message=line))
 
 
 @asynccontextmanager

@@ -72,6 +72,8 @@ class Updated(Struct):
     metrics: dict[str, float]
     unused: dict[str, str] = {}
     """Trajectories of which no step was trained on, each with the reason."""
+    notes: list[str] = []
+    """All lines for the user so far. A compiled pass is checked only when an update needs it."""
 
 
 class Score(Struct, tag=True):

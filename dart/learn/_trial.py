@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import anyio
 from msgspec.structs import replace
+from structlog.typing import FilteringBoundLogger
 
 from dart._support.images import plain_png, png_size
 from dart.actors import Fault, Worker, describe
@@ -14,7 +15,7 @@ from dart.agents import create_agent, images_in
 from dart.config import Config
 from dart.learn._collapse import MAX_FRESH_GAP
 from dart.learn._learner import MEMORY_ADVICE
-from dart.learn._process import open_learner, ran_out_of_memory
+from dart.learn._process import open_learner, ran_out_of_memory, tell_once
 from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Request, Score, Trajectory, Update, Updated
 from dart.policy import ContextFull, Policy, Weights, encode_image
@@ -27,10 +28,13 @@ _LEARNING_RATES = {"lora": 1e-3, "full": 3e-5}
 Report = Callable[[str, str | Exception], None]
 
 
-async def try_training(config: Config, observation: Observation, report: Report) -> None:
+async def try_training(
+    config: Config, observation: Observation, report: Report, log: FilteringBoundLogger
+) -> None:
     """Reports each stage, and raises at one that the rest depend on. It leaves nothing behind."""
     assert config.train is not None
-    policy = Policy(config)
+    policy = Policy(config, log=log)
+    tell = tell_once(log)
     folder = RunFolder(config.run.dir / "trial")
     folder.logs.mkdir(parents=True, exist_ok=True)
     trial = _Trial(config, policy, folder, observation, report)
@@ -38,9 +42,9 @@ async def try_training(config: Config, observation: Observation, report: Report)
         async with anyio.create_task_group() as tasks:
             await tasks.start(policy.servers.serve)
             settings = replace(config.train, learning_rate=_LEARNING_RATES[config.train.weights])
-            async with open_learner(config, settings, folder, None) as worker:
+            async with open_learner(config, settings, folder, None, tell) as worker:
                 samples = await trial.sample()
-                weights, gap = await trial.update(worker, samples)
+                weights, gap = await trial.update(worker, samples, tell)
                 await trial.publish(worker, weights, noise=gap, first=samples[0])
             tasks.cancel_scope.cancel()
     except Exception as exception:
@@ -99,12 +103,14 @@ class _Trial:
         return samples
 
     async def update(
-        self, worker: Worker[Request], samples: Sequence[Sample]
+        self, worker: Worker[Request], samples: Sequence[Sample], tell: Callable[[str], object]
     ) -> tuple[Weights, float]:
         """Make one update. Gives the new weights, and the logprob gap from before it."""
         group = [Trajectory(str(n), n % 2, [sample]) for n, sample in enumerate(samples)]
         request = Update([group], str(self._folder.checkpoint(1)))
         result = await worker.call(request, Updated, timeout=self._settings.timeout)
+        for line in result.notes:
+            tell(line)
         if result.digest is None:
             why = ", ".join(set(result.unused.values())) or "the gradient is not finite"
             raise Fault(f"the update changed nothing ({why}). See logs/learner.log.")

@@ -15,22 +15,20 @@ _HALF_TOLERANCE = 0.1
 Computation = Callable[[], Sequence[Tensor]]
 
 
-def agrees(name: str, *, fast: Computation, plain: Computation, dtype: torch.dtype) -> bool:
-    """Tell whether `fast` gives the tensors that `plain` gives, and print the verdict."""
+def objection_to(name: str, *, fast: Computation, plain: Computation, dtype: torch.dtype) -> str:
+    """The line that switches `fast` off, or nothing if it gives the tensors that `plain` gives."""
     expected = plain()
     try:
         errors = [_relative_error(*pair) for pair in zip(fast(), expected, strict=True)]
     except torch.OutOfMemoryError:
         raise
     except Exception as exception:  # noqa: BLE001 - the plain path still works
-        print(f"{name} is switched off, as it failed with {reason_of(exception)}")
-        return False
+        return f"{name} is switched off, as it failed with {reason_of(exception)}."
     error = float(torch.stack(errors).max())  # unlike Python's max, this keeps a NaN
     if error <= tolerance_for(dtype):
         print(f"{name} is on, and differs from plain transformers by {error:.1e}")
-        return True
-    print(f"{name} is switched off, as it differs from plain transformers by {error:.1e}")
-    return False
+        return ""
+    return f"{name} is switched off, as it differs from plain transformers by {error:.1e}."
 
 
 def tolerance_for(dtype: torch.dtype) -> float:

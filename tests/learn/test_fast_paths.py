@@ -28,7 +28,8 @@ def second_gradient(tiny_model, tmp_path):
         learner = trainer(tiny_model, kl=0.5, learning_rate=0.02, **settings)
         gradients = record_gradients(learner)
         for seed in range(2):
-            learner.update(Update(random_groups(seed), str(tmp_path / "v")))
+            updated = learner.update(Update(random_groups(seed), str(tmp_path / "v")))
+        print(*updated.notes)
         return gradients[1]
 
     yield train
@@ -124,11 +125,13 @@ def test_the_tower_batches_its_windows(tiny_vision_model, monkeypatch, size):
 
 
 @only_qwen
-def test_a_tower_that_disagrees_is_switched_off(tiny_vision_model, monkeypatch, capsys):
+def test_a_tower_that_disagrees_is_switched_off(tiny_vision_model, monkeypatch):
     monkeypatch.setattr(_window_attention, "_rotate", lambda vectors, cos, sin: vectors)
     features, plain = features_and_plain(tiny_vision_model, (224, 140))
     torch.testing.assert_close(features(), plain)
-    assert "in the vision tower is switched off, as it differs" in capsys.readouterr().out
+    assert (
+        "in the vision tower is switched off, as it differs" in trainer(tiny_vision_model).notes[0]
+    )
 
 
 @pytest.mark.slow

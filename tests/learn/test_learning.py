@@ -110,3 +110,15 @@ def test_the_terminal_says_what_is_trained_and_what_is_switched_off(tmp_path):
         "The model server's cache is switched off past 160 tokens",
     ):
         assert result.stdout.count(words) == 1
+
+
+@pytest.mark.parametrize("command", ["try", "doctor", "doctor --train"])
+def test_try_and_doctor_say_so_too(tmp_path, command):
+    MODELS["Phi-3 with LongRoPE"](tmp_path / "model")
+    settings = [f"policy.model={tmp_path / 'model'}", "policy.max_tokens=2", "rollout.max_steps=1"]
+    flags = [f"--set={setting}" for setting in [*settings, "policy.template={thinks=false}"]]
+    result = run_dart(*command.split(), write_config(tmp_path, text=TRAIN), *flags, cwd=tmp_path)
+    assert result.returncode == 0
+    assert result.stderr.count("The model server's cache is switched off past 160 tokens") == 1
+    assert result.stderr.count("policy.template has thinks, which changed nothing") == 1
+    assert result.stderr.count("LoRA reaches down_proj") == command.count("--train")

@@ -5,12 +5,15 @@ import json
 import pytest
 import torch
 import transformers
-from support.learners import trainer
+from peft import LoraConfig
+from support.learners import random_groups, samples_of, trainer
 
 from bench.architectures._compare import compare, episode
 from bench.architectures._models import MODELS
 from dart.actors import Fault
+from dart.config import ConfigError
 from dart.learn._requests import Trajectory, Update
+from dart.learn.trainer import _lora
 from dart.learn.trainer._logprob_model import LogprobModel
 from dart.models._inputs import InputBuilder
 from dart.models._load import find_family, load_model
@@ -172,6 +175,39 @@ def test_lora_says_what_it_reaches(write):
         for which in ("", "base_layer.")  # as vLLM reads them
         for side in "AB"
     }
+
+
+def test_lora_reaches_shared_experts_and_dense_layers_in_any_mixture(write):
+    trained = trainer(write("DeepSeek-V3"), lora_targets=("up_proj",))._policy_model.trained()
+    assert {name.split(".layers.")[1].split(".lora_")[0] for name in trained} == {
+        "0.mlp.up_proj",
+        "1.mlp.shared_experts.up_proj",
+    }
+
+
+def test_lora_names_a_target_that_it_leaves_out(write):
+    model = write("Jamba")
+    assert "It leaves out dt_proj" in trainer(model, lora_targets=("q_proj", "dt_proj")).notes[0]
+    with pytest.raises(ConfigError, match="'dt_proj' is no linear layer"):
+        trainer(model, lora_targets=("dt_proj",))
+
+
+def test_a_run_resumes_with_every_layer_that_it_trained(write, tmp_path, monkeypatch):
+    """Release 0.1.0 gave PEFT this pattern, which reaches the routed experts too."""
+    model = write("DeepSeek-V3")
+    pattern = r"model\.layers\..*\.(down_proj|gate_proj|o_proj|up_proj)"
+    with monkeypatch.context() as release:
+        release.setattr(_lora, "_new_config", lambda *_: LoraConfig(target_modules=pattern))
+        first = trainer(model)
+    groups = random_groups()
+    first.update(Update(groups, str(tmp_path / "v1")))
+
+    resumed = trainer(model, tmp_path / "v1")
+    assert ", the routed experts in" in resumed.notes[0]
+    assert resumed.score(samples_of(groups)) == first.score(samples_of(groups))
+    (tmp_path / "v1" / "adapter_config.json").write_text("{")
+    with pytest.raises(Fault, match=r"adapter_config\.json cannot be read"):
+        trainer(model, tmp_path / "v1")
 
 
 def test_the_tiny_qwen3_5_has_tools_and_thinking(tmp_path):

@@ -17,7 +17,12 @@ from support.vision import play, uitars_prompts
 from dart.learn._requests import Trajectory, Update
 from dart.policy import Policy
 from dart.store import RunFolder
-from dart.testing import write_tiny_qwen, write_tiny_qwen2_vl, write_tiny_qwen3_5, write_tiny_qwen3_vl
+from dart.testing import (
+    write_tiny_qwen,
+    write_tiny_qwen2_vl,
+    write_tiny_qwen3_5,
+    write_tiny_qwen3_vl,
+)
 
 RECORDED = DATA / "trajectories" / "site-layout"
 WRITERS = {

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from dart.models._agreement import agrees
+from dart.models._agreement import objection_to
 
 Forward = Callable[..., Tensor]
 """A layer's own `forward`, from and to hidden states shaped (1, tokens, hidden size)."""
@@ -30,6 +30,11 @@ class LayerRunner:
         self._checkpointing = checkpointing
         self._compiler = _Compiler(dtype) if compiles else None
         self._kept_bytes_per_token = 0.0
+
+    @property
+    def notes(self) -> list[str]:
+        """A line for the user about each kind of compiled pass that is switched off so far."""
+        return [*filter(None, self._compiler.objections.values())] if self._compiler else []
 
     def take_over(self, layers: torch.nn.ModuleList) -> None:
         for index, layer in enumerate(layers):
@@ -67,7 +72,8 @@ class _Compiler:
     def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype
         self._call = torch.compile(_call, dynamic=True)
-        self._verdicts: dict[tuple[object, ...], bool] = {}
+        self.objections: dict[tuple[object, ...], str] = {}
+        """For each kind of pass that has come, why it is switched off. Empty if it is on."""
 
     def compiled(
         self, layer: Any, plain: Forward, hidden: Tensor, *args: Any, **kw: Any
@@ -77,15 +83,15 @@ class _Compiler:
         trains = torch.is_grad_enabled()
         is_masked = kw.get("attention_mask") is not None
         kind = (type(layer), trains, is_masked)
-        if kind not in self._verdicts:
+        if kind not in self.objections:
             name = f"torch.compile for {'training' if trains else 'scoring'}"
-            self._verdicts[kind] = agrees(
+            self.objections[kind] = objection_to(
                 name + (" with a mask" if is_masked else ""),
                 fast=partial(_effects, layer, fast, hidden, *args, **kw),
                 plain=partial(_effects, layer, plain, hidden, *args, **kw),
                 dtype=self._dtype,
             )
-        return fast if self._verdicts[kind] else plain
+        return plain if self.objections[kind] else fast
 
 
 def _call(forward: Forward, *args: Any, **kw: Any) -> Tensor:

@@ -35,15 +35,14 @@ class PolicyModel:
         with refusing(self.family, "finding its layers"):
             self.logprob_model = LogprobModel(self.family, self.model, self.device)
             layers = self.logprob_model.layers
-        self.notes = list(self.family.notes)
-        """Lines for the user, about what is trained and what is switched off."""
+        self._reach: list[str] = []
 
         self.adapter: Any = None
         self._frozen_copy: LogprobModel | None = None
         if settings.weights == "lora":
             with refusing(self.family, "adding a LoRA adapter"):
-                self.adapter = add_adapter(self.family, self.model, layers, settings, request.seed)
-            self.notes.append(describe_reach(self.adapter, layers))
+                self.adapter = add_adapter(self.family, self.model, layers, request)
+            self._reach = [describe_reach(self.adapter, layers, settings.lora_targets)]
         else:
             self.logprob_model.requires_grad_(True)
 
@@ -51,10 +50,15 @@ class PolicyModel:
         self._place_vision_tower(self.model, self.logprob_model)
         self.input_builder = InputBuilder(self.family, self.model)
         self.paths = choose_paths(self.logprob_model, self.input_builder, process_group)
-        self.notes += self.paths.notes
-        self._layer_runner().take_over(layers)
+        self._runner = self._layer_runner()
+        self._runner.take_over(layers)
         if settings.weights == "full" and settings.kl:
             self._frozen_copy = self._load_frozen_copy(process_group.world_size)
+
+    @property
+    def notes(self) -> list[str]:
+        """Lines for the user, about what is trained and what is switched off so far."""
+        return [*self.family.notes, *self._reach, *self.paths.notes, *self._runner.notes]
 
     @property
     def has_reference(self) -> bool:

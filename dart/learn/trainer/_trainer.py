@@ -103,15 +103,16 @@ class Trainer:
 
         means = self._take_means()
         unused = unused_trajectories(steps)
+        notes = self._policy_model.notes
         if not progress.losses:
-            return Updated(None, {"skipped_steps": progress.skipped_steps}, unused)
+            return Updated(None, {"skipped_steps": progress.skipped_steps}, unused, notes)
         metrics = self._metrics(steps, means)
         folder = Path(request.checkpoint)
         digest = save_checkpoint(folder, self._policy_model, self._optimizer, self._process_group)
         metrics["peak_gib"] = peak_gib(self._policy_model.device, self._process_group)
         if self._process_group.leads:
             print(f"{folder.name}: {metrics}")
-        return Updated(digest, metrics, unused)
+        return Updated(digest, metrics, unused, notes)
 
     def score(self, samples: Sequence[Sample]) -> list[list[float]]:
         """Each reply's logprobs under the present weights."""

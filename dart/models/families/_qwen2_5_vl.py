@@ -7,7 +7,7 @@ from typing import Any
 import PIL.Image
 from torch import Tensor
 
-from dart.models._agreement import agrees
+from dart.models._agreement import objection_to
 from dart.models._family import VisionFamily
 from dart.models._window_attention import encode_in_windows
 from dart.models.families._qwen2_vl import Qwen2Vl
@@ -33,9 +33,12 @@ class Qwen25Vl(Qwen2Vl):
         width, height = _PROBE_SIZE
         noise = random.Random(0).randbytes(3 * width * height)
         pixels = self.pixels(PIL.Image.frombytes("RGB", _PROBE_SIZE, noise))
-        return agrees(
-            "batched window attention in the vision tower",
+        objection = objection_to(
+            "Batched window attention in the vision tower",
             fast=lambda: [encode_in_windows(model.model.visual, pixels)],
             plain=lambda: [VisionFamily.features(self, model, pixels)],
             dtype=model.model.visual.dtype,
         )
+        if objection:
+            self.notes = [*self.notes, objection]
+        return not objection

@@ -20,7 +20,7 @@ def choose_paths(model: ServedModel, input_builder: InputBuilder) -> list[str]:
         expected = [_plain_logprobs(model, input_builder, probe) for probe in probes]
     generate = partial(generate_replies, model, input_builder, probes)
 
-    notes = list(input_builder.family.notes)
+    notes = []
     if input_builder.image_token is not None and not input_builder.features:
         flaw = "dart has no family for this model's images"
     else:
@@ -39,7 +39,7 @@ def choose_paths(model: ServedModel, input_builder: InputBuilder) -> list[str]:
             "model's rotary embedding changes at that length."
         )
     model.reset()
-    return notes
+    return [*input_builder.family.notes, *notes]
 
 
 @dataclass(eq=False)
