@@ -77,8 +77,9 @@ _TURNS = r"""
 {%- for message in messages -%}
   {%- if message.role == 'assistant' -%}
     {{- '<|im_start|>assistant\n' + said(message, loop.index0 > last.query) -}}
+    {%- set has_text = said(message, false) | trim -%}
     {%- for call in message.tool_calls or [] -%}
-      {{- '\n' if not loop.first else '\n\n' if text_of(message) | trim else '' -}}
+      {{- '\n' if not loop.first else '\n\n' if has_text else '' -}}
       {{- '<tool_call>\n' + written(call.function or call) + '\n</tool_call>' -}}
     {%- endfor -%}
     {{- '<|im_end|>\n' -}}
