@@ -1,7 +1,10 @@
 """Tells a model's reasoning from the rest of its reply."""
 
+import re
+
 OPENING = "<think>"
 CLOSING = "</think>"
+_PYTHONIC = re.compile(r"\s*\[\s*[\w-]+\(")
 
 
 def split_reasoning(reply: str) -> tuple[str, str]:
@@ -26,5 +29,10 @@ def with_reasoning(reply: str, reasoning: str) -> str:
 
 def _is_inside_a_call(before: str, after: str) -> bool:
     """Tell whether the tag between these two is part of a call's text, such as what it types."""
-    call = before.rpartition("</tool_call>")[2]
-    return "<tool_call>" in call and "</tool_call>" in after.partition("<tool_call>")[0]
+    if _PYTHONIC.match(before):
+        return after.rstrip().endswith("]")
+    if "<tool_call>" not in before.rpartition("</tool_call>")[2]:
+        return False
+    rest_of_call, next_call, _ = after.partition("<tool_call>")
+    # The last call may lack its closing tag, as when that is a stop sequence.
+    return "</tool_call>" in rest_of_call or (not next_call and after.rstrip().endswith("}"))

@@ -1,5 +1,7 @@
 """Makes sure that nothing which a model only thought of is acted on."""
 
+import re
+
 import httpx
 import msgspec
 from msgspec.structs import replace
@@ -9,6 +11,8 @@ from dart.policy._protocol import Completion
 from dart.policy._server_client import Refused, ServerClient
 
 _CALL = "<tool_call>"
+_LIKE_A_CALL = re.compile(r'<tool_call>|<function=|<bash>|```|\{\s*"name"')
+"""How a call may begin, in any form that dart's agents read."""
 _ENDING_TOKENS = 5
 _MAX_ENDINGS = 256
 
@@ -34,7 +38,8 @@ class PromptEndings:
         # A server's reasoning parser removes the tags, also from around no reasoning at all.
         was_closed = CLOSING in "".join(completion.token_texts) and not completion.tool_calls
         is_clear = completion.reasoning or was_closed or CLOSING in text or OPENING in text
-        is_at_risk = completion.tool_calls or _CALL in text or completion.finish_reason == "length"
+        has_call = completion.tool_calls or _LIKE_A_CALL.search(text)
+        is_at_risk = has_call or completion.finish_reason == "length"
         ending = tuple(completion.prompt_token_ids[-_ENDING_TOKENS:])
         if is_clear or not (is_at_risk and ending and await self._ends_in_thought(client, ending)):
             return completion
