@@ -296,6 +296,7 @@ class EpisodeCalls:
         if model != self._first_model:
             self._warn(
                 "The agent calls several models by name. Each is the policy, and all their calls "
-                f'are trained on. Name the model "{AUXILIARY_MODEL}" in those that should not be.'
+                f'are trained on. Name the model "{AUXILIARY_MODEL}" in those that should not be. '
+                "A client that should reach OpenAI or Anthropic needs its own address and key."
             )
         self._rollout.add(step)
