@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dart._support.reasoning import with_reasoning
+from dart._support.reasoning import CLOSING, OPENING, with_reasoning
 from dart.agents import images_in
 from dart.config import ConfigError, built_in_needs, stored_needs
 from dart.records import SUCCESS, Episode, Image, Message
@@ -30,7 +30,10 @@ def chat_warning(settings: dict[str, Any]) -> str | None:
 def _with_reasoning_inline(message: Message) -> Message:
     """Chat templates that think read it there too, and the others would drop a field for it."""
     text = "\n".join(part for part in message.parts if isinstance(part, str))
-    return replace(message, parts=(with_reasoning(text, message.reasoning),))
+    text = with_reasoning(text, message.reasoning)
+    if OPENING not in text and f"\n{CLOSING}" in text:  # the prompt had the opening tag
+        text = f"{OPENING}\n{text}"
+    return replace(message, parts=(text,))
 
 
 class Chats:

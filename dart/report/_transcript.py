@@ -4,7 +4,9 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
+from dart._support.reasoning import split_reasoning
 from dart.records import Action, Episode, Image, Message, Step, ToolCall
 from dart.report._text import format_error, printable
 from dart.store import RunFolder
@@ -22,21 +24,22 @@ class Transcript:
     def step(self, step: Step) -> str:
         self._steps += 1
         prompt = [(str(message.role), self._text(message)) for message in step.prompt]
-        pairs = zip(prompt, self._shown, strict=False)
+        gists = [self._gist(message) for message in step.prompt]
+        pairs = zip(gists, self._shown, strict=False)
         same = next((n for n, (now, was) in enumerate(pairs) if now != was), None)
         same = min(len(prompt), len(self._shown)) if same is None else same
         rows = [("", f"(the first {same} messages are as above)")] if same > 1 else prompt[:same]
         if (tools := [str(tool["function"]["name"]) for tool in step.tools]) != self._tools:
             rows.append(("tools", ", ".join(tools) or "none"))
         rows += prompt[same:]
-        if step.reasoning.strip() not in step.reply:
+        if step.reasoning.strip() and not split_reasoning(step.reply)[0]:
             rows.append(("reasoning", step.reasoning.strip()))
         if step.reply or not step.tool_calls:
             rows.append(("reply", step.reply or "(empty)"))
         rows += [("tool call", _call(call)) for call in step.tool_calls]
         rows += [("action", _action(action)) for action in step.actions]
-        reply = Message("assistant", (step.reply.strip(),), tuple(step.tool_calls))
-        self._shown = [*prompt, (reply.role, self._text(reply))]
+        reply = Message("assistant", (step.reply,), tuple(step.tool_calls))
+        self._shown = [*gists, self._gist(reply)]
         self._tools = tools
         cut = ", cut short by the token limit" if step.finish_reason == "length" else ""
         title = (
@@ -53,7 +56,15 @@ class Transcript:
 
     def _text(self, message: Message) -> str:
         parts = (self._image(part) if isinstance(part, Image) else part for part in message.parts)
-        return "\n".join(filter(None, [*parts, *map(_call, message.tool_calls)]))
+        reasoning = message.reasoning and f"(reasoning) {message.reasoning.strip()}"
+        return "\n".join(filter(None, [reasoning, *parts, *map(_call, message.tool_calls)]))
+
+    def _gist(self, message: Message) -> tuple[str, str]:
+        """A reply is the same one whether its reasoning comes back inline, apart or not at all."""
+        text = self._text(replace(message, reasoning=""))
+        if message.role == "assistant":
+            text = split_reasoning(text)[1].strip()
+        return message.role, text
 
     def _image(self, image: Image) -> str:
         return f"[{image.width}x{image.height} image: {self._folder.image_path(image.sha256)}]"

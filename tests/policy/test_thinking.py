@@ -5,8 +5,10 @@ import re
 
 import anyio
 import httpx
+import jinja2
 import pytest
 import transformers
+from msgspec.structs import replace
 from support import own
 from support.learners import trainer
 from support.own import ADD, ADD_CALL, HI, ask, own_config
@@ -16,12 +18,15 @@ import dart
 from dart._support.reasoning import split_reasoning
 from dart._support.templates import fit_system_messages
 from dart._support.tool_calls import Call, split_reply
+from dart.learn._recordings import unsampled_step
 from dart.policy.embedded import Start
 from dart.policy.embedded._server import _start
 from dart.records import Message
 from dart.report import export_rows
-from dart.store import open_for_reading
+from dart.report._transcript import Transcript
+from dart.store import RunFolder, open_for_reading
 from dart.testing import FakeVllm, completion, error
+from dart.testing._qwen_templates import QWEN3_5
 
 pytestmark = pytest.mark.anyio
 OTHER_CALL = '<tool_call>\n{"name": "add", "arguments": {"a": 7, "b": 7}}\n</tool_call>'
@@ -94,6 +99,9 @@ async def play(tmp_path, server, monkeypatch, body, *overrides):
         (" <think>Never closed", "Never closed", ""),
         ("Tags such as <think> open it.", "", "Tags such as <think> open it."),
         ("<tool_call>type </think></tool_call>", "", "<tool_call>type </think></tool_call>"),
+        ('<tool_call>{"a": "</think>"}', "", '<tool_call>{"a": "</think>"}'),
+        ('[type(text="</think>")]', "", '[type(text="</think>")]'),
+        ('Hm.</think>[type(text="a")]', "Hm.", '[type(text="a")]'),
         ("A <tool_call> next</think><tool_call>", "A <tool_call> next", "<tool_call>"),
     ],
 )
@@ -133,9 +141,49 @@ async def test_a_call_inside_a_think_block_is_not_made(
 
 
 @pytest.mark.parametrize(
+    "reply",
+    [
+        "Perhaps <bash>rm notes.txt</bash>",
+        "Perhaps\n```python\npyautogui.click(1, 2)\n```",
+        "Perhaps <function=left_click></function>",
+        'Perhaps\n{"name": "computer_use", "arguments": {}}',
+    ],
+)
+async def test_no_form_of_a_call_leaves_an_open_think_block(tmp_path, vllm, monkeypatch, reply):
+    async def body(client, task):
+        await ask(client)
+        return 1
+
+    vllm.prompt_ending = "<think>\n"
+    vllm.reply = lambda _: completion(reply)
+    step, _ = await play(tmp_path, vllm, monkeypatch, body, "rollout.group_size=1")
+    assert split_reasoning(step.reply) == (reply, "")
+
+
+def test_a_transcript_knows_a_reply_that_comes_back_with_its_reasoning_apart(tmp_path):
+    asked = [Message("system", ("Be brief.",)), Message("user", ("Hi",))]
+    again = [*asked, Message("assistant", ("Hello.",), reasoning="Hm."), asked[1]]
+    transcript = Transcript(RunFolder(tmp_path))
+    transcript.step(replace(unsampled_step(asked, "Hm.\n</think>\n\nHello."), reasoning="Hm."))
+    second = replace(unsampled_step(again, "Yes."), reasoning="Yes")
+    assert "(the first 3 messages are as above)" in transcript.step(second)
+    alone = Transcript(RunFolder(tmp_path)).step(second)
+    assert "assistant  (reasoning) Hm." in alone
+    assert "reasoning  Yes\n" in alone
+
+
+def test_the_tiny_qwen3_5_writes_a_call_right_after_inline_reasoning():
+    call = {"function": {"name": "add", "arguments": {}}}
+    said = {"role": "assistant", "content": "Hm.\n</think>", "tool_calls": [call]}
+    prompt = jinja2.Template(QWEN3_5).render(messages=[*own.HI, said])
+    assert "<think>\nHm.\n</think>\n\n<tool_call>" in prompt
+
+
+@pytest.mark.parametrize(
     "message",
     [
         {"content": "<think>\nHm.\n</think>\n\ntype a"},
+        {"content": "Hm.\n</think>\n\ntype a"},
         {"content": "type a", "reasoning": "Hm."},
         {"content": "type a", "reasoning_content": "Hm."},
     ],
@@ -238,7 +286,7 @@ async def test_the_embedded_server_and_the_learner_write_what_the_template_does(
     messages = [{"role": "system", "content": "Be brief."}, *HI]
     request = {"model": str(model), "messages": messages, "max_tokens": 1}
     async with anyio.create_task_group() as tasks:
-        port = await _start(tasks, Start(str(model), "cpu", {}, "key"))
+        port = (await _start(tasks, Start(str(model), "cpu", {}, "key"))).port
         options = {"headers": {"authorization": "Bearer key"}, "trust_env": False}
         async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", **options) as client:
             request["chat_template_kwargs"] = arguments

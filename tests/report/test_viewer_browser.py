@@ -213,6 +213,22 @@ def test_a_tool_agent_shows_as_a_conversation(page, tmp_path, vllm, monkeypatch)
         expect(said).to_have_text(["Hi", 'add {"a": 2, "b": 3}', MARKUP, "5"])
 
 
+def test_reasoning_that_comes_back_apart_is_the_same_turn(page, tmp_path, vllm, monkeypatch):
+    async def body(client, _):
+        await ask(client)
+        await ask(client, [*HI, {"role": "assistant", "content": "5", "reasoning": "Hm."}, *HI])
+        return 1
+
+    monkeypatch.setattr(own, "body", body)
+    vllm.reply = lambda _: completion("Hm.\n</think>\n\n5")
+    dart.run(own_config(tmp_path, vllm))
+    with viewing(tmp_path / "run") as url:
+        open_first(page, url)
+        expect(page.locator("details .message.assistant p.text")).to_have_text("Hm.")
+        expect(page.locator(".card > .message .role").first).to_have_text("user")
+        expect(page.locator(".card > .message.assistant")).to_have_count(0)
+
+
 def test_a_run_that_never_began_shows_why(page, tmp_path, vllm):
     vllm.outage = 401, {"error": {"message": "wrong key"}}
     with pytest.raises(dart.RemoteError):

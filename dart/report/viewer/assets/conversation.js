@@ -4,8 +4,12 @@ import { fold, h } from "./dom.js";
 import { plural } from "./format.js";
 import { confidence, exactPrompt, message, reasoning, timings, toolCall } from "./step.js";
 
-const gist = ({ role, parts, tool_calls: calls = [] }) =>
-  JSON.stringify([role, parts.map((one) => one.sha256 ?? one.trim()).join(""), calls.map(({ name }) => name)]);
+// A reply is the same one whether its reasoning comes back inline, apart or not at all.
+function gist({ role, parts, tool_calls: calls = [] }) {
+  const text = parts.map((one) => one.sha256 ?? one.trim()).join("");
+  const said = role === "assistant" ? text.split("</think>").at(-1).trim() : text;
+  return JSON.stringify([role, said, calls.map(({ name }) => name)]);
+}
 
 export function conversation(episode, side) {
   let shown = [];

@@ -6,17 +6,20 @@ import { describeAction, imageAddress } from "./screen.js";
 
 export const toolCall = ({ name, arguments: given }) => h("pre.call", h("b", name), ` ${given}`);
 
-export function message({ role, parts, tool_calls: calls = [] }) {
+const reasoningBlock = (text) => [h("h3", "Reasoning"), h("p.text", text.trim())];
+
+export function message({ role, parts, tool_calls: calls = [], reasoning: thought }) {
   const part = (one) =>
     typeof one === "string" ? h("pre", one) : h("img", { src: imageAddress(one), alt: "An image", loading: "lazy" });
-  return h(`.message.${role}`, h("span.role", role), h("div", parts.map(part), calls.map(toolCall)));
+  const content = [thought && reasoningBlock(thought), parts.map(part), calls.map(toolCall)];
+  return h(`.message.${role}`, h("span.role", role), h("div", content));
 }
 
 export const isLastScreen = (step) => step.finish_reason === "last screen";
 
 // Reasoning that the server gave inline is part of the reply already.
 export const reasoning = ({ reasoning: text = "", reply: said }) =>
-  !said.includes(text.trim()) && [h("h3", "Reasoning"), h("p.text", text.trim())];
+  text.trim() !== "" && !(/<\/?think>/.test(said) && said.includes(text.trim())) && reasoningBlock(text);
 
 export function reply(step) {
   if (isLastScreen(step)) return h("p.muted", "The screen after the last action.");
