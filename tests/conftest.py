@@ -1,6 +1,7 @@
 """The fixtures that several test files share, and the option that selects the fast tier."""
 
 import gc
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from support import fast_tier
 from support.mysql import MysqlServer, find_server
 from support.osworld import TOKEN
+from support.preloaded import preloaded
 
 import dart.testing
 from dart.testing import EmulatorServer, FakeLearner, FakeVllm
@@ -106,6 +108,20 @@ def store_setting(request):
     if request.param == "sqlite":
         return []
     return [f"store.url={request.getfixturevalue('mysql').new_url()}"]
+
+
+@pytest.fixture(scope="session")
+def preload():
+    if sys.platform != "linux":
+        pytest.skip("needs Linux")
+    with preloaded() as folder:
+        yield folder
+
+
+@pytest.fixture
+def forked_torch(preload, monkeypatch):
+    """Spare the learners and servers of `run_dart` their imports, which take most of their time."""
+    monkeypatch.setattr("support.runs.EXTRA_PATHS", [preload])
 
 
 @pytest.fixture(scope="session")

@@ -145,6 +145,7 @@ def test_the_advantage_of_each_step(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("forked_torch")
 def test_a_run_learns_with_an_advantage_a_loss_a_sampler_a_filter_and_an_agent(tmp_path):
     write_tiny_llama(tmp_path / "model")
     settings = {"rollout.max_steps": 4, "train.max_updates": 12}
@@ -163,6 +164,7 @@ def test_a_run_learns_with_an_advantage_a_loss_a_sampler_a_filter_and_an_agent(t
 
 @pytest.mark.slow
 @pytest.mark.parametrize("key", ["advantage", "loss"])
+@pytest.mark.usefixtures("forked_torch")
 def test_a_reversed_method_makes_the_reward_fall(tmp_path, key):
     write_tiny_llama(tmp_path / "model")
     (tmp_path / "backwards.py").write_text(
@@ -177,6 +179,7 @@ def test_a_reversed_method_makes_the_reward_fall(tmp_path, key):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("forked_torch")
 def test_a_mistake_is_found_by_doctor_and_stops_a_run_that_then_resumes(tmp_path):
     write_tiny_llama(tmp_path / "model")
     write_project(tmp_path, ["rloo"], {"train.max_updates": 1, "eval.episodes": 0})
@@ -219,6 +222,7 @@ def write_tiny_llava(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("forked_torch")
 def test_a_run_trains_a_family_from_outside_with_an_advantage_for_each_step(tmp_path):
     write_tiny_llava(tmp_path / "model")
     settings = {"env.observe": "screenshot", "env.options.by_chance": True, "rollout.max_steps": 2}

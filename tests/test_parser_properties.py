@@ -58,11 +58,27 @@ def folder(tmp_path_factory):
 
 
 @seeded
-@given(st.lists(st.builds(Call, NAMES, OBJECTS), min_size=1, max_size=3), st.sampled_from(STYLES))
+@given(
+    st.lists(st.builds(Call, NAMES, OBJECTS), min_size=1, max_size=3),
+    st.sampled_from(["hermes", "pythonic"]),
+)
 def test_tool_calls_that_dart_writes_are_read_back(calls, style):
     records = tuple(ToolCall("id", call.name, json.dumps(call.arguments)) for call in calls)
     [message] = spell_out([Message("assistant", (), records)], [], style)
     assert split_reply(message.parts[0], style) == ("", calls)
+
+
+@seeded
+@given(st.builds(Call, NAMES, OBJECTS))
+def test_an_xml_call_that_dart_writes_is_read_back_by_its_schema(call):
+    types = {
+        name: {"type": "string" if isinstance(value, str) else "object"}
+        for name, value in call.arguments.items()
+    }
+    tool = {"function": {"name": call.name, "parameters": {"properties": types}}}
+    record = ToolCall("id", call.name, json.dumps(call.arguments))
+    [message] = spell_out([Message("assistant", (), (record,))], [], "qwen3_xml")
+    assert split_reply(message.parts[0], "qwen3_xml", [tool]) == ("", [call])
 
 
 @seeded

@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from dart._support.freezes import allow_exit_on_freeze
+from dart._support.imports import without_collections
 from dart.cli._exit import BAD_INPUT, FAULT, INTERRUPTED, exit_even_if_held
 from dart.cli._output import detached_output
 from dart.cli._presets import presets
@@ -22,13 +23,9 @@ def _lazy(module: str, name: str) -> Callable[..., int]:
     """A command loads only what it needs, without the collector's passes over it."""
 
     def command(**arguments: object) -> int:
-        gc.disable()
-        try:
+        with without_collections():
             loaded = importlib.import_module(f"dart.cli.{module}")
-        finally:
-            gc.freeze()
-            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-            gc.enable()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         code: int = getattr(loaded, name)(**arguments)
         return code
 

@@ -8,12 +8,15 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from dart._support.imports import without_collections
 from dart.actors import describe, serve_parent
 from dart.learn._requests import FAILURE_FILE, CheckPlugins, Load, Request, Score, Update
-from dart.learn.trainer._plugin_check import check_plugins
-from dart.learn.trainer._process_group import ProcessGroup
-from dart.learn.trainer._trainer import Trainer
 from dart.store import RunFolder
+
+with without_collections():  # torch then loads a fifth faster
+    from dart.learn.trainer._plugin_check import check_plugins
+    from dart.learn.trainer._process_group import ProcessGroup
+    from dart.learn.trainer._trainer import Trainer
 
 
 class _Learner:

@@ -114,9 +114,9 @@ TEMPLATE = """
 @pytest.mark.parametrize("thinking", ["off", "inline", "apart"])
 def test_the_steps_between_two_folds_merge_into_one_sample(tmp_path, kind, thinking):
     from dart.learn.trainer._packing import _chains
-    from dart.testing._tiny_models import _byte_tokenizer
+    from dart.testing._tiny_models import byte_tokenizer
 
-    tokenizer = _byte_tokenizer([], image="")
+    tokenizer = byte_tokenizer([], image="")
     calls = [typing(kind, f"{n}\n") for n in range(9)]
     calls[1] = xml_call({}, "other_tool")  # the note about an invalid step must not part them
     thought = "" if thinking == "off" else "I will type.\n</think>\n\n"

@@ -23,6 +23,7 @@ def doctor(tmp_path, tiny_model):
     return lambda *more: run_dart(*flags, *more, cwd=tmp_path, python_path=[tmp_path])
 
 
+@pytest.mark.usefixtures("forked_torch")
 def test_it_proves_the_path_and_leaves_nothing(doctor, tmp_path):
     result = doctor()
     assert (result.returncode, list((tmp_path / "run").glob("trial"))) == (0, [])
@@ -31,12 +32,14 @@ def test_it_proves_the_path_and_leaves_nothing(doctor, tmp_path):
     assert "too little" not in result.stdout
 
 
+@pytest.mark.usefixtures("forked_torch")
 def test_a_server_that_ignores_the_new_weights_fails(doctor, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(IGNORE_ADAPTERS)
     result = doctor()
     assert (result.returncode, "but does not use it" in result.stdout) == (1, True)
 
 
+@pytest.mark.usefixtures("forked_torch")
 def test_a_server_with_another_model_and_another_disk_fails(doctor, vllm):
     def answer(path, body):
         if "lora_path" in body:

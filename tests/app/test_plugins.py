@@ -217,7 +217,7 @@ DECLARING = "agent.kind=plugins:Declaring"
 @pytest.mark.parametrize(
     ("overrides", "complaint"),
     [
-        (["agent.options.text=a"], "agent.options is set, and plain takes no options."),
+        (["agent.options.text=a"], "agent.options has 'text', which plain does not take."),
         ([DECLARING, "agent.options.txt=a"], "plugins:Declaring does not take. Did you mean text?"),
         ([DECLARING, "env.observe=text"], "since plugins:Declaring needs screenshots"),
         ([DECLARING, "policy.processor.size=3"], "sets size, which plugins:Declaring sets itself"),
@@ -243,7 +243,7 @@ def test_a_setting_that_conflicts_with_a_declaration_is_refused(load, overrides,
 
 def test_options_that_a_program_gives_a_built_in_agent_are_refused(load):
     config = load()
-    with pytest.raises(dart.ConfigError, match="plain takes no options"):
+    with pytest.raises(dart.ConfigError, match="which plain does not take"):
         dart.run(replace(config, agent=replace(config.agent, options={"text": "a"})))
 
 

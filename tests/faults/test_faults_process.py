@@ -14,7 +14,6 @@ from support import audit
 from support.fake_env import Hooks
 from support.killing import Victim
 from support.osworld import TOKEN, write_osworld
-from support.preloaded import preloaded
 from support.runs import ROOT, game_config, start_dart, stored_episodes, write_config
 from support.waiting import wait_for
 
@@ -43,14 +42,6 @@ if "LOCAL_RANK" in os.environ:
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
-
-
-@pytest.fixture(scope="module")
-def preload():
-    if sys.platform != "linux":
-        pytest.skip("needs Linux")
-    with preloaded() as folder:
-        yield folder
 
 
 @pytest.fixture

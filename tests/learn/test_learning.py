@@ -37,6 +37,7 @@ def updates(run):
     return [event for event in events if event["event"] == "update"]
 
 
+@pytest.mark.usefixtures("forked_torch")
 def test_a_tiny_model_learns_across_a_resume(tmp_path, tiny_model):
     for limit in (3, 40):
         result = train_tiny(tmp_path, tiny_model, "rollout.passes=40", f"train.max_updates={limit}")
@@ -99,6 +100,7 @@ def test_a_real_model_trains_in_a_real_browser(tmp_path):
     assert updates(tmp_path / "run")[0]["logprob_gap"] < 0.02
 
 
+@pytest.mark.usefixtures("forked_torch")
 def test_the_terminal_says_what_is_trained_and_what_is_switched_off(tmp_path):
     MODELS["Phi-3 with LongRoPE"](tmp_path / "model")
     settings = ["train.max_updates=1", "data.drop_no_signal=false", "policy.max_tokens=2"]
@@ -113,6 +115,7 @@ def test_the_terminal_says_what_is_trained_and_what_is_switched_off(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["try", "doctor", "doctor --train"])
+@pytest.mark.usefixtures("forked_torch")
 def test_try_and_doctor_say_so_too(tmp_path, command):
     MODELS["Phi-3 with LongRoPE"](tmp_path / "model")
     settings = [f"policy.model={tmp_path / 'model'}", "policy.max_tokens=2", "rollout.max_steps=1"]

@@ -16,6 +16,7 @@ from dart.store import open_for_reading
 from dart.testing import MODEL
 
 ROOT = Path(__file__).parents[2]
+EXTRA_PATHS = []
 GAME = f"""
 run.dir = "run"
 tasks.names = ["one", "two"]
@@ -56,7 +57,7 @@ def png(colour="red"):
 
 @contextmanager
 def start_dart(*arguments, cwd, python_path=(), **options):
-    paths = os.pathsep.join(map(str, [*python_path, ROOT, ROOT / "tests"]))
+    paths = os.pathsep.join(map(str, [*python_path, *EXTRA_PATHS, ROOT, ROOT / "tests"]))
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(
         [sys.executable, "-m", "dart", *map(str, arguments)],

@@ -5,16 +5,19 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
+from dart._support.imports import without_collections
 from dart._support.serving import serve_http
 from dart.actors import serve_parent
-from dart.models._chat import Chat
-from dart.models._inputs import InputBuilder
-from dart.models._load import find_family, load_model, pick_device
 from dart.policy.embedded import Start, Started
-from dart.policy.embedded._engine import Engine
-from dart.policy.embedded._model import ServedModel
-from dart.policy.embedded._paths import choose_paths
-from dart.policy.embedded._routes import MAX_BODY_MIB, Routes
+
+with without_collections():  # torch then loads a fifth faster
+    from dart.models._chat import Chat
+    from dart.models._inputs import InputBuilder
+    from dart.models._load import find_family, load_model, pick_device
+    from dart.policy.embedded._engine import Engine
+    from dart.policy.embedded._model import ServedModel
+    from dart.policy.embedded._paths import choose_paths
+    from dart.policy.embedded._routes import MAX_BODY_MIB, Routes
 
 
 async def _start(tasks: TaskGroup, request: Start) -> Started:
