@@ -32,7 +32,33 @@ def step_weighted_advantage(group: Sequence[Episode]) -> list[float]:
     return _standardise(rewards, population=step_rewards or rewards)
 
 
-ADVANTAGES = {"episode": episode_advantage, "step": step_weighted_advantage}
+def dr_grpo_advantage(group: Sequence[Episode]) -> list[float]:
+    """Dr. GRPO's advantage, one number for each episode. This is `train.advantage = "dr_grpo"`.
+
+        A = R - mean(R)
+
+    Without the deviation, a group whose rewards hardly differ counts for little.
+    """
+    rewards = [_reward(episode) for episode in group]
+    mean = statistics.mean(rewards)
+    return [reward - mean for reward in rewards]
+
+
+def rloo_advantage(group: Sequence[Episode]) -> list[float]:
+    """The leave-one-out advantage, one number for each episode. This is `train.advantage = "rloo"`.
+
+    A = R - mean(R of the others) = (R - mean(R)) n / (n - 1)
+    """
+    scale = len(group) / max(len(group) - 1, 1)
+    return [scale * advantage for advantage in dr_grpo_advantage(group)]
+
+
+ADVANTAGES = {
+    "episode": episode_advantage,
+    "step": step_weighted_advantage,
+    "dr_grpo": dr_grpo_advantage,
+    "rloo": rloo_advantage,
+}
 """The short names that `train.advantage` takes."""
 
 

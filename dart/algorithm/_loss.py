@@ -37,7 +37,7 @@ class Tokens:
     advantages: Tensor
     """That of the step which each token belongs to."""
     entropy: Tensor
-    """Of the distribution at each token, in nats. For a user's loss it has a gradient."""
+    """Of the distribution at each token, in nats. It has a gradient wherever a loss may use it."""
     replies: Tensor
     """Which reply each token belongs to, counted from 0. No reply is split."""
     settings: LossSettings = LossSettings()
@@ -71,7 +71,21 @@ def gspo_loss(tokens: Tokens) -> Tensor:
     return _clipped_loss(tokens, log_ratio.exp())
 
 
-LOSSES = {"grpo": grpo_loss, "gspo": gspo_loss}
+def cispo_loss(tokens: Tokens) -> Tensor:
+    """CISPO's loss, which clips a token's weight and so keeps its gradient. Shaped (tokens,).
+
+        r = exp(logprob - old)
+        l = -A min(r, 1 + clip_high) logprob           with no gradient through r
+
+    `importance` acts as in `grpo_loss`.
+    """
+    ratio = _log_ratio(tokens).detach().exp()
+    weight = ratio.clamp(max=1 + tokens.settings.clip_high)
+    report_metric("clip_fraction", (weight != ratio) & (tokens.advantages != 0))
+    return _with_importance(tokens, -tokens.advantages * weight * tokens.logprobs)
+
+
+LOSSES = {"grpo": grpo_loss, "gspo": gspo_loss, "cispo": cispo_loss}
 """The short names that `train.loss` takes."""
 
 
@@ -101,7 +115,11 @@ def _clipped_loss(tokens: Tokens, ratio: Tensor) -> Tensor:
         ratio.clamp(1 - settings.clip_low, settings.dual_clip or None),
     )
     report_metric("clip_fraction", (clipped_ratio != ratio) & (tokens.advantages != 0))
-    losses = -tokens.advantages * clipped_ratio
+    return _with_importance(tokens, -tokens.advantages * clipped_ratio)
+
+
+def _with_importance(tokens: Tokens, losses: Tensor) -> Tensor:
+    settings = tokens.settings
     if settings.importance != "truncated":
         return losses
     importance = (tokens.old_logprobs - tokens.sampled_logprobs).exp()

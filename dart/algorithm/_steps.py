@@ -36,7 +36,7 @@ def low_entropy_steps(entropies: Sequence[float], share: float) -> list[int]:
 def loss_weights(
     lengths: Sequence[int],
     episodes: Sequence[Hashable],
-    average: Literal["episode", "sequence", "token"],
+    average: Literal["episode", "sequence", "token", "sum"],
 ) -> list[float]:
     """For each step, the weight in the loss of each token of its reply.
 
@@ -44,8 +44,13 @@ def loss_weights(
 
     `lengths` are the replies' lengths, and `episodes` says which episode each belongs to. A unit
     is an episode, a reply or the whole mini-batch, as `train.average` says. The weights of all
-    tokens add up to 1.
+    tokens add up to 1, except with "sum", which is Dr. GRPO's and knows no length:
+
+        w = 1 / number of episodes
     """
+    if average == "sum":
+        count = len(set(episodes))
+        return [1 / count for _ in lengths]
     units_by_average: dict[str, Sequence[Hashable]] = {
         "episode": episodes,
         "sequence": range(len(lengths)),

@@ -15,6 +15,10 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     """With full weights, also train the `projector`, or the `full` vision tower and projector."""
     learning_rate: Positive | None = None
     """AdamW's step size. By default 1e-5 for LoRA and 1e-6 for full weights."""
+    lr_schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the learning rate falls to 0 by `max_updates`."""
+    lr_warmup: Whole = 0
+    """Updates in which the learning rate first rises to its full value."""
     weight_decay: NonNegative = 0
     """AdamW's decoupled weight decay."""
     lora_rank: Count = 8
@@ -35,11 +39,14 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     max_updates: Count | None = None
     """Stop at this version, even if passes remain."""
     loss: Name = "grpo"
-    """`grpo` clips a ratio for each token, and `gspo` one for each reply. Or `module:function`."""
+    """`grpo` clips a ratio for each token, `gspo` one for each reply, and `cispo` only its weight.
+    Or `module:function`."""
     advantage: Name = "episode"
-    """Standardise rewards by `episode`, or by `step` as DART-GUI does. Or `module:function`."""
-    average: Literal["episode", "sequence", "token"] = "episode"
-    """What weighs the same in the loss: each episode, each reply or each token."""
+    """Standardise rewards by `episode`, or by `step` as DART-GUI does. `dr_grpo` and `rloo` only
+    subtract a mean. Or `module:function`."""
+    average: Literal["episode", "sequence", "token", "sum"] = "episode"
+    """What weighs the same in the loss: each episode, each reply or each token. `sum` adds up an
+    episode's tokens, as Dr. GRPO does."""
     importance: Literal["truncated", "ratio", "off"] = "truncated"
     """Correct for the sampler by a capped weight, inside the clipped ratio, or not at all."""
     importance_cap: Positive = 1
@@ -52,6 +59,8 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     """The largest ratio with a gradient when the advantage is negative; 0 for no limit."""
     kl: NonNegative = 0
     """The weight of the KL divergence from the base model."""
+    entropy_bonus: NonNegative = 0
+    """The weight of each token's entropy, which is subtracted from any loss."""
     max_grad_norm: Positive = 2
     """Gradients are scaled down to this norm."""
     max_length: Count = 32_768

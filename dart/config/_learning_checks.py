@@ -15,7 +15,7 @@ _DISTORTING = re.compile(
     r"--logits.processors|--masked.token.ids|masked_token_ids|(raw|processed)_logits"
 )
 _SHARED_GPU = re.compile(r"--gpu.memory.utilization[= ]0?\.[0-5]")
-_BUILT_IN = {"loss": ("grpo", "gspo"), "advantage": ("episode", "step")}
+_BUILT_IN = {"loss": ("grpo", "gspo", "cispo"), "advantage": ("episode", "step", "dr_grpo", "rloo")}
 
 
 def with_method_defaults(config: Config) -> Config:
@@ -46,6 +46,7 @@ def learning_conflicts(config: Config) -> Iterator[Conflict]:
         yield from _options(config, config.train)
         yield from _sampling(config)
         yield from _loss(config.train)
+        yield from _schedule(config.train)
         yield from _vision(config.train)
         yield from _gpus(config, config.train)
 
@@ -95,6 +96,15 @@ def _options(config: Config, train: TrainConfig) -> Iterator[Conflict]:
             ("train.options", *readers),
             f"is set, and no function of yours could read it. Name one in {' or '.join(readers)}.",
         )
+
+
+def _schedule(train: TrainConfig) -> Iterator[Conflict]:
+    if train.lr_schedule == "constant":
+        return
+    if train.max_updates is None:
+        yield ("train.lr_schedule",), "needs to know when the run ends. Set train.max_updates."
+    elif train.lr_warmup >= train.max_updates:
+        yield ("train.lr_warmup", "train.max_updates"), "leaves the rate no time to fall. Lower it."
 
 
 def _sampling(config: Config) -> Iterator[Conflict]:

@@ -62,6 +62,7 @@ _LORA = _only(lambda c: c.train and c.train.weights == "lora", 'train.weights is
 _TRUNCATED = _only(
     lambda c: c.train and c.train.importance == "truncated", 'train.importance is not "truncated"'
 )
+_CLIPPED = _only(lambda c: c.train and c.train.loss != "cispo", "cispo clips only by clip_high")
 _DYNAMIC_ROLLOUTS = _only(lambda c: c.data.dynamic_rollouts, "data.dynamic_rollouts is off")
 _EVALUATING = _only(lambda c: c.eval.episodes != 0, "eval.episodes is 0")
 
@@ -110,6 +111,8 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "train.lora_alpha": (_LORA,),
     "train.lora_targets": (_LORA,),
     "train.importance_cap": (_TRUNCATED,),
+    "train.clip_low": (_CLIPPED,),
+    "train.dual_clip": (_CLIPPED,),
     "data.easy_above": (_DYNAMIC_ROLLOUTS,),
     "data.min_group_size": (_DYNAMIC_ROLLOUTS,),
     "data.step_margin": (_only(lambda c: c.data.dynamic_steps, "data.dynamic_steps is off"),),
@@ -137,9 +140,9 @@ UNCONDITIONAL = {
     "store": "url keep_gib",
     "train": (
         "weights learning_rate weight_decay groups_per_update max_samples optimizer_steps "
-        "max_staleness max_updates loss advantage average importance clip_low clip_high dual_clip "
+        "max_staleness max_updates loss advantage average importance clip_high entropy_bonus "
         "kl max_grad_norm max_length micro_batch_tokens gradient_checkpointing compile dtype "
-        "device gpus torchrun_args keep_checkpoints timeout options"
+        "device gpus torchrun_args keep_checkpoints timeout options lr_schedule lr_warmup"
     ),
     "data": "sampler filter dynamic_rollouts dynamic_steps",
     "eval": "episodes file held_out",

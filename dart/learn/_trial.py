@@ -41,7 +41,9 @@ async def try_training(
     try:
         async with anyio.create_task_group() as tasks:
             await tasks.start(policy.servers.serve)
-            settings = replace(config.train, learning_rate=_LEARNING_RATES[config.train.weights])
+            settings = replace(
+                config.train, learning_rate=_LEARNING_RATES[config.train.weights], lr_warmup=0
+            )
             async with open_learner(config, settings, folder, None, tell) as worker:
                 samples = await trial.sample()
                 weights, gap = await trial.update(worker, samples, tell)

@@ -98,6 +98,8 @@ CASES = [
     ("train.lora_rank=4", [TRAINED], [FULL]),
     ("train.lora_alpha=4", [TRAINED], [FULL]),
     ("train.lora_targets=q_proj", [TRAINED], [FULL]),
+    ("train.clip_low=0.1", [TRAINED], [[*MINIWOB, "train.loss=cispo"]]),
+    ("train.dual_clip=3", [TRAINED], [[*MINIWOB, "train.loss=cispo"]]),
     ("train.importance_cap=2", [TRAINED], [[*MINIWOB, "train.importance=ratio"]]),
     ("data.easy_above=0.5", [[*MINIWOB, "data.dynamic_rollouts=true"]], [TRAINED]),
     ("data.min_group_size=3", [[*MINIWOB, "data.dynamic_rollouts=true"]], [TRAINED]),

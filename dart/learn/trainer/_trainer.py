@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from dart.algorithm import Tokens, kl_estimate, loss_weights
+from dart.algorithm import Tokens, kl_estimate, learning_rate_factor, loss_weights
 from dart.algorithm._plugins import Means
 from dart.config import TrainConfig
 from dart.learn._options import require_options_taken
@@ -55,6 +55,8 @@ class _Progress:
     packed_samples: int = 0
     merged_samples: int = 0
     means: Means = field(default_factory=Means)
+    scheduled: dict[str, float] = field(default_factory=dict)
+    """The settings that change from update to update, for the metrics."""
 
 
 class Trainer:
@@ -71,7 +73,9 @@ class Trainer:
             require_options_taken([self._advantage, self._loss], config_file)
 
         self._policy_model = model = PolicyModel(request, process_group)
-        model.logprob_model.entropy_has_gradient = not self._loss.is_built_in
+        model.logprob_model.entropy_has_gradient = (
+            bool(settings.entropy_bonus) or not self._loss.is_built_in
+        )
         self._preprocessor = Preprocessor(
             model.input_builder, model.chat, Path(request.folder), settings.max_length
         )
@@ -92,6 +96,7 @@ class Trainer:
     def update(self, request: Update) -> Updated:
         """Train on the request's groups, and write the checkpoint if anything changed."""
         self._progress = progress = _Progress(request.version)
+        self._set_learning_rate(request.version)
         rng = random.Random(f"{self._request.seed} {request.version}")
         steps = self._compute_advantages(request)
         self._select_steps(steps, rng)
@@ -127,6 +132,20 @@ class Trainer:
         """Samples from prompts and replies that no server has tokenized."""
         return self._preprocessor.tokenize(steps, template)
 
+    def _set_learning_rate(self, version: int) -> None:
+        """It follows from the version alone, so a resume needs no state for it."""
+        settings = self._settings
+        factor = learning_rate_factor(
+            version,
+            settings.lr_schedule,
+            warmup=settings.lr_warmup,
+            updates=settings.max_updates or 0,
+        )
+        [group] = self._optimizer.param_groups
+        group["lr"] = self._optimizer.defaults["lr"] * factor
+        if settings.lr_warmup or settings.lr_schedule != "constant":
+            self._progress.scheduled = {"learning_rate": group["lr"]}
+
     def _compute_advantages(self, request: Update) -> list[TrainingSample]:
         """Every step of the update. Advantages come from whole groups, before any is dropped."""
         steps = [
@@ -152,8 +171,8 @@ class Trainer:
             drop_low_entropy(kept(steps), self._request.entropy_share)
 
     def _with_a_gradient(self, steps: list[TrainingSample]) -> list[TrainingSample]:
-        """Under dart's own loss and with no KL term, a step with no advantage has no gradient."""
-        if self._settings.kl or not self._loss.is_built_in:
+        """Under dart's own loss and no other term, a step with no advantage has no gradient."""
+        if self._settings.kl or self._settings.entropy_bonus or not self._loss.is_built_in:
             return steps
         return [step for step in steps if step.advantage] or steps
 
@@ -234,6 +253,8 @@ class Trainer:
         tokens = self._loss.tokens(batch.steps, logprobs, entropy)
         self._measure(batch.steps, tokens)
         losses = self._loss.of_each_token(tokens)
+        if self._settings.entropy_bonus:
+            losses = losses - self._settings.entropy_bonus * entropy
         if measures_kl:
             kl = kl_estimate(logprobs, logprobs.detach() if reference is None else reference)
             self._progress.means.add("kl", kl)
@@ -283,6 +304,7 @@ class Trainer:
             "loss": statistics.fmean(progress.losses),
             "grad_norm": max(progress.grad_norms),
             **means,
+            **progress.scheduled,
             "samples": len(kept(steps)),
             "tokens": progress.tokens,
             "merged_share": progress.merged_samples / progress.packed_samples,
