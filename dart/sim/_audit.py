@@ -40,6 +40,9 @@ WATCH_GROUPS = """
     BEGIN INSERT INTO groups_moved_back VALUES (old.id); END;
 """
 
+_MAX_EXCUSED = 20
+"""After so many faults an episode may be given up, whoever is to blame."""
+
 
 @dataclass(frozen=True)
 class Violation:
@@ -185,6 +188,7 @@ class Audit:
         given_up = db.execute(
             "SELECT group_id FROM dart_episodes e JOIN dart_groups g ON g.id = group_id"
             " WHERE state != 'open' GROUP BY group_id, member HAVING SUM(outcome = 'scored') = 0"
+            f" AND COUNT(*) < {_MAX_EXCUSED}"
         ).fetchone()
         self.require(not given_up, "fair blame", f"a member of {given_up} was given up")
 

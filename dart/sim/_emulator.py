@@ -34,6 +34,9 @@ class Emulator:
         """The VMs that count against the quota. A restart ends them all."""
         now = trio.current_time()
         if self._state.is_out("emulator_restarts", self._host, self._started):
+            self._state.mishaps["vm_dies"] += len(
+                self._vms
+            )  # though no request may meet the outage
             self._started = now
             self._vms = {}
         self._vms = {id: vm for id, vm in self._vms.items() if vm.gone_at > now}

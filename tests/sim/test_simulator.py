@@ -31,6 +31,8 @@ def quick_retries():
     "seed",
     [
         *range(3),
+        1746,  # one episode runs out of files 20 times
+        1766,  # an emulator server restarts between two requests
         *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 30)),
     ],
 )
