@@ -1,4 +1,4 @@
-"""What a run needs of its process: no proxy for loopback, and enough open files."""
+"""What a run needs of its process: no proxy for loopback, enough open files, and its cores."""
 
 import errno
 import os
@@ -25,6 +25,13 @@ def bypass_proxy_for_loopback() -> None:
     """Do so for clients that a user's code makes in this process, if there is a proxy."""
     if getproxies_environment().keys() & {"http", "all"}:
         os.environ.update(no_proxy_variables())
+
+
+def usable_cores() -> int:
+    """Count the CPU cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def is_short_of_files() -> bool:

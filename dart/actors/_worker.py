@@ -25,7 +25,7 @@ Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 _HEADER_BYTES = 4
-_PYTHON = (
+PYTHON = (
     sys.executable,
     "-P",
     "-u",
@@ -35,7 +35,7 @@ _PYTHON = (
 _REQUESTS = msgspec.msgpack.Encoder(
     enc_hook=methodcaller("__msgpack__")
 )  # for what is packed already
-_DISCONNECTED = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
+DISCONNECTED = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 class _Frame(msgspec.Struct, array_like=True):
@@ -54,7 +54,7 @@ class _Channel:
         """A lost peer is for the receiving side to report."""
         data = msgspec.msgpack.encode(frame)
         async with self._sending:
-            with suppress(*_DISCONNECTED):
+            with suppress(*DISCONNECTED):
                 await self._stream.send(len(data).to_bytes(_HEADER_BYTES) + data)
 
     async def receive(self) -> _Frame | None:
@@ -62,7 +62,7 @@ class _Channel:
         try:
             size = int.from_bytes(await self._incoming.receive_exactly(_HEADER_BYTES))
             return msgspec.msgpack.decode(await self._incoming.receive_exactly(size), type=_Frame)
-        except _DISCONNECTED:
+        except DISCONNECTED:
             return None
 
 
@@ -138,7 +138,7 @@ async def open_worker(
                 stream = await _accept(listener, process)
         else:
             near, far = map(stack.enter_context, socket.socketpair())
-            command = [*_PYTHON, "-m", module, str(far.fileno())]
+            command = [*PYTHON, "-m", module, str(far.fileno())]
             process = await stack.enter_async_context(start(command, pass_fds=[far.fileno()]))
             far.close()
             stream = await anyio.abc.UNIXSocketStream.from_socket(near)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 
+from dart._support.environment import usable_cores
 from dart.actors import Fault
 from dart.models._agreement import reason_of
 from dart.models._family import ModelFamily
@@ -41,7 +42,7 @@ def load_model(family: ModelFamily, name: str, device: torch.device, dtype: str 
     transformers.logging.disable_progress_bar()
     if "OMP_NUM_THREADS" not in os.environ:
         # Sampling and training run side by side, and threads that share a core spin.
-        torch.set_num_threads(max(1, _cores() // 2))
+        torch.set_num_threads(max(1, usable_cores() // 2))
     if dtype == "auto":
         half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         dtype = "bfloat16" if half else "float32"
@@ -91,9 +92,3 @@ def _vision_or_text(name: str, image_settings: Mapping[str, Any]) -> ModelFamily
         family = ModelFamily(name, image_settings)
         family.notes = [f"{name} takes only text, as its processor failed with {reason_of(error)}."]
         return family
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -12,7 +12,7 @@ from support.learners import trainer
 from support.osworld import DATA, needs_data
 from support.real_vllm import MARKS, PROGRAM
 from support.runs import game_config
-from support.vision import play, uitars_prompts
+from support.vision import largest_gap, play_readably, uitars_prompts
 
 from dart.learn._requests import Trajectory, Update
 from dart.policy import Policy
@@ -71,33 +71,23 @@ async def test_the_gap_before_and_after_an_update(tmp_path, family, weights):
     own = {"weights": weights, "learning_rate": 1e-3 if weights == "lora" else 2e-5}
     learner = trainer(model, folder=folder.path, images=config.image_settings, **own)
 
-    async def play_readably():
-        """A random model soon says an image's placeholder, past which nothing can be scored."""
-        mark, samples = (
-            learner._policy_model.input_builder.image_token,
-            await play(policy, folder, prompts),
-        )
-        ends = [[*one.reply, mark].index(mark) for one in samples]
-        pairs = zip(samples, ends, strict=True)
-        return [replace(s, reply=s.reply[:end], logprobs=s.logprobs[:end]) for s, end in pairs]
-
-    def largest_gap(samples):
-        pairs = zip(learner.score(samples), samples, strict=True)
-        return max(abs(a - b) for ours, s in pairs for a, b in zip(ours, s.logprobs, strict=True))
-
     async with anyio.create_task_group() as tasks:
         await tasks.start(policy.servers.serve)
-        before = largest_gap(samples := await play_readably())
+        before = largest_gap(
+            learner, samples := await play_readably(learner, policy, folder, prompts)
+        )
         group = [Trajectory("won", 1, samples[:1]), Trajectory("lost", 0, samples[1:2])]
         learner.update(Update([group], str(folder.checkpoint(1))))
-        moved = largest_gap(samples[:1])
+        moved = largest_gap(learner, samples[:1])
         if has_experts:  # the CPU build garbles experts that it reloads, even the same ones
             served = replace(config.policy, model=str(folder.checkpoint(1)))
             policy = Policy(replace(config, policy=served))
             await tasks.start(policy.servers.serve)
         else:
             await policy.publish(policy.trained(1, "dart-v1", folder.checkpoint(1)))
-        after = largest_gap(samples := await play_readably())
+        after = largest_gap(
+            learner, samples := await play_readably(learner, policy, folder, prompts)
+        )
         tasks.cancel_scope.cancel()
     print(f"{family}, {weights}: {before=:.1e} {after=:.1e} {moved=:.1e}")
     assert [len(sample.images) for sample in samples] == [1, 2, 3, 4, 5, 5, 5]

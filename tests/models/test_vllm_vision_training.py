@@ -4,12 +4,11 @@ from pathlib import Path
 
 import anyio
 import pytest
-from msgspec.structs import replace
 from support.learners import trainer
 from support.real_vllm import MARKS, PROGRAM
 from support.runs import game_config
 from support.towers import hold_language_model
-from support.vision import noise_png, play, uitars_prompts
+from support.vision import largest_gap, noise_png, play_readably, uitars_prompts
 
 from dart.learn._requests import Trajectory, Update
 from dart.policy import Policy
@@ -38,27 +37,15 @@ async def test_the_gap_before_and_after_an_update_of_the_tower(tmp_path):
     learner = trainer(model, folder=folder.path, images=config.image_settings, **own)
     hold_language_model(learner)
 
-    async def play_readably():
-        """A random model soon says an image's placeholder, past which nothing can be scored."""
-        mark = learner._policy_model.input_builder.image_token
-        samples = await play(policy, folder, prompts)
-        ends = [[*one.reply, mark].index(mark) for one in samples]
-        pairs = zip(samples, ends, strict=True)
-        return [replace(s, reply=s.reply[:end], logprobs=s.logprobs[:end]) for s, end in pairs]
-
-    def largest_gap(samples):
-        pairs = zip(learner.score(samples), samples, strict=True)
-        return max(abs(a - b) for ours, s in pairs for a, b in zip(ours, s.logprobs, strict=True))
-
     async with anyio.create_task_group() as tasks:
         await tasks.start(policy.servers.serve)
-        samples = await play_readably()
-        before = largest_gap(samples)
+        samples = await play_readably(learner, policy, folder, prompts)
+        before = largest_gap(learner, samples)
         group = [Trajectory("won", 1, samples[:1]), Trajectory("lost", 0, samples[1:2])]
         learner.update(Update([group], str(folder.checkpoint(1))))
-        moved = largest_gap(samples)
+        moved = largest_gap(learner, samples)
         await policy.publish(policy.trained(1, "dart-v1", folder.checkpoint(1)))
-        after = largest_gap(await play_readably())
+        after = largest_gap(learner, await play_readably(learner, policy, folder, prompts))
         tasks.cancel_scope.cancel()
     print(f"{before=:.1e} {after=:.1e} {moved=:.1e}")
     assert [len(sample.images) for sample in samples] == [1, 2, 3, 4, 5, 5, 5]

@@ -40,3 +40,17 @@ async def play(policy, folder, prompts):
             reply = (await session.sample(prompt, files, seed, 1)).completion
             samples.append(Sample(reply.prompt_token_ids, reply.token_ids, reply.logprobs, shown))
     return samples
+
+
+async def play_readably(learner, policy, folder, prompts):
+    """A random model soon says an image's placeholder, past which nothing can be scored."""
+    mark = learner._policy_model.input_builder.image_token
+    samples = await play(policy, folder, prompts)
+    ends = [[*one.reply, mark].index(mark) for one in samples]
+    pairs = zip(samples, ends, strict=True)
+    return [replace(s, reply=s.reply[:end], logprobs=s.logprobs[:end]) for s, end in pairs]
+
+
+def largest_gap(learner, samples):
+    pairs = zip(learner.score(samples), samples, strict=True)
+    return max(abs(a - b) for ours, s in pairs for a, b in zip(ours, s.logprobs, strict=True))

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -11,8 +10,10 @@ import anyio
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from dart._support.environment import usable_cores
 from dart.actors import Fault, Process, ProcessExited, Signal, deadline, open_process
 from dart.actors._process import how_it_ended
+from dart.actors._worker import DISCONNECTED, PYTHON
 from dart.gateway.rewards._activity import ProcessTree
 from dart.gateway.rewards._messages import (
     Call,
@@ -25,7 +26,7 @@ from dart.gateway.rewards._messages import (
     encode,
 )
 
-_TEMPLATE = (sys.executable, "-P", "-u", "-X", "faulthandler", "-m", "dart.gateway.rewards")
+_TEMPLATE = (*PYTHON, "-m", "dart.gateway.rewards")
 _MAX_LINE = 2**26
 _EXIT_TIMEOUT = 10
 _POLL_SECONDS = 0.02
@@ -33,7 +34,6 @@ _TURN_SECONDS = 10
 """A call that has computed for this long no longer keeps others waiting for its core."""
 _WAITING_SHARE = 0.1
 """A call that is found waiting is taken to wait on for this share of its time so far."""
-_DISCONNECTED = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 class _Worker:
@@ -55,7 +55,7 @@ class _Worker:
                 self._pid = (await _receive(self._lines, Started)).pid
             await self._stream.send(encode(call))
             return await _receive(self._lines, Result)
-        except _DISCONNECTED:
+        except DISCONNECTED:
             how = await self._how_it_ended()
             raise ProcessExited(f"the reward's process {how}. See {self._log}.") from None
 
@@ -163,7 +163,7 @@ class WorkerPool:
             return worker
 
     def _has_free_core(self) -> bool:
-        cores = _usable_cores()
+        cores = usable_cores()
         if len(self._busy) < cores:
             return True
         self._processes.refresh()
@@ -198,7 +198,7 @@ async def open_pool(
                 with deadline(timeout, f"importing {setup.reference}"):
                     try:
                         imported = await _receive(BufferedByteReceiveStream(stream), Imported)
-                    except _DISCONNECTED:
+                    except DISCONNECTED:
                         raise await template.exit_fault() from None
                 pool = WorkerPool(setup.reference, control, template, imported.pid, log)
                 try:
@@ -209,9 +209,3 @@ async def open_pool(
 
 async def _receive(lines: BufferedByteReceiveStream, kind: type[Message]) -> Message:
     return decode(await lines.receive_until(b"\n", _MAX_LINE), kind)
-
-
-def _usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -79,8 +79,6 @@ class Trainer:
         self._preprocessor = Preprocessor(
             model.input_builder, model.chat, Path(request.folder), settings.max_length
         )
-        self.notes = model.notes
-        """Lines for the user, about what is trained and what is switched off."""
         self._max_tokens = settings.micro_batch_tokens
         if model.paths.tree_tokens is not None:
             self._max_tokens = min(self._max_tokens, model.paths.tree_tokens)
@@ -92,6 +90,11 @@ class Trainer:
             load_checkpoint(Path(request.checkpoint), model, self._optimizer)
             self._weights_changed()
         self._progress = _Progress()
+
+    @property
+    def notes(self) -> list[str]:
+        """Lines for the user, about what is trained and what is switched off so far."""
+        return self._policy_model.notes
 
     def update(self, request: Update) -> Updated:
         """Train on the request's groups, and write the checkpoint if anything changed."""
@@ -109,16 +112,15 @@ class Trainer:
 
         means = self._take_means()
         unused = unused_trajectories(steps)
-        notes = self._policy_model.notes
         if not progress.losses:
-            return Updated(None, {"skipped_steps": progress.skipped_steps}, unused, notes)
+            return Updated(None, {"skipped_steps": progress.skipped_steps}, unused, self.notes)
         metrics = self._metrics(steps, means)
         folder = Path(request.checkpoint)
         digest = save_checkpoint(folder, self._policy_model, self._optimizer, self._process_group)
         metrics["peak_gib"] = peak_gib(self._policy_model.device, self._process_group)
         if self._process_group.leads:
             print(f"{folder.name}: {metrics}")
-        return Updated(digest, metrics, unused, notes)
+        return Updated(digest, metrics, unused, self.notes)
 
     def score(self, samples: Sequence[Sample]) -> list[list[float]]:
         """Each reply's logprobs under the present weights."""
