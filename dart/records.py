@@ -30,7 +30,7 @@ GroupState = Literal[
 ]
 
 SUCCESS = 1.0
-"""An episode succeeds when its reward is at least this."""
+"""The default of `rollout.success_at`: an episode succeeds when its reward is at least this."""
 
 NOTCH_PIXELS = 100
 """The pixels that one notch of the mouse wheel stands for."""
@@ -197,6 +197,12 @@ class Episode(Struct, kw_only=True):
     steps: list[Step] = []
     pruned: bool = False
     """Its steps and screenshots were deleted, to stay within `store.keep_gib`."""
+    scores: dict[str, float] = {}
+    """The reward's named components."""
+    step_rewards: list[float] = []
+    """Empty, or the part of `reward` that each step earned. The rest is earned at the end."""
+    verdict: str = ""
+    """The judge's answer, with its reasoning."""
 
 
 class Version(Struct, frozen=True, kw_only=True):

@@ -58,7 +58,14 @@ async def find_eval_target(config: Config, wanted: str | None, run: Summary | No
     trains_full = config.train is not None and config.train.weights == "full"
     return EvalTarget(
         label=f"version {version}" if version else str(folder or config.policy.model),
-        config=replace(config, train=None, policy=policy, run=replace(config.run, dir=home)),
+        config=replace(
+            config,
+            warmup=None,
+            teacher=None,
+            train=None,
+            policy=policy,
+            run=replace(config.run, dir=home),
+        ),
         weights=weights,
         may_reload=trains_full or bool(weights and weights.checkpoint),
     )

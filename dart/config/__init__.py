@@ -17,9 +17,11 @@ from dart.config._problems import (
 )
 from dart.config._readers import unread_settings
 from dart.config._schema import AgentConfig, Config, PolicyConfig, RunConfig
+from dart.config._scoring import JudgeConfig, RewardConfig
 from dart.config._secrets import public_settings, recover_store_url, without_password
 from dart.config._stored_needs import StoredNeeds, stored_needs
 from dart.config._system_prompt import SYSTEM_PROMPT_OPTIONS, system_prompt_of
+from dart.config._teaching import TeacherConfig, WarmupConfig
 from dart.config._upstream import convert_upstream
 
 __all__ = [
@@ -29,11 +31,15 @@ __all__ = [
     "ConfigError",
     "Conflict",
     "DataConfig",
+    "JudgeConfig",
     "Needs",
     "PolicyConfig",
+    "RewardConfig",
     "RunConfig",
     "StoredNeeds",
+    "TeacherConfig",
     "TrainConfig",
+    "WarmupConfig",
     "agent_conditions",
     "built_in_needs",
     "convert_upstream",

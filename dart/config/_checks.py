@@ -7,12 +7,21 @@ from urllib.parse import SplitResult, urlsplit
 
 from dart._support.templates import RESERVED_TEMPLATE_ARGUMENTS
 from dart._support.tool_calls import STYLES
+from dart.config._fields import value_of
 from dart.config._kind_checks import kind_conflicts
 from dart.config._learning_checks import learning_conflicts
 from dart.config._problems import Conflict, suggest
+from dart.config._recipe_checks import recipe_conflicts
 from dart.config._schema import Config
 
 OWN_FLAGS = ("--host", "--port", "--api-key", "--served-model-name", "--tensor-parallel-size")
+_SERVERS = {
+    "policy.urls": ("policy.api_key", 8000),
+    "env.urls": ("env.token", 50003),
+    "judge.url": ("judge.api_key", 8001),
+    "teacher.urls": ("teacher.api_key", 8001),
+}
+"""Each setting with addresses, the setting with their secret, and a port for an example."""
 
 
 def find_conflicts(config: Config) -> Iterator[Conflict]:
@@ -23,19 +32,19 @@ def find_conflicts(config: Config) -> Iterator[Conflict]:
     yield from _policy(config)
     yield from _fleet(config)
     yield from learning_conflicts(config)
+    yield from recipe_conflicts(config)
 
 
 def _addresses(config: Config) -> Iterator[Conflict]:
-    servers = (("policy.urls", config.policy.urls, 8000), ("env.urls", config.env.urls, 50003))
-    for key, urls, port in servers:
-        for url in map(_split, urls):
+    for key, (secret_key, port) in _SERVERS.items():
+        urls = value_of(config, key) or ()
+        for url in map(_split, [urls] if isinstance(urls, str) else urls):
             if url is None or url.scheme not in ("http", "https") or url.query or url.fragment:
                 yield (key,), f'must hold addresses such as "http://127.0.0.1:{port}".'
             elif url.username or url.password:
-                yield (key,), "must not hold a login. Use policy.api_key or env.token."
-    for key, secret in (("policy.api_key", config.policy.api_key), ("env.token", config.env.token)):
-        if not re.fullmatch(r"[!-~]*", secret):
-            yield (key,), "holds a space, a line break or a non-ASCII character. Remove it."
+                yield (key,), f"must not hold a login. Use {secret_key}."
+        if not re.fullmatch(r"[!-~]*", value_of(config, secret_key) or ""):
+            yield (secret_key,), "holds a space, a line break or a non-ASCII character. Remove it."
     if config.store.url:
         url = _split(config.store.url)
         if url is None or url.scheme != "mysql" or not re.fullmatch(r"/[^/@]+", url.path):
@@ -79,7 +88,8 @@ def _fleet(config: Config) -> Iterator[Conflict]:
 def _policy(config: Config) -> Iterator[Conflict]:
     policy = config.policy
     loaded_here = config.train or not policy.urls
-    if loaded_here and policy.model.startswith("/") and not Path(policy.model).is_dir():
+    is_missing = policy.model.startswith("/") and not Path(policy.model).is_dir()
+    if loaded_here and is_missing and not policy.builder:
         yield ("policy.model",), f"names the folder {policy.model}, which does not exist."
     if policy.tool_parser not in STYLES and not policy.gpus:  # vLLM has parsers of its own
         advice = suggest(policy.tool_parser, STYLES)
@@ -89,6 +99,8 @@ def _policy(config: Config) -> Iterator[Conflict]:
     devices = {"policy.device": policy.device}
     if config.train:
         devices["train.device"] = config.train.device
+    if config.teacher:
+        devices["teacher.device"] = config.teacher.device
     for key, device in devices.items():
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
             yield (key,), f"cannot be {device!r}. Use auto, cpu, mps, cuda or cuda:N."

@@ -37,11 +37,22 @@ CHANGE_NO_EPISODE = _keys(
     env="urls token max_concurrent max_starting timeout browser",
     osworld="boot_timeout cache",
     agent="timeout reward_process",
-    policy="urls api_key gpus tensor_parallel vllm start_timeout max_concurrent timeout device",
-    rollout="group_size passes max_attempts",
+    policy="""builder urls api_key gpus tensor_parallel vllm start_timeout max_concurrent timeout
+        device""",
+    rollout="group_size passes max_attempts success_at",
     eval="every",
 )
 """These say where, how fast or how often episodes are played. A deadline gives only faults."""
 
-SECTIONS_THAT_CHANGE_NO_EPISODE = ("store", "train", "data", "metrics", "plan")
+SECTIONS_THAT_CHANGE_NO_EPISODE = (
+    "store",
+    "warmup",
+    "train",
+    "teacher",
+    "data",
+    "metrics",
+    "plan",
+    "reward",
+    "judge",
+)
 """Training reaches an evaluation only through the weights, which are named apart."""

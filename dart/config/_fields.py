@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import FieldInfo, fields
 
 from dart.config._problems import suggest
-from dart.config._schema import SECTIONS
+from dart.config._schema import SECTIONS, Config
 
 FIELDS = {name: {key.name: key for key in fields(section)} for name, section in SECTIONS.items()}
 """Every setting, by section and name."""
@@ -30,6 +30,12 @@ def default_of(field: FieldInfo) -> Any:
     if field.default_factory is not msgspec.NODEFAULT:
         return field.default_factory()
     return "" if field.required else field.default
+
+
+def value_of(config: Config, key: str) -> Any:
+    """Return the setting `section.name`, or None if the config lacks its section."""
+    section, name = key.split(".")
+    return getattr(getattr(config, section), name, None)
 
 
 def convert(value: Any, field: FieldInfo) -> Any:

@@ -37,7 +37,7 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     max_staleness: Whole = 2
     """Versions that a trained step may lie behind the learner. 0 makes training synchronous."""
     max_updates: Count | None = None
-    """Stop at this version, even if passes remain."""
+    """Stop after this many updates, even if passes remain. The warm-up's do not count."""
     loss: Name = "grpo"
     """`grpo` clips a ratio for each token, `gspo` one for each reply, and `cispo` only its weight.
     Or `module:function`."""
@@ -58,7 +58,7 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     dual_clip: NonNegative = 10
     """The largest ratio with a gradient when the advantage is negative; 0 for no limit."""
     kl: NonNegative = 0
-    """The weight of the KL divergence from the base model."""
+    """The weight of the KL divergence from the weights that RL started with."""
     entropy_bonus: NonNegative = 0
     """The weight of each token's entropy, which is subtracted from any loss."""
     max_grad_norm: Positive = 2
@@ -94,7 +94,13 @@ class TrainConfig(Section, frozen=True, kw_only=True):
 
 class DataConfig(Section, frozen=True, kw_only=True):
     sampler: Name = "shuffle"
-    """Chooses each group's task. `shuffle` plays each once a pass. Or `module:function`."""
+    """Chooses each group's task. `shuffle` plays each once a pass, and `frontier` prefers those
+    that are sometimes solved. Or `module:function`."""
+    revisit: Annotated[float, Meta(ge=0, le=1)] = 0.1
+    """The share of its choices that `frontier` spreads over all tasks, however they go."""
+    weights: dict[str, float] = field(default_factory=dict)
+    """How often each domain is played, such as `{ chrome = 2, os = 1 }`. By default, each task
+    counts the same."""
     filter: str = ""
     """A `module:function` that gets a group's episodes, and says whether to train on it."""
     dynamic_rollouts: bool = False
@@ -116,7 +122,8 @@ class DataConfig(Section, frozen=True, kw_only=True):
     entropy_share: Share = 1
     """The share of each group's steps to train on, by highest entropy. DART's paper has 0.8."""
     drop_no_signal: bool = True
-    """Drop groups of equal rewards. Off by default with your own filter, advantage or loss."""
+    """Drop groups of equal rewards. Off by default with a teacher, or your own filter, advantage
+    or loss."""
 
 
 class EvalConfig(Section, frozen=True, kw_only=True):

@@ -15,6 +15,7 @@ _DISTORTING = re.compile(
     r"--logits.processors|--masked.token.ids|masked_token_ids|(raw|processed)_logits"
 )
 _SHARED_GPU = re.compile(r"--gpu.memory.utilization[= ]0?\.[0-5]")
+_SAMPLERS = ("shuffle", "frontier")
 _BUILT_IN = {"loss": ("grpo", "gspo", "cispo"), "advantage": ("episode", "step", "dr_grpo", "rloo")}
 
 
@@ -27,7 +28,7 @@ def with_method_defaults(config: Config) -> Config:
         return config
     if not config.data.drop_no_signal:
         return config
-    if config.train.is_built_in and not config.data.filter:
+    if config.train.is_built_in and not (config.data.filter or config.teacher):
         return config
     return replace(config, data=replace(config.data, drop_no_signal=False))
 
@@ -59,9 +60,12 @@ def _family(config: Config) -> Iterator[Conflict]:
 
 def _sampler_and_filter(config: Config) -> Iterator[Conflict]:
     sampler = config.data.sampler
-    if sampler != "shuffle" and not names_code(sampler):
-        advice = suggest(sampler, ["shuffle", "package.module:function"])
+    if sampler not in _SAMPLERS and not names_code(sampler):
+        advice = suggest(sampler, [*_SAMPLERS, "package.module:function"])
         yield ("data.sampler",), f"cannot be {sampler!r}. {advice}"
+    for domain, weight in config.data.weights.items():
+        if not 0 <= weight <= 1e9:
+            yield ("data.weights",), f"gives {domain!r} the weight {weight}. Use 0 or more."
     if config.data.filter and not names_code(config.data.filter):
         yield ("data.filter",), 'must look like "package.module:function". Correct it.'
     if config.data.filter and not config.train:
@@ -79,7 +83,8 @@ def _pool_sources(config: Config) -> Iterator[Conflict]:
 def _group_size(config: Config, train: TrainConfig) -> Iterator[Conflict]:
     if config.rollout.group_size >= 2:
         return
-    if not names_code(train.advantage):
+    only_distils = config.teacher is not None and not config.teacher.reward_weight
+    if not (names_code(train.advantage) or only_distils):
         yield ("rollout.group_size",), "must be at least 2: training compares a group's rewards."
     elif config.data.drop_no_signal:
         yield (
@@ -90,7 +95,7 @@ def _group_size(config: Config, train: TrainConfig) -> Iterator[Conflict]:
 
 def _options(config: Config, train: TrainConfig) -> Iterator[Conflict]:
     readers = ("train.advantage", "train.loss", "data.sampler", "data.filter")
-    has_own_code = not train.is_built_in or config.data.sampler != "shuffle" or config.data.filter
+    has_own_code = not train.is_built_in or names_code(config.data.sampler) or config.data.filter
     if train.options and not has_own_code:
         yield (
             ("train.options", *readers),

@@ -19,7 +19,7 @@ from dart.config._kinds import NO_ENVIRONMENT, built_in_needs, may_play_alone
 from dart.config._learning_checks import with_method_defaults
 from dart.config._nesting import TOO_DEEP, has_too_long_key, is_too_deep
 from dart.config._problems import ConfigError, read_text, suggest
-from dart.config._schema import SECTIONS, Config, Origin
+from dart.config._schema import OPTIONAL_SECTIONS, SECTIONS, Config, Origin
 from dart.config._system_prompt import with_system_prompt
 from dart.config._variables import UNSTORED, UnsetVariable, expand, read_variables, secrets_in
 
@@ -73,7 +73,7 @@ class _Loader:
         sections = {
             name: self._section(name)
             for name in SECTIONS
-            if name != "train" or name in self._document
+            if name not in OPTIONAL_SECTIONS or name in self._document
         }
         store_url = str(self._table("store").get("url", ""))
         written = tuple(f"{name}.{key}" for name in SECTIONS for key in self._table(name))

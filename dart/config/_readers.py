@@ -65,6 +65,8 @@ _TRUNCATED = _only(
 _CLIPPED = _only(lambda c: c.train and c.train.loss != "cispo", "cispo clips only by clip_high")
 _DYNAMIC_ROLLOUTS = _only(lambda c: c.data.dynamic_rollouts, "data.dynamic_rollouts is off")
 _EVALUATING = _only(lambda c: c.eval.episodes != 0, "eval.episodes is 0")
+_LOCAL_TEACHER = _only(lambda c: c.teacher and not c.teacher.urls, "teacher.urls is set")
+_REWARD_FUNCTION = _only(lambda c: c.reward.episode or c.reward.group, "[reward] names no function")
 
 CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "tasks.generator": (_only(lambda c: not c.tasks.file, "tasks.file takes its place"),),
@@ -106,6 +108,15 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "policy.processor": (_IMAGES, _OWN_MODEL),
     "policy.tool_parser": (_OWN_AGENT,),
     "policy.device": (_EMBEDDED,),
+    "reward.group": (_TRAINING,),
+    "reward.timeout": (_REWARD_FUNCTION,),
+    "reward.options": (_REWARD_FUNCTION,),
+    "judge.max_images": (_IMAGES,),
+    "warmup.solver_episodes": (
+        _only(lambda c: c.warmup and c.warmup.solver, "warmup.solver is not set"),
+    ),
+    "teacher.api_key": (_only(lambda c: c.teacher and c.teacher.urls, "teacher.urls is not set"),),
+    "teacher.device": (_LOCAL_TEACHER,),
     "train.vision": (_IMAGES,),
     "train.lora_rank": (_LORA,),
     "train.lora_alpha": (_LORA,),
@@ -113,6 +124,7 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "train.importance_cap": (_TRUNCATED,),
     "train.clip_low": (_CLIPPED,),
     "train.dual_clip": (_CLIPPED,),
+    "data.revisit": (_only(lambda c: c.data.sampler == "frontier", "data.sampler is another"),),
     "data.easy_above": (_DYNAMIC_ROLLOUTS,),
     "data.min_group_size": (_DYNAMIC_ROLLOUTS,),
     "data.step_margin": (_only(lambda c: c.data.dynamic_steps, "data.dynamic_steps is off"),),
@@ -135,16 +147,23 @@ UNCONDITIONAL = {
     "env": "kind max_concurrent",
     "osworld": "upstream_rules",
     "agent": "kind command reward options",
-    "policy": "model urls gpus template max_concurrent max_tokens temperature timeout",
-    "rollout": "group_size max_steps passes max_attempts",
+    "policy": "model builder urls gpus template max_concurrent max_tokens temperature timeout",
+    "rollout": "group_size max_steps passes max_attempts success_at",
+    "reward": "episode",
+    "judge": (
+        "model url api_key rubric rubric_file max_score weight score_weight max_tokens options "
+        "max_attempts max_concurrent timeout"
+    ),
     "store": "url keep_gib",
+    "warmup": "data generator solver epochs batch_size learning_rate lr_schedule save_every",
+    "teacher": "model urls weight reward_weight max_concurrent timeout",
     "train": (
         "weights learning_rate weight_decay groups_per_update max_samples optimizer_steps "
         "max_staleness max_updates loss advantage average importance clip_high entropy_bonus "
         "kl max_grad_norm max_length micro_batch_tokens gradient_checkpointing compile dtype "
         "device gpus torchrun_args keep_checkpoints timeout options lr_schedule lr_warmup"
     ),
-    "data": "sampler filter dynamic_rollouts dynamic_steps",
+    "data": "sampler weights filter dynamic_rollouts dynamic_steps",
     "eval": "episodes file held_out",
     "metrics": "tensorboard wandb",
     "plan": (

@@ -8,7 +8,9 @@ from msgspec import Meta, Struct, field
 from dart._support.images import MIN_PIXELS
 from dart.config._learning import DataConfig, EvalConfig, TrainConfig
 from dart.config._planning import PlanConfig
+from dart.config._scoring import JudgeConfig, RewardConfig
 from dart.config._section import Count, Name, NonNegative, Positive, Section, Whole
+from dart.config._teaching import TeacherConfig, WarmupConfig
 
 
 class RunConfig(Section, frozen=True, kw_only=True):
@@ -24,7 +26,7 @@ class RunConfig(Section, frozen=True, kw_only=True):
 
 class TasksConfig(Section, frozen=True, kw_only=True):
     names: tuple[Name, ...] = ()
-    """The tasks, by name."""
+    """The tasks, by name. For MiniWoB++ a name may be a pattern, and `["*"]` is all of them."""
     file: Path | None = None
     """A JSON list of names, or such lists by domain. For your own agent, a table of tasks."""
     generator: str = ""
@@ -71,7 +73,7 @@ class OsWorldConfig(Section, frozen=True, kw_only=True):
 
 class AgentConfig(Section, frozen=True, kw_only=True):
     kind: Name = "plain"
-    """One of [dart's agents](formats.md), or your own: `command` or `module:function`."""
+    """One of [dart's agents](formats.md), `chat`, or your own: `command` or `module:function`."""
     command: tuple[str, ...] = ()
     """The program and its arguments. It starts in the config's folder, once for each episode."""
     reward: str = ""
@@ -104,7 +106,10 @@ class AgentConfig(Section, frozen=True, kw_only=True):
 
 class PolicyConfig(Section, frozen=True, kw_only=True):
     model: Name
-    """A Hugging Face model name or a folder. With `urls`, the name that the servers know."""
+    """A Hugging Face name, or the folder of a model, an adapter or a checkpoint. With `urls`, the
+    name that the servers know."""
+    builder: str = ""
+    """A `module:function` that writes the folder `model`, if that does not exist yet."""
     family: str = ""
     """`module:Class` for an architecture that the learner and the embedded server do not know."""
     urls: tuple[str, ...] = ()
@@ -150,6 +155,8 @@ class RolloutConfig(Section, frozen=True, kw_only=True):
     """Times over the task list. Each pass draws new instances."""
     max_attempts: Count = 4
     """Faults of one episode, with every service up, before it is given up."""
+    success_at: Annotated[float, Meta(ge=-1e9, le=1e9)] = 1
+    """The least reward that counts as a success."""
 
 
 class StoreConfig(Section, frozen=True, kw_only=True):
@@ -189,7 +196,11 @@ class Config(Section, frozen=True, kw_only=True):
     osworld: OsWorldConfig = OsWorldConfig()
     agent: AgentConfig = AgentConfig()
     rollout: RolloutConfig = RolloutConfig()
+    reward: RewardConfig = RewardConfig()
+    judge: JudgeConfig | None = None
     store: StoreConfig = StoreConfig()
+    warmup: WarmupConfig | None = None
+    teacher: TeacherConfig | None = None
     train: TrainConfig | None = None
     """Without it, a run only collects."""
     data: DataConfig = DataConfig()
@@ -236,10 +247,16 @@ SECTIONS: dict[str, type[Section]] = {
     "agent": AgentConfig,
     "policy": PolicyConfig,
     "rollout": RolloutConfig,
+    "reward": RewardConfig,
+    "judge": JudgeConfig,
     "store": StoreConfig,
+    "warmup": WarmupConfig,
     "train": TrainConfig,
+    "teacher": TeacherConfig,
     "data": DataConfig,
     "eval": EvalConfig,
     "metrics": MetricsConfig,
     "plan": PlanConfig,
 }
+OPTIONAL_SECTIONS = ("judge", "warmup", "train", "teacher")
+"""These are None unless the config has them."""

@@ -23,6 +23,10 @@ UNSTORED = (
     "agent.options",
     "train.torchrun_args",
     "train.options",
+    "reward.options",
+    "judge.api_key",
+    "judge.options",
+    "teacher.api_key",
 )
 """The settings that may hold a secret, and so are not stored with a run."""
 

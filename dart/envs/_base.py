@@ -1,7 +1,7 @@
 """What the rest of dart asks of an environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -24,8 +24,8 @@ class Environment(Protocol):
     async def act(self, action: Action) -> bool:
         """Carry out the action, and tell whether that ended the episode."""
 
-    async def score(self, ending: Ending) -> float:
-        """Return the reward of the episode, which has ended in this way."""
+    async def score(self, ending: Ending) -> float | Mapping[str, object]:
+        """Return the reward of an episode that ended so, or a dict with it and its components."""
 
 
 class Shell(Protocol):

@@ -9,7 +9,7 @@ import structlog
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.rewards import as_finite, require_finite
+from dart._support.rewards import Score, as_finite, require_finite
 from dart.actors import Child, LeasePool, deadline
 from dart.config import Config, load_kind
 from dart.envs import Check
@@ -59,13 +59,14 @@ class GatewayPlayer(Player):
             rollout.mark("scoring")
             fault = fault or self._fault_in(rollout, result)
             if fault:
-                rollout.score(await self._excuse(calls, fault), self.config.agent.spent_reward)
+                spent = Score(self.config.agent.spent_reward)
+                rollout.score(await self._excuse(calls, fault), spent)
                 return
             reward = await self._decide_reward(rollout, result, key)
         except AgentFault as failure:
             failure.args = ("\n".join([str(failure), *rollout.output]),)
             raise
-        rollout.score(calls.spent_budget or "finished", reward)
+        rollout.score(calls.spent_budget or "finished", Score(reward))
 
     async def _run_agent(
         self, rollout: RolloutContext, calls: EpisodeCalls, key: str

@@ -10,7 +10,7 @@ import msgspec
 
 from dart._support.imports import without_collections
 from dart.actors import describe, serve_parent
-from dart.learn._requests import FAILURE_FILE, CheckPlugins, Load, Request, Score, Update
+from dart.learn._requests import FAILURE_FILE, CheckPlugins, Imitate, Load, Request, Score, Update
 from dart.store import RunFolder
 
 with without_collections():  # torch then loads a fifth faster
@@ -59,11 +59,15 @@ class _Learner:
             return self._trainer.notes
         if isinstance(request, Update):
             return self._trainer.update(request)
+        if isinstance(request, Imitate):
+            return self._trainer.imitate(request)
         if isinstance(request, Score):
             return self._trainer.score(request.samples)
         if not self._process_group.leads:
             return None
-        return self._trainer.tokenize(request.steps, request.template)
+        return self._trainer.tokenize(
+            request.steps, request.template, request.tools, request.tool_style
+        )
 
     def _record_failure(self, error: Exception) -> None:
         own = self._logs / f".{self._process_group.rank}-{FAILURE_FILE}"

@@ -33,12 +33,16 @@ async def open_learner(
     folder: RunFolder,
     checkpoint: Path | None,
     tell: Callable[[str], object] = lambda line: None,
+    warmup_version: int = 0,
 ) -> AsyncIterator[Worker[Request]]:
     """A learner that has loaded the model, and `checkpoint` if there is one.
 
     `tell` gets its lines about what it trains and what it has switched off.
     """
     load = load_request(config, settings, folder.path, checkpoint)
+    if warmup_version:
+        reference = str(folder.checkpoint(warmup_version))
+        load = msgspec.structs.replace(load, warmup_version=warmup_version, reference=reference)
     failure = folder.logs / FAILURE_FILE
     failure.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="dart-") as meeting_place:

@@ -24,6 +24,8 @@ class Trajectory(Struct):
     samples: list[Sample]
     episode: Episode | None = None
     """The whole record, for a user's advantage. Its prompts' ids travel only in `samples`."""
+    step_rewards: list[float] = []
+    """Empty, or the part of `reward` that each step earned."""
 
 
 class Load(Struct, tag=True):
@@ -45,6 +47,10 @@ class Load(Struct, tag=True):
     """A user's modules may lie beside it."""
     must_take_options: bool = False
     """Whether `settings.options` is left for the advantage or the loss to take."""
+    warmup_version: int = 0
+    """The version with which the warm-up ended. The learning rate's schedule begins there."""
+    reference: str | None = None
+    """That version's checkpoint. The KL term compares with it, and without it with `model`."""
 
 
 class CheckPlugins(Struct, tag=True):
@@ -64,8 +70,18 @@ class Update(Struct, tag=True):
     """Of the weights before the update."""
 
 
+class Imitate(Struct, tag=True):
+    """Take a supervised optimizer step on each batch of demonstrations, and save the result."""
+
+    batches: list[list[Sample]]
+    learning_rates: list[float]
+    """One for each batch."""
+    checkpoint: str
+    """The folder to write."""
+
+
 class Updated(Struct):
-    """The answer to `Update`."""
+    """The answer to `Update` and to `Imitate`."""
 
     digest: str | None
     """Of the new weights. None if nothing changed, for want of samples or of a finite gradient."""
@@ -89,6 +105,10 @@ class Tokenize(Struct, tag=True):
     """Prompts and replies."""
     template: dict[str, Any] = {}
     """The chat template's arguments."""
+    tools: list[list[dict[str, Any]]] = []
+    """Empty, or for each step the tools that it was offered."""
+    tool_style: str = "hermes"
+    """`policy.tool_parser`, for a template that cannot show tools."""
 
 
 class Tokenized(Struct):
@@ -99,4 +119,4 @@ class Tokenized(Struct):
     """Why there are none."""
 
 
-Request = CheckPlugins | Load | Update | Score | Tokenize
+Request = CheckPlugins | Load | Imitate | Update | Score | Tokenize

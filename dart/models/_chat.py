@@ -82,6 +82,17 @@ class Chat:
                 return tokens[: index + 1]
         return [*tokens, self.tokenizer.eos_token_id]
 
+    @cached_property
+    def takes_tools(self) -> bool:
+        """Whether the template shows the tools that it is given."""
+        tool = {"name": "a_tool_to_show", "description": "", "parameters": {}}
+        arguments = {"tools": [{"type": "function", "function": tool}]}
+        try:
+            prompt = self._render([Turn("user", ["Hi"])], arguments, open_reply=True)
+        except TemplateError:
+            return False
+        return "a_tool_to_show" in prompt
+
     def _said(self, text: str) -> Turn:
         """A template that writes the think block itself needs the reasoning apart."""
         reasoning, answer = split_reasoning(text)

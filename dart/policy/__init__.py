@@ -5,7 +5,7 @@ from dart.policy._policy import Policy
 from dart.policy._protocol import ContextFull, encode_image
 from dart.policy._replica import Weights
 from dart.policy._session import SamplingOptions, Session
-from dart.policy._tools import arguments_of, instructed
+from dart.policy._tools import arguments_of, instructed, with_calls
 from dart.policy._vllm import find_vllm, lora_flags
 
 __all__ = [
@@ -23,4 +23,5 @@ __all__ = [
     "find_vllm",
     "instructed",
     "lora_flags",
+    "with_calls",
 ]

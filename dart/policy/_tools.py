@@ -34,8 +34,7 @@ def spell_out(messages: Sequence[Message], tools: Sequence[Tool], style: str) ->
             earlier = spelled.pop().parts if before and before.role == "tool" else ()
             spelled.append(Message("user", (*earlier, shown, *images)))
         elif message.tool_calls:
-            calls = _write(message.tool_calls, style)
-            written = f"{text}\n{calls}" if text else calls
+            written = with_calls(text, message.tool_calls, style)
             spelled.append(Message("assistant", (written,), reasoning=message.reasoning))
         else:
             spelled.append(message)
@@ -83,8 +82,31 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
     return arguments
 
 
+def template_fields(message: Message) -> dict[str, object]:
+    """A message's tool calls, or the id of the call that it answers, as templates read them."""
+    fields: dict[str, object] = {}
+    if message.tool_call_id:
+        fields["tool_call_id"] = message.tool_call_id
+    if message.tool_calls:
+        fields["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": arguments_of(call)},
+            }
+            for call in message.tool_calls
+        ]
+    return fields
+
+
+def with_calls(text: str, calls: Sequence[ToolCall], style: str) -> str:
+    """A reply's text and then its calls, as the model itself would have written them."""
+    if not calls:
+        return text
+    return "\n".join(filter(None, [text, _write(calls, style)]))
+
+
 def _write(calls: Sequence[ToolCall], style: str) -> str:
-    """The calls as the model itself would have written them."""
     if style == "pythonic":
         return f"[{', '.join(map(_write_pythonic, calls))}]"
     return "\n".join(map(_write_xml if style in XML_STYLES else _write_hermes, calls))

@@ -80,12 +80,26 @@ class Admission:
         first = 0 if self._tasks.train else published
         if first not in self._evaluated:
             await self._evaluate(first)
+        if not self._is_past_warmup():
+            return
+        start = self._store.warmup.version
+        if start not in self._evaluated and self._has_weights(start):
+            await self._evaluate(start)
         every = self._config.eval.every
-        if published // every > max(self._evaluated) // every:
+        if (published - start) // every > max(max(self._evaluated) - start, 0) // every:
             await self._evaluate(published)
+
+    def _is_past_warmup(self) -> bool:
+        """Whether the servers have the weights that reinforcement learning starts from."""
+        if not self._config.train:
+            return True
+        is_published = self._policy.current.version >= self._store.warmup.version
+        return is_published and not self._store.is_warming_up
 
     async def _add_work(self) -> bool:
         """Begin a training group or the last evaluation, if it is time. Tell whether it was."""
+        if not self._is_past_warmup():
+            return False
         # Read before the store is, so that a group closing in between is not overlooked.
         idle = self._tracker.is_empty()
         backlog = await self._store.backlog() if self._config.train else None
@@ -109,7 +123,7 @@ class Admission:
         train = self._config.train
         if backlog is None or train is None or train.max_updates is None:
             return False
-        return backlog.version >= train.max_updates
+        return backlog.version - self._store.warmup.version >= train.max_updates
 
     def _within_pace(self, backlog: Backlog | None) -> bool:
         """Whether a group begun now should still be fresh when the learner gets to it."""
@@ -121,7 +135,7 @@ class Admission:
             pending_groups=backlog.pending,
             groups_per_update=train.groups_per_update,
         )
-        if train.max_updates and consumer >= train.max_updates:
+        if train.max_updates and consumer - self._store.warmup.version >= train.max_updates:
             return False
         return not is_stale(
             oldest_version=self._policy.current.version,

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from dart._support.rewards import Score
 from dart._support.runtime import runtime
 from dart._support.seeds import derive_seed
+from dart.actors import Fault
 from dart.config import Config
 from dart.policy import Session
 from dart.records import Ending, Episode, Step, Task
@@ -46,9 +48,17 @@ class RolloutContext:
         """Record that the episode has reached this phase, for the timeline."""
         self.episode.marks[phase] = runtime().now()
 
-    def score(self, ending: Ending, reward: float) -> None:
+    def score(self, ending: Ending, score: Score) -> None:
         """Record the reward, which makes the episode a scored one."""
+        steps = len(self.episode.steps)
+        if score.step_rewards and len(score.step_rewards) != steps:
+            raise Fault(
+                f"step_rewards has {len(score.step_rewards)} numbers, for {steps} steps",
+                retryable=False,
+            )
         self.mark("scored")
         self.episode.outcome = "scored"
         self.episode.ending = ending
-        self.episode.reward = reward
+        self.episode.reward = score.reward
+        self.episode.scores = score.scores
+        self.episode.step_rewards = score.step_rewards

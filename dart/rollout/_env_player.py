@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.images import Point
-from dart._support.rewards import require_finite
+from dart._support.rewards import read_score
 from dart._support.runtime import runtime
 from dart.actors import Child, Fault, LeasePool, boundary, deadline
 from dart.agents import create_agent, image_multiple, images_in, shrinking_for
@@ -95,7 +95,7 @@ class EnvPlayer(Player):
             rollout.mark("scoring")
             with deadline(timeout, "scoring"):
                 reward = await environment.score(ending)
-                rollout.score(ending, require_finite(reward))
+                rollout.score(ending, read_score(reward))
             scope.deadline = anyio.current_time() + timeout
         if scope.cancelled_caught:
             raise Fault(f"starting took more than {provider.start_timeout:g} s")

@@ -11,11 +11,12 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.backoff import backoff
+from dart._support.rewards import Score
 from dart._support.runtime import runtime
 from dart.actors import Fault, Signal, headline
 from dart.config import Config
 from dart.policy import Policy, Weights
-from dart.records import SUCCESS, Counts, Episode
+from dart.records import Counts, Episode
 from dart.rollout._admission import Admission
 from dart.rollout._episode import Runner
 from dart.rollout._groups import GroupTracker, RolloutRequest
@@ -55,6 +56,7 @@ class Scheduler:
         self.counts = counts
         """The run's episodes by outcome, including those that the store had at the start."""
         self.recent_successes: deque[bool] = deque(maxlen=_RECENT)
+        self.recent_scores: deque[Score] = deque(maxlen=_RECENT)
         self._config = config
         self._tasks = {task.id: task for task in (*tasks.train, *tasks.eval)}
         self._planned_groups = config.rollout.passes * len(tasks.train)
@@ -199,7 +201,8 @@ class Scheduler:
             self._log.warning("fault", **facts, error=fault)
         elif episode.reward is not None:
             self.counts.scored += 1
-            self.recent_successes.append(episode.reward >= SUCCESS)
+            self.recent_successes.append(episode.reward >= self._config.rollout.success_at)
+            self.recent_scores.append(Score(episode.reward, episode.scores))
             self._log.info("scored", **facts, reward=episode.reward, steps=len(episode.steps))
 
 

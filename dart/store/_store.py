@@ -32,6 +32,7 @@ from dart.store._tables import (
     versions,
 )
 from dart.store._task_changes import TASK_ENCODER
+from dart.store._warmup import PROGRESS, WarmupProgress, load_warmup
 
 _ROWS_AT_ONCE = 500
 _UNFINISHED = (groups.c.split.in_(["train", "eval"]), state_in(UNFINISHED))
@@ -102,6 +103,9 @@ class Store:
         """The stretches between changes of the settings or the tasks. The last is this start's."""
         self.eval_baseline: dict[str, str] = {}
         """What the fingerprints of this run's evaluations need besides the config."""
+        self.warmup = WarmupProgress()
+        self.is_warming_up = False
+        """Whether the warm-up has versions left to make. No training group begins until then."""
         self._database = database
         self._run_id = run_id
         self._rows = RunRows(run_id)
@@ -122,6 +126,9 @@ class Store:
             self._cancel_running(connection)
 
         await self._database.transact(work)
+        self.warmup = await self._database.transact(lambda db: load_warmup(db, self._rows))
+        if settings.get("train") and settings.get("warmup") and self.warmup.share < 1:
+            self.is_warming_up = (await self.backlog()).version == self.warmup.version
 
     async def end(self, state: RunState, error: ErrorDict | None = None) -> None:
         """Record how the run ended. Episodes that are still running count as cancelled."""
@@ -225,6 +232,9 @@ class Store:
             self._mark_unused(connection, unused)
 
         await self._change(work)
+        if PROGRESS in version.metrics:
+            self.warmup = WarmupProgress.of(version.number, version.metrics)
+            self.is_warming_up = self.warmup.share < 1
 
     async def version(self, number: int) -> Version:
         """The record of a trained version."""
@@ -238,8 +248,8 @@ class Store:
         return Backlog(version or 0, pending, bool(draining))
 
     async def versions_to_keep(self) -> set[int]:
-        """The versions whose checkpoints are the best so far, or are being evaluated."""
-        return await self._best.to_keep()
+        """The versions whose checkpoints are the best so far, being evaluated, or RL's start."""
+        return await self._best.to_keep() | ({self.warmup.version} - {0})
 
     async def is_evaluating(self) -> bool:
         """Whether any evaluation has a group that is open."""

@@ -52,6 +52,9 @@ FULL = [*MINIWOB, "train.weights=full"]
 POOLED = [*MINIWOB, "data.pool=true"]
 UNDECLARED = [*GAME, f"agent.kind={__name__}:Undeclared"]
 DECLARED = [*GAME, f"agent.kind={__name__}:Declared"]
+JUDGE = ["judge.model=j", "judge.url=http://127.0.0.1:1/v1", "judge.rubric=Be brief."]
+TAUGHT = [*TRAINED, "teacher.model=t"]
+SHAPED = [*MINIWOB, "reward.episode=a:f"]
 
 # Each setting, with configs that follow it and configs that do not.
 CASES = [
@@ -94,6 +97,18 @@ CASES = [
     ("policy.processor.a=1", [CLICKER, [*CLICKER, REMOTE, TRAIN]], [MINIWOB, [*CLICKER, REMOTE]]),
     ("policy.tool_parser=pythonic", [COMMAND], [MINIWOB]),
     ("policy.device=cpu", [MINIWOB], [FLEET, [*TRAINED, REMOTE]]),
+    ("reward.group=a:f", [TRAINED], [MINIWOB]),
+    ("reward.timeout=9", [SHAPED], [TRAINED]),
+    ("reward.options.a=1", [SHAPED], [TRAINED]),
+    ("judge.max_images=2", [[*CLICKER, *JUDGE]], [[*MINIWOB, *JUDGE]]),
+    (
+        "warmup.solver_episodes=9",
+        [[*TRAINED, "warmup.solver=a:f"]],
+        [[*TRAINED, "warmup.generator=a:f"]],
+    ),
+    ("teacher.api_key=secret", [[*TAUGHT, "teacher.urls=http://127.0.0.1:1"]], [TAUGHT]),
+    ("teacher.device=cpu", [TAUGHT], [[*TAUGHT, "teacher.urls=http://127.0.0.1:1"]]),
+    ("data.revisit=0.2", [[*TRAINED, "data.sampler=frontier"]], [TRAINED]),
     ("train.vision=full", [[*CLICKER, "train.weights=full"]], [FULL]),
     ("train.lora_rank=4", [TRAINED], [FULL]),
     ("train.lora_alpha=4", [TRAINED], [FULL]),

@@ -82,7 +82,9 @@ def test_config_keys_keep_their_defaults():
     defaults = {key: surface.default_of(field) for key, field in surface.config_fields().items()}
     released = {key: facts["default"] for key, facts in RELEASED["config"].items()}
     assert {key: defaults.get(key, "<gone>") for key in released} == released
-    assert [key for key in defaults if defaults[key] == "<required>"] == ["policy.model"]
+    required = [key for key in defaults if defaults[key] == "<required>"]
+    # The others are of sections that a released config does not have.
+    assert required == ["policy.model", "judge.model", "judge.url", "teacher.model"]
 
 
 def test_config_keys_accept_what_they_did():

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jinja2 import TemplateError
 from PIL.Image import DecompressionBombError
 
 from dart.actors import Fault
@@ -13,6 +14,7 @@ from dart.learn.trainer._samples import TrainingSample
 from dart.models._chat import Chat, Turn
 from dart.models._features import Picture
 from dart.models._inputs import ImageMismatch, InputBuilder, ModelInputs
+from dart.policy._tools import Tool, spell_out, template_fields
 from dart.records import Image, Message, Sample
 from dart.store import RunFolder
 
@@ -57,30 +59,42 @@ class Preprocessor:
             )
 
     def tokenize(
-        self, steps: Sequence[tuple[list[Message], str]], template: Mapping[str, Any]
+        self,
+        steps: Sequence[tuple[list[Message], str]],
+        template: Mapping[str, Any],
+        tools: Sequence[list[Tool]],
+        tool_style: str,
     ) -> Tokenized:
         """Samples from prompts and replies that no server has tokenized."""
         try:
-            samples = [self._tokenize(prompt, reply, template) for prompt, reply in steps]
+            samples = []
+            for (prompt, reply), offered in zip(steps, tools or [[]] * len(steps), strict=True):
+                if self._chat.takes_tools:
+                    samples.append(self._tokenize(prompt, reply, offered, template))
+                else:
+                    spelled = spell_out(prompt, offered, tool_style)
+                    samples.append(self._tokenize(spelled, reply, [], template))
             for image in {image for sample in samples for image in sample.images}:
                 self._picture(image).decode()  # now, and not in the update that draws it
         except ImageMismatch as error:
             return Tokenized([], f"{error}. Use a vision model")
+        except TemplateError as error:
+            return Tokenized([], f"the model's chat template refuses it ({error}). Correct it")
         except (OSError, SyntaxError, ValueError, DecompressionBombError) as error:
             return Tokenized([], f"a screenshot is unusable ({error}). Restore it")
         return Tokenized(samples)
 
     def _tokenize(
-        self, prompt: Sequence[Message], reply: str, template: Mapping[str, Any]
+        self, prompt: Sequence[Message], reply: str, tools: list[Tool], template: Mapping[str, Any]
     ) -> Sample:
         turns = [self._turn(message) for message in prompt]
-        prompt_ids, _ = self._chat.prompt(turns, arguments=template)
-        reply_ids = self._chat.reply(turns, reply, template)
+        prompt_ids, _ = self._chat.prompt(turns, tools or None, template)
+        reply_ids = self._chat.reply(turns, reply, {**template, "tools": tools or None})
         return Sample(prompt_ids, reply_ids, images=images_in(prompt))
 
     def _turn(self, message: Message) -> Turn:
         parts = [self._picture(part) if isinstance(part, Image) else part for part in message.parts]
-        return Turn(message.role, parts, reasoning=message.reasoning)
+        return Turn(message.role, parts or [""], template_fields(message), message.reasoning)
 
     def _picture(self, image: Image) -> Picture:
         path = self._folder.image_path(image.sha256)

@@ -2,11 +2,7 @@
 
 import math
 import random
-import statistics
-import time
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +11,18 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from dart.algorithm import Tokens, kl_estimate, learning_rate_factor, loss_weights
-from dart.algorithm._plugins import Means
-from dart.config import TrainConfig
 from dart.learn._options import require_options_taken
-from dart.learn._requests import Load, Tokenized, Update, Updated
+from dart.learn._requests import Imitate, Load, Tokenized, Update, Updated
 from dart.learn.trainer._advantage_plugin import AdvantagePlugin
 from dart.learn.trainer._checkpoint import load_checkpoint, save_checkpoint
 from dart.learn.trainer._loss_plugin import LossPlugin, per_token
 from dart.learn.trainer._metrics import gather_means, peak_gib
+from dart.learn.trainer._optimizer import forget_moments, new_optimizer
 from dart.learn.trainer._packing import MicroBatch, pack, share_of
 from dart.learn.trainer._policy_model import PolicyModel
 from dart.learn.trainer._preprocessor import Preprocessor
 from dart.learn.trainer._process_group import ProcessGroup
+from dart.learn.trainer._progress import UpdateProgress
 from dart.learn.trainer._samples import (
     TrainingSample,
     drop_low_entropy,
@@ -37,26 +33,8 @@ from dart.learn.trainer._samples import (
 )
 from dart.records import Message, Sample
 
-_LEARNING_RATES = {"lora": 1e-5, "full": 1e-6}
-
-
-@dataclass
-class _Progress:
-    """What the update under way has done so far."""
-
-    version: int = 0
-    """The version of the weights that it began with."""
-    started: float = field(default_factory=time.monotonic)
-    losses: list[float] = field(default_factory=list)
-    """With `grad_norms`, one for each optimizer step that was taken."""
-    grad_norms: list[float] = field(default_factory=list)
-    skipped_steps: int = 0
-    tokens: int = 0
-    packed_samples: int = 0
-    merged_samples: int = 0
-    means: Means = field(default_factory=Means)
-    scheduled: dict[str, float] = field(default_factory=dict)
-    """The settings that change from update to update, for the metrics."""
+_LossOf = Callable[[MicroBatch, int], Tensor]
+"""Gives a micro-batch's share of the loss, from it and its number in this process."""
 
 
 class Trainer:
@@ -84,12 +62,14 @@ class Trainer:
             self._max_tokens = min(self._max_tokens, model.paths.tree_tokens)
 
         self._parameters = list(model.trained().values())
-        self._optimizer = _new_optimizer(self._parameters, settings)
+        self._optimizer = new_optimizer(self._parameters, settings)
         self._is_base_model = True
         if request.checkpoint:
             load_checkpoint(Path(request.checkpoint), model, self._optimizer)
             self._weights_changed()
-        self._progress = _Progress()
+            if request.checkpoint == request.reference:
+                forget_moments(self._optimizer)
+        self._progress = UpdateProgress()
 
     @property
     def notes(self) -> list[str]:
@@ -98,8 +78,8 @@ class Trainer:
 
     def update(self, request: Update) -> Updated:
         """Train on the request's groups, and write the checkpoint if anything changed."""
-        self._progress = progress = _Progress(request.version)
-        self._set_learning_rate(request.version)
+        self._progress = UpdateProgress(request.version)
+        self._set_learning_rate(request.version - self._request.warmup_version)
         rng = random.Random(f"{self._request.seed} {request.version}")
         steps = self._compute_advantages(request)
         self._select_steps(steps, rng)
@@ -108,14 +88,36 @@ class Trainer:
         later = [step for batch in batches[1:] for step in self._with_a_gradient(batch)]
         self._compute_old_logprobs([step for step in later if not step.old_logprobs])
         for batch in batches:
-            self._optimizer_step(batch)
+            self._weigh(batch)
+            self._optimizer_step(batch, self._with_a_gradient(batch), self._loss_of)
+        return self._finish(steps, Path(request.checkpoint))
 
+    def imitate(self, request: Imitate) -> Updated:
+        """Train on demonstrations, by the mean cross-entropy of their replies' tokens."""
+        self._progress = UpdateProgress()
+        [group] = self._optimizer.param_groups
+        steps: list[TrainingSample] = []
+        for samples, rate in zip(request.batches, request.learning_rates, strict=True):
+            batch = [TrainingSample(sample) for sample in samples]
+            steps += batch
+            self._preprocessor.drop_unreadable(batch)
+            if readable := kept(batch):
+                tokens = sum(_reply_lengths(readable))
+                for step in readable:
+                    step.weight = 1 / tokens
+                group["lr"] = rate
+                self._optimizer_step(readable, readable, self._cross_entropy_of)
+        self._progress.scheduled = {"learning_rate": group["lr"]}
+        return self._finish(steps, Path(request.checkpoint))
+
+    def _finish(self, steps: Sequence[TrainingSample], folder: Path) -> Updated:
+        """Write the checkpoint if anything changed, and report on the update."""
+        progress = self._progress
         means = self._take_means()
         unused = unused_trajectories(steps)
         if not progress.losses:
             return Updated(None, {"skipped_steps": progress.skipped_steps}, unused, self.notes)
-        metrics = self._metrics(steps, means)
-        folder = Path(request.checkpoint)
+        metrics = progress.metrics(steps, means)
         digest = save_checkpoint(folder, self._policy_model, self._optimizer, self._process_group)
         metrics["peak_gib"] = peak_gib(self._policy_model.device, self._process_group)
         if self._process_group.leads:
@@ -129,16 +131,20 @@ class Trainer:
         return [step.old_logprobs or [] for step in steps]
 
     def tokenize(
-        self, steps: Sequence[tuple[list[Message], str]], template: Mapping[str, Any] = {}
+        self,
+        steps: Sequence[tuple[list[Message], str]],
+        template: Mapping[str, Any] = {},
+        tools: Sequence[list[dict[str, Any]]] = (),
+        tool_style: str = "hermes",
     ) -> Tokenized:
         """Samples from prompts and replies that no server has tokenized."""
-        return self._preprocessor.tokenize(steps, template)
+        return self._preprocessor.tokenize(steps, template, tools, tool_style)
 
-    def _set_learning_rate(self, version: int) -> None:
+    def _set_learning_rate(self, updates_done: int) -> None:
         """It follows from the version alone, so a resume needs no state for it."""
         settings = self._settings
         factor = learning_rate_factor(
-            version,
+            updates_done,
             settings.lr_schedule,
             warmup=settings.lr_warmup,
             updates=settings.max_updates or 0,
@@ -196,14 +202,21 @@ class Trainer:
             step.old_logprobs = logprobs.tolist()
             step.entropy = float(entropy.mean())
 
-    def _optimizer_step(self, steps: list[TrainingSample]) -> None:
-        """Train on one mini-batch, unless its loss or gradient is not finite."""
+    def _weigh(self, steps: Sequence[TrainingSample]) -> None:
+        """Give each step of a mini-batch its weight in the loss, as `train.average` says."""
         episodes = [(step.group, step.trajectory) for step in steps]
         weights = loss_weights(_reply_lengths(steps), episodes, self._settings.average)
         for step, weight in zip(steps, weights, strict=True):
             step.weight = weight
 
-        loss = self._accumulate_gradients(self._with_a_gradient(steps))
+    def _optimizer_step(
+        self, steps: Sequence[TrainingSample], computed: Sequence[TrainingSample], loss_of: _LossOf
+    ) -> None:
+        """Train on one mini-batch, unless its loss or gradient is not finite.
+
+        `computed` holds those of its steps that have a gradient.
+        """
+        loss = self._accumulate_gradients(computed, loss_of)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm)
         grad_norm = float(norm.full_tensor() if isinstance(norm, DTensor) else norm)
         if math.isfinite(loss) and math.isfinite(grad_norm):
@@ -222,7 +235,7 @@ class Trainer:
         if self._policy_model.vision:
             self._policy_model.vision.take_masters()
 
-    def _accumulate_gradients(self, steps: Sequence[TrainingSample]) -> float:
+    def _accumulate_gradients(self, steps: Sequence[TrainingSample], loss_of: _LossOf) -> float:
         """Gives the loss over all processes."""
         batches = self._pack(steps)
         self._progress.packed_samples += len(steps)
@@ -232,8 +245,7 @@ class Trainer:
         for number, batch in enumerate(self._own_share(batches)):
             if vision:
                 vision.backward_all_but(batch.pictures.values())
-            # Without a KL term, one micro-batch is enough for the metric.
-            loss = self._loss_of(batch, measures_kl=bool(self._settings.kl) or number == 0)
+            loss = loss_of(batch, number)
             (loss * self._process_group.world_size).backward()  # FSDP averages over processes
             # Reading it here would leave the GPU idle while the next batch is prepared.
             losses.append(loss.detach())
@@ -241,10 +253,19 @@ class Trainer:
             vision.reduce_gradients()
         return float(self._process_group.sum(torch.stack(losses).sum().cpu()))
 
-    def _loss_of(self, batch: MicroBatch, *, measures_kl: bool) -> Tensor:
+    def _cross_entropy_of(self, batch: MicroBatch, number: int) -> Tensor:
+        logprobs, entropy = self._policy_model.score(batch)
+        if not batch.steps:  # a filler
+            return logprobs.sum()
+        self._progress.means.add("entropy", entropy)
+        weights = per_token(batch.steps, [step.weight for step in batch.steps], logprobs.device)
+        return -(logprobs * weights).sum()
+
+    def _loss_of(self, batch: MicroBatch, number: int) -> Tensor:
         """The micro-batch's share of the mini-batch's loss, as a scalar."""
         model = self._policy_model
-        measures_kl = measures_kl and model.has_reference
+        # Without a KL term, one micro-batch is enough for the metric.
+        measures_kl = model.has_reference and (bool(self._settings.kl) or number == 0)
         reference = None
         if measures_kl and not self._is_base_model:
             reference = model.reference_logprobs(batch)
@@ -296,42 +317,6 @@ class Trainer:
         if "loss/clip_fraction" in means:  # the warnings of collapse read it by its plain name
             means["clip_fraction"] = means.pop("loss/clip_fraction")
         return means
-
-    def _metrics(
-        self, steps: Sequence[TrainingSample], means: dict[str, float]
-    ) -> dict[str, float]:
-        progress = self._progress
-        dropped = Counter(f"set_aside_{step.drop_reason}" for step in steps if step.drop_reason)
-        return {
-            "loss": statistics.fmean(progress.losses),
-            "grad_norm": max(progress.grad_norms),
-            **means,
-            **progress.scheduled,
-            "samples": len(kept(steps)),
-            "tokens": progress.tokens,
-            "merged_share": progress.merged_samples / progress.packed_samples,
-            "skipped_steps": progress.skipped_steps,
-            **dropped,
-            "seconds": time.monotonic() - progress.started,
-        }
-
-
-def _new_optimizer(
-    parameters: list[torch.nn.Parameter], settings: TrainConfig
-) -> torch.optim.Optimizer:
-    optimizer = torch.optim.AdamW(
-        parameters,
-        lr=settings.learning_rate or _LEARNING_RATES[settings.weights],
-        weight_decay=settings.weight_decay,
-    )
-    # Made now, so that the first update needs as much memory as any other.
-    for parameter in parameters:
-        optimizer.state[parameter] = {
-            "step": torch.tensor(0.0),
-            "exp_avg": torch.zeros_like(parameter),
-            "exp_avg_sq": torch.zeros_like(parameter),
-        }
-    return optimizer
 
 
 def _reply_lengths(steps: Sequence[TrainingSample]) -> list[int]:

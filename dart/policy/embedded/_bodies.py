@@ -10,8 +10,9 @@ from msgspec import Meta, Struct
 from dart._support.images import png_size
 from dart.models._chat import Turn
 from dart.models._features import Picture
-from dart.policy._messages import ChatMessage, ImagePart, TextPart, WireCall
-from dart.policy._tools import arguments_of
+from dart.policy._messages import ChatMessage, ImagePart, TextPart
+from dart.policy._tools import template_fields
+from dart.records import Message
 
 _PNG_URL = "data:image/png;base64,"
 _Zero = Annotated[float, Meta(ge=0, le=0)]
@@ -74,21 +75,15 @@ class ReloadBody(Struct):
 
 def to_turn(message: ChatMessage) -> Turn:
     """Give a message as the model's chat template takes it."""
-    more: dict[str, object] = {}
-    if message.tool_call_id:
-        more["tool_call_id"] = message.tool_call_id
-    if message.tool_calls:
-        more["tool_calls"] = [_for_template(call) for call in message.tool_calls]
-    parts = [_to_part(part) for part in message.parts]
-    return Turn(message.template_role, parts or [""], more, message.thought)
-
-
-def _for_template(call: WireCall) -> dict[str, object]:
+    calls = tuple(call.to_record() for call in message.tool_calls or ())
     try:
-        function = {"name": call.function.name, "arguments": arguments_of(call.to_record())}
+        more = template_fields(
+            Message(message.template_role, (), calls, message.tool_call_id or "")
+        )
     except ValueError:
         raise Refusal(400, "A tool call's arguments must be a JSON object.") from None
-    return {"id": call.id, "type": "function", "function": function}
+    parts = [_to_part(part) for part in message.parts]
+    return Turn(message.template_role, parts or [""], more, message.thought)
 
 
 def _to_part(part: TextPart | ImagePart) -> str | Picture:

@@ -1,0 +1,61 @@
+"""Settings of rewards, the judge, the warm-up and the teacher that cannot work."""
+
+from collections.abc import Iterator
+
+from dart.config._code import names_code
+from dart.config._fields import value_of
+from dart.config._problems import Conflict
+from dart.config._schema import Config
+from dart.config._scoring import JudgeConfig
+from dart.config._teaching import WarmupConfig
+
+_FUNCTIONS = (
+    "policy.builder",
+    "reward.episode",
+    "reward.group",
+    "warmup.generator",
+    "warmup.solver",
+)
+
+
+def recipe_conflicts(config: Config) -> Iterator[Conflict]:
+    """Each conflict's keys, and what is wrong with the first of them."""
+    for key in _FUNCTIONS:
+        reference = value_of(config, key)
+        if reference and not names_code(reference):
+            yield (key,), 'must look like "package.module:function". Correct it.'
+    for section in ("warmup", "teacher"):
+        if getattr(config, section) and not config.train:
+            yield (section,), "is set, and without [train] nothing is trained. Add [train]."
+    if config.judge:
+        yield from _judge(config.judge)
+    if config.warmup:
+        yield from _warmup(config, config.warmup)
+    if config.teacher and not (config.teacher.weight or config.teacher.reward_weight):
+        yield (
+            ("teacher.weight", "teacher.reward_weight"),
+            "and reward_weight are both 0. Raise one.",
+        )
+
+
+def _judge(judge: JudgeConfig) -> Iterator[Conflict]:
+    keys = ("judge.rubric", "judge.rubric_file")
+    if judge.rubric and judge.rubric_file:
+        yield keys, "and judge.rubric_file are both set. Keep one."
+    elif not (judge.rubric.strip() or judge.rubric_file):
+        yield keys, 'is missing. Add rubric = "..." under [judge], and say what to reward.'
+
+
+def _warmup(config: Config, warmup: WarmupConfig) -> Iterator[Conflict]:
+    if not (warmup.data or warmup.generator or warmup.solver):
+        yield (
+            ("warmup.data", "warmup.generator", "warmup.solver"),
+            'is missing. Add data = ["demonstrations.jsonl"] under [warmup].',
+        )
+    if config.run.dir in warmup.data:
+        yield ("warmup.data",), "names this run, which has played nothing yet. Remove it."
+    if warmup.solver and config.uses_gateway:
+        yield (
+            ("warmup.solver", "agent.kind", "env.kind"),
+            "needs an environment of dart's. Give your demonstrations with warmup.generator.",
+        )
