@@ -17,6 +17,7 @@ from dart.actors import open_process
 from dart.actors._errors import masked
 from dart.config import Config, ConfigError, Conflict, Needs, place_of
 from dart.gateway._faults import AgentCrashed, AgentKilled, NoReward
+from dart.gateway._own_reward import is_reward_optional, names_a_reward
 from dart.gateway._protocols import Endpoint
 from dart.gateway._runner import AgentRunner
 from dart.gateway._variables import client_variables
@@ -49,6 +50,7 @@ class Command(AgentRunner):
         self._command = [_find_program(config, self._folder), *config.agent.command[1:]]
         self._options = _options_as_json(config)
         self._gives_reward = not config.agent.reward
+        self._is_reward_optional = is_reward_optional(config)
         self._scratch = config.run.dir / "scratch"
 
     def __str__(self) -> str:
@@ -72,7 +74,15 @@ class Command(AgentRunner):
                 for label, path in (("standard output", stdout), ("standard error", stderr)):
                     if lines := _last_lines(path, endpoint.api_key):
                         output.append(f"The end of its {label}:\n{lines}")
-        return _reward_in(text) if self._gives_reward else text
+        if not self._gives_reward:
+            return text
+        reward = _reward_in(text)
+        if reward is None and not self._is_reward_optional:
+            raise NoReward(
+                "the agent's output does not end with a reward. "
+                'End it with a line such as {"reward": 1.0}, or set agent.reward.'
+            )
+        return reward
 
     async def _run_process(
         self, endpoint: Endpoint, stdin: Path, stdout: Path, stderr: Path
@@ -159,13 +169,9 @@ def _tail(path: Path, size: int) -> str:
 
 
 def _reward_in(text: str) -> object:
+    """The JSON object on the last line, if it names a reward, and otherwise None."""
     try:
         last_line = json.loads(text.rpartition("\n")[2])
     except (ValueError, RecursionError):
-        last_line = None
-    if not (isinstance(last_line, dict) and "reward" in last_line):
-        raise NoReward(
-            "the agent's output does not end with a reward. "
-            'End it with a line such as {"reward": 1.0}, or set agent.reward.'
-        )
-    return last_line["reward"]
+        return None
+    return last_line if names_a_reward(last_line) else None

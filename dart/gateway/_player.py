@@ -9,7 +9,7 @@ import structlog
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.rewards import Score, as_finite, require_finite
+from dart._support.rewards import Score
 from dart.actors import Child, LeasePool, deadline
 from dart.config import Config, load_kind
 from dart.envs import Check
@@ -18,6 +18,7 @@ from dart.gateway._faults import AgentFault, AgentHung, AgentKilled, NoModelCall
 from dart.gateway._function import Function
 from dart.gateway._keys import KeyVariables, new_key
 from dart.gateway._limits import agents_at_once
+from dart.gateway._own_reward import is_only_an_answer, is_reward_optional, read_own_reward
 from dart.gateway._runner import AgentRunner
 from dart.gateway._server import GatewayServer
 from dart.gateway.rewards._scorer import Scorer
@@ -62,11 +63,14 @@ class GatewayPlayer(Player):
                 spent = Score(self.config.agent.spent_reward)
                 rollout.score(await self._excuse(calls, fault), spent)
                 return
-            reward = await self._decide_reward(rollout, result, key)
+            if self._scorer:
+                score = await self._score_answer(self._scorer, rollout, result, key)
+            else:
+                score = self._own_score(calls, result)
         except AgentFault as failure:
             failure.args = ("\n".join([str(failure), *rollout.output]),)
             raise
-        rollout.score(calls.spent_budget or "finished", Score(reward))
+        rollout.score(calls.spent_budget or "finished", score)
 
     async def _run_agent(
         self, rollout: RolloutContext, calls: EpisodeCalls, key: str
@@ -124,15 +128,30 @@ class GatewayPlayer(Player):
             return NoReward(
                 'the agent gave no answer, but None. Give "" if the model has no answer.'
             )
-        if self._scorer:
+        if self._scorer or self._goes_without_reward(result):
             return None
-        if result is None:
-            return NoReward(
-                "the agent gave no reward, but None. Give a low one if the model has no answer."
-            )
-        if as_finite(result) is None:
-            return NoReward(f"the agent's reward is {result!r:.200}, not a finite number.")
+        try:
+            read_own_reward(result)
+        except NoReward as fault:
+            return fault
         return None
+
+    def _goes_without_reward(self, result: Any) -> bool:
+        return is_reward_optional(self.config) and is_only_an_answer(result)
+
+    def _own_score(self, calls: EpisodeCalls, result: Any) -> Score:
+        if not self._goes_without_reward(result):
+            return read_own_reward(result)
+        if calls.spent_budget:
+            return Score(self.config.agent.spent_reward)
+        return self._no_score()
+
+    def _no_score(self) -> Score:
+        judge = self.config.judge
+        is_unused = judge and not judge.score_weight
+        if not (is_unused or self.config.reward.episode):
+            self._warn_once("The agent gave no reward of its own. Such episodes get a score of 0.")
+        return Score(0.0)
 
     async def _excuse(self, calls: EpisodeCalls, fault: AgentFault) -> Ending:
         """Return the budget whose end explains the agent's failure, or raise that failure."""
@@ -150,21 +169,21 @@ class GatewayPlayer(Player):
             )
         return ending
 
-    async def _decide_reward(self, rollout: RolloutContext, result: Any, key: str) -> float:
+    async def _score_answer(
+        self, scorer: Scorer, rollout: RolloutContext, answer: Any, key: str
+    ) -> Score:
         """While `agent.reward` runs, the episode's key serves calls that are no steps."""
-        if self._scorer is None:
-            return require_finite(result)
         folder = RunFolder(self.config.run.dir)
         calls = EpisodeCalls(rollout, folder, self._warn_once, for_reward=True)
         try:
             async with self._key_variables.lend_to_reward(key), self._server.admit(calls, key):
-                reward = await self._scorer.score(rollout.task.data, result)
+                score = await scorer.score(rollout.task.data, answer)
         except Exception:
             if calls.failed.is_set():  # that is the cause of what the reward raised
                 calls.raise_failure(None)
             raise
         calls.raise_failure(None)
-        return reward
+        return score
 
     def _tell_of_reward(self, message: str) -> None:
         self._log.warning("reward_process", message=message)

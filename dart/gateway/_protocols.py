@@ -1,8 +1,10 @@
 """What a user's own agent and reward look like."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+_Given = float | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -23,5 +25,8 @@ class AgentFunction(Protocol):
 class Reward(Protocol):
     """Scores an agent's answer to one row of the table."""
 
-    def __call__(self, task: dict[str, Any], answer: Any, /) -> float | Awaitable[float]:
-        """Return the reward. Whatever it raises is a fault, so a wrong answer must not raise."""
+    def __call__(self, task: dict[str, Any], answer: Any, /) -> _Given | Awaitable[_Given]:
+        """Return a number, or a dict with `reward` or `score`, and named components.
+
+        Whatever it raises is a fault, so a wrong answer must not raise.
+        """

@@ -49,9 +49,10 @@ class Call(msgspec.Struct):
 
 
 class Result(msgspec.Struct):
-    """A worker's answer to a call. It has a reward, an error or a reason to leave the workers."""
+    """A worker's answer to a call. It has a score, an error or a reason to leave the workers."""
 
-    reward: float | None = None
+    score: dict[str, Any] | None = None
+    """The fields of a `Score`."""
     error: ErrorDict | None = None
     why_not: str = ""
     stdout: str = ""

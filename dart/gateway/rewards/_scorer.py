@@ -10,9 +10,10 @@ from typing import Any
 
 import anyio
 import anyio.lowlevel
+import msgspec
 from anyio.abc import TaskStatus
 
-from dart._support.rewards import require_finite
+from dart._support.rewards import Score, read_score
 from dart.actors import Child, Fault, RemoteError, boundary, deadline, headline
 from dart.actors._errors import masked, masked_error
 from dart.config import Config, ConfigError, load_code, place_of
@@ -52,7 +53,7 @@ class Scorer:
         if self._uses_workers:
             self._running_pool()
 
-    async def score(self, task: dict[str, Any], answer: Any) -> float:
+    async def score(self, task: dict[str, Any], answer: Any) -> Score:
         """Return the reward for an answer to a task's row, or raise a fault."""
         with boundary("reward"):
             if self._uses_workers and self._can_send(task, answer):
@@ -62,7 +63,7 @@ class Scorer:
                     self._leave_workers(str(reason))
             return await self._score_here(task, answer)
 
-    async def _score_in_worker(self, task: dict[str, Any], answer: Any) -> float:
+    async def _score_in_worker(self, task: dict[str, Any], answer: Any) -> Score:
         pool = self._running_pool()
         state = {}
         if self._is_auto:
@@ -76,16 +77,16 @@ class Scorer:
         print(masked(result.stderr), end="", file=sys.stderr)
         if result.error:
             raise RemoteError(masked_error(result.error))
-        return require_finite(result.reward)
+        return msgspec.convert(result.score, Score)
 
-    async def _score_here(self, task: dict[str, Any], answer: Any) -> float:
+    async def _score_here(self, task: dict[str, Any], answer: Any) -> Score:
         timeout = self._config.env.timeout
         with deadline(timeout, self._reference):
             given = await run_on_thread(partial(self._reward, copy.deepcopy(task), answer), timeout)
             if inspect.isawaitable(given):
                 given = await given
             await anyio.lowlevel.checkpoint()  # it may have swallowed its deadline
-        return require_finite(given)
+        return read_score(given)
 
     async def _serve(self, *, task_status: TaskStatus[None]) -> None:
         is_started = False

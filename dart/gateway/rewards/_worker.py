@@ -12,7 +12,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from dart._support.rewards import require_finite
+import msgspec
+
+from dart._support.rewards import read_score
 from dart.actors import describe
 from dart.gateway.rewards._messages import Call, Result, Setup, Started, decode, encode
 from dart.gateway.rewards._state import KeepsState, require_same, state_of
@@ -85,7 +87,7 @@ class Worker:
         try:
             _adopt_surroundings(call)
             if self._setup.may_keep_state:
-                return Result(reward=require_finite(self._call(call)))
+                return _scored(self._call(call))
             before = self.state()
             try:
                 given = self._call(call)
@@ -93,7 +95,7 @@ class Worker:
                 after = self.state()
                 require_same(before, after, "changes when it is called")
                 require_same(call.state, after, "has changed since it was imported")
-            return Result(reward=require_finite(given))
+            return _scored(given)
         except KeepsState as reason:
             return Result(why_not=str(reason))
         except BaseException as exception:  # noqa: BLE001 - dart gets it as data
@@ -111,6 +113,10 @@ class Worker:
             raise KeepsState("it gives something to await")
         finally:
             signal.alarm(0)  # one that was left running would strike the next call
+
+
+def _scored(given: object) -> Result:
+    return Result(score=msgspec.structs.asdict(read_score(given)))
 
 
 def _adopt_surroundings(call: Call) -> None:
