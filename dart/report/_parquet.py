@@ -48,6 +48,9 @@ _ATTEMPT = {
     **_fields(_REAL, "reward started_at ended_at"),
     "marks": pa.struct(_fields(_REAL, "booting booted opened scoring scored").items()),
     "pruned": pa.bool_(),
+    "scores": _TEXT,
+    "step_rewards": pa.list_(_REAL),
+    "verdict": _TEXT,
     "steps": _records(_STEP),
 }
 
@@ -83,7 +86,7 @@ def _flat(record: Any) -> dict[str, Any]:
     """What has no fixed shape becomes JSON text."""
     row: dict[str, Any] = msgspec.to_builtins(record)
     for holder in (row, *row.get("steps", ())):
-        for name in holder.keys() & {"fault", "prompt", "tools"}:
+        for name in holder.keys() & {"fault", "prompt", "tools", "scores"}:
             if holder[name] is not None:
                 holder[name] = msgspec.json.encode(holder[name]).decode()
     if "images" in row:

@@ -49,6 +49,12 @@ def first_row(group: Group) -> dict[str, object]:
     return {**msgspec.structs.asdict(group), "state": "open"}
 
 
+def locked_state(db: Connection, run_id: str, group_id: str) -> GroupState | None:
+    """A group's state, which no other transaction can change until this one ends."""
+    row = db.execute(_CURRENT_ROW, {"run": run_id, "key": group_id}).first()
+    return row.state if row else None
+
+
 class Transition:
     """One write that moves groups to `state`, through all the attempts of its transaction.
 

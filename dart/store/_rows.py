@@ -20,6 +20,7 @@ from sqlalchemy import (
     update,
 )
 
+from dart._support.rewards import Score
 from dart.actors import ErrorDict
 from dart.records import SUCCESS, Episode, Step, Version
 from dart.store import _statements as sql
@@ -45,6 +46,15 @@ def task_hash(task_id: str) -> str:
 
 def to_json(value: object) -> str | None:
     return None if value is None else msgspec.json.encode(value).decode()
+
+
+def score_columns(score: Score | Episode) -> dict[str, Any]:
+    """The columns that hold a reward and its parts."""
+    return {
+        "reward": score.reward,
+        "scores": to_json(score.scores or None),
+        "step_rewards": to_json(score.step_rewards or None),
+    }
 
 
 def error_from_json(text: str | None) -> ErrorDict | None:
@@ -79,16 +89,20 @@ class RunRows:
         if owned := [{**row, "run_id": self._run_id} for row in rows]:
             connection.execute(sql.insert_new(table, connection.dialect.name), owned)
 
-    def save_episode(self, connection: Connection, episode: Episode) -> int:
+    def save_episode(
+        self, connection: Connection, episode: Episode, success_at: float = SUCCESS
+    ) -> int:
         """Write an episode and its steps, and give the size of those in bytes."""
         row = msgspec.structs.asdict(episode)
         del row["steps"]
         row["fault"] = to_json(episode.fault)
         row["marks"] = to_json(episode.marks)
+        row |= score_columns(episode)
+        row["verdict"] = episode.verdict.encode(errors="replace").decode() or None
         row["oldest_version"] = min((step.policy_version for step in episode.steps), default=None)
         row |= {"task_hash": task_hash(episode.task_id), "length": len(episode.steps)}
-        won = episode.split == "train" and (episode.reward or 0) >= SUCCESS
-        row["won_at"] = episode.started_at if won else None
+        won = episode.reward is not None and episode.reward >= success_at
+        row["won_at"] = episode.started_at if won and episode.split == "train" else None
         if episode.outcome == "running" or not self._end(connection, row):
             self.insert_new(connection, episodes, [row])
         bodies = [to_body(step) for step in episode.steps]
@@ -118,8 +132,15 @@ class RunRows:
                 steps_of[episode_id].append(_STEP.decode(to_msgpack(body)))
         loaded = []
         for row in rows:
-            marks = msgspec.json.decode(row["marks"] or "{}")
-            episode = to_record(row, Episode, fault=None, marks=marks)
+            episode = to_record(
+                row,
+                Episode,
+                fault=None,
+                marks=msgspec.json.decode(row["marks"] or "{}"),
+                scores=msgspec.json.decode(row["scores"] or "{}"),
+                step_rewards=msgspec.json.decode(row["step_rewards"] or "[]"),
+                verdict=row["verdict"] or "",
+            )
             episode.fault = error_from_json(row["fault"])
             episode.steps = steps_of[episode.id]
             loaded.append(episode)

@@ -7,20 +7,22 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, func
 
+from dart._support.rewards import Score
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, Signal
 from dart.config._fingerprint import eval_baseline
-from dart.records import Episode, Group, GroupState, Incident, RunState, Task, Version
+from dart.records import SUCCESS, Episode, Group, GroupState, Incident, RunState, Task, Version
 from dart.store import _statements as sql
 from dart.store._best import BestVersions
 from dart.store._database import Database, Work
 from dart.store._folder import RunFolder
 from dart.store._given_up import count_given_up
-from dart.store._group_states import UNFINISHED, Transition, first_row, state_in
+from dart.store._group_states import UNFINISHED, Transition, first_row, locked_state, state_in
 from dart.store._history import History
 from dart.store._periods import StoredPeriod, settings_since, stored_periods
 from dart.store._pruning import Pruner
-from dart.store._rows import RunRows, task_hash, to_json, to_record
+from dart.store._rows import RunRows, score_columns, task_hash, to_json, to_record
+from dart.store._successes import mark_successes, read_settings, stored_success_at
 from dart.store._tables import (
     SAME_GROUP,
     SCORED,
@@ -103,6 +105,8 @@ class Store:
         """The stretches between changes of the settings or the tasks. The last is this start's."""
         self.eval_baseline: dict[str, str] = {}
         """What the fingerprints of this run's evaluations need besides the config."""
+        self.success_at = SUCCESS
+        """The least reward that counts as a success."""
         self.warmup = WarmupProgress()
         self.is_warming_up = False
         """Whether the warm-up has versions left to make. No training group begins until then."""
@@ -119,8 +123,11 @@ class Store:
         self.periods = stored_periods(settings)
         self.eval_baseline = eval_baseline(settings)
         self.history.since = settings_since(settings)
+        self.success_at = stored_success_at(settings)
 
         def work(connection: Connection) -> None:
+            if stored_success_at(read_settings(connection, self._rows)) != self.success_at:
+                mark_successes(connection, self._rows, self.success_at)
             self._rows.insert_new(connection, runs, [row])
             connection.execute(self._rows.update(runs).values(row))
             self._cancel_running(connection)
@@ -184,7 +191,9 @@ class Store:
         pins = self.folder.pins
         if episode.outcome == "running":
             pins.hold(episode.id)
-        size = await self._database.transact(lambda db: self._rows.save_episode(db, episode))
+        size = await self._database.transact(
+            lambda db: self._rows.save_episode(db, episode, self.success_at)
+        )
         if episode.outcome != "running":
             pins.release(episode.id)
             pins.note_written(size)
@@ -203,6 +212,26 @@ class Store:
             await self._change(work)
         if state == "open":  # it may be of an old evaluation
             self._best.forget()
+
+    async def rescore_group(
+        self, group_id: str, scores: Mapping[str, Score], state: GroupState
+    ) -> None:
+        """Give a complete group's scored episodes new scores, by their ids, and move it to `state`.
+
+        Both commit together, and only a complete group is rescored, so none is rescored twice.
+        """
+        transition = Transition(self._run_id, state, {group_id: {}})
+        members = (episodes.c.group_id == group_id, SCORED)
+        rescore = sql.UPDATE_EPISODE.where(*members)
+
+        def work(connection: Connection) -> None:
+            if locked_state(connection, self._run_id, group_id) == "complete":
+                for episode_id, score in scores.items():
+                    self._rows.run(connection, rescore, key=episode_id, **score_columns(score))
+                mark_successes(connection, self._rows, self.success_at, episodes.c.id.in_(scores))
+            transition.apply(connection)
+
+        await self._change(work)
 
     async def start_draining(self) -> None:
         """Tell the learner that no more groups will come."""

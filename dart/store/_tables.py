@@ -18,11 +18,12 @@ from sqlalchemy import (
     UniqueConstraint,
     bindparam,
     false,
+    text,
 )
 from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
 from sqlalchemy.schema import SchemaItem
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "dart_schema_version"
 
 metadata = MetaData()
@@ -96,6 +97,10 @@ episodes = _table(
     Column("marks", _TEXT),
     Column("won_at", Double),  # the start, if the experience pool could draw on it
     Column("pruned", Boolean, nullable=False, server_default=false()),
+    # These three are NULL where the episode's are empty.
+    Column("scores", _TEXT),
+    Column("step_rewards", _TEXT),
+    Column("verdict", _TEXT),
     UniqueConstraint("run_id", "group_id", "id", name="dart_episodes_by_group"),
     UniqueConstraint("run_id", "task_hash", "started_at", "id", name="dart_episodes_by_task"),
     UniqueConstraint("run_id", "started_at", "id", name="dart_episodes_by_time"),
@@ -105,6 +110,14 @@ episodes = _table(
     ),
     Index("dart_episodes_by_success", "run_id", "task_hash", "won_at"),
     Index("dart_episodes_by_pruned", "run_id", "pruned"),
+    # The components are added up without reading episodes that have none.
+    Index(
+        "dart_episodes_by_scores",
+        "run_id",
+        "scores",
+        sqlite_where=text("scores IS NOT NULL"),
+        mysql_length={"scores": 1},
+    ),
 )
 steps = _table(
     "steps",

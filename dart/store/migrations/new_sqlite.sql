@@ -1,10 +1,10 @@
-CREATE TABLE dart_episodes ( run_id VARCHAR(32) NOT NULL, id VARCHAR(32) NOT NULL, group_id VARCHAR(64) NOT NULL, member INTEGER NOT NULL, split VARCHAR(8) NOT NULL, task_id TEXT NOT NULL, seed BIGINT NOT NULL, task_hash VARCHAR(64) NOT NULL, instruction TEXT NOT NULL, outcome VARCHAR(16) NOT NULL, ending VARCHAR(16), reward DOUBLE, fault TEXT, oldest_version INTEGER, length INTEGER NOT NULL, unused VARCHAR(16), started_at DOUBLE NOT NULL, ended_at DOUBLE, marks TEXT, won_at DOUBLE, pruned BOOLEAN DEFAULT 0 NOT NULL, PRIMARY KEY (run_id, id), CONSTRAINT dart_episodes_by_group UNIQUE (run_id, group_id, id), CONSTRAINT dart_episodes_by_task UNIQUE (run_id, task_hash, started_at, id), CONSTRAINT dart_episodes_by_time UNIQUE (run_id, started_at, id) );
+CREATE TABLE dart_episodes ( run_id VARCHAR(32) NOT NULL, id VARCHAR(32) NOT NULL, group_id VARCHAR(64) NOT NULL, member INTEGER NOT NULL, split VARCHAR(8) NOT NULL, task_id TEXT NOT NULL, seed BIGINT NOT NULL, task_hash VARCHAR(64) NOT NULL, instruction TEXT NOT NULL, outcome VARCHAR(16) NOT NULL, ending VARCHAR(16), reward DOUBLE, fault TEXT, oldest_version INTEGER, length INTEGER NOT NULL, unused VARCHAR(16), started_at DOUBLE NOT NULL, ended_at DOUBLE, marks TEXT, won_at DOUBLE, pruned BOOLEAN DEFAULT 0 NOT NULL, scores TEXT, step_rewards TEXT, verdict TEXT, PRIMARY KEY (run_id, id), CONSTRAINT dart_episodes_by_group UNIQUE (run_id, group_id, id), CONSTRAINT dart_episodes_by_task UNIQUE (run_id, task_hash, started_at, id), CONSTRAINT dart_episodes_by_time UNIQUE (run_id, started_at, id) );
 CREATE TABLE dart_groups ( run_id VARCHAR(32) NOT NULL, id VARCHAR(64) NOT NULL, split VARCHAR(8) NOT NULL, task_id TEXT NOT NULL, seed BIGINT NOT NULL, size INTEGER NOT NULL, max_steps INTEGER, eval_version INTEGER, exam VARCHAR(16), state VARCHAR(16) NOT NULL, trained_version INTEGER, pool_episode VARCHAR(32), PRIMARY KEY (run_id, id), CONSTRAINT dart_groups_by_state UNIQUE (run_id, split, state, id) );
 CREATE TABLE dart_incidents ( run_id VARCHAR(32) NOT NULL, id VARCHAR(32) NOT NULL, time DOUBLE NOT NULL, source TEXT NOT NULL, error TEXT NOT NULL, PRIMARY KEY (run_id, id) );
 CREATE TABLE dart_pool ( run_id VARCHAR(32) NOT NULL, id VARCHAR(32) NOT NULL, task_hash VARCHAR(64) NOT NULL, source TEXT NOT NULL, reward DOUBLE NOT NULL, samples BLOB NOT NULL, PRIMARY KEY (run_id, id), CONSTRAINT dart_pool_by_task UNIQUE (run_id, task_hash, id) );
 CREATE TABLE dart_runs ( run_id VARCHAR(32) NOT NULL, state VARCHAR(16) NOT NULL, draining BOOLEAN NOT NULL, settings TEXT NOT NULL, error TEXT, PRIMARY KEY (run_id) );
 CREATE TABLE dart_schema_version ( version_num VARCHAR(32) NOT NULL, CONSTRAINT dart_schema_version_pkc PRIMARY KEY (version_num) );
-INSERT INTO "dart_schema_version" VALUES('0002');
+INSERT INTO "dart_schema_version" VALUES('0003');
 CREATE TABLE dart_steps ( run_id VARCHAR(32) NOT NULL, episode_id VARCHAR(32) NOT NULL, number INTEGER NOT NULL, policy_version INTEGER NOT NULL, started_at DOUBLE NOT NULL, ended_at DOUBLE NOT NULL, body BLOB NOT NULL, PRIMARY KEY (run_id, episode_id, number) );
 CREATE TABLE dart_tasks ( run_id VARCHAR(32) NOT NULL, id_hash VARCHAR(64) NOT NULL, id TEXT NOT NULL, body BLOB NOT NULL, tags TEXT NOT NULL, set_aside TEXT, PRIMARY KEY (run_id, id_hash) );
 CREATE TABLE dart_versions ( run_id VARCHAR(32) NOT NULL, number INTEGER NOT NULL, name VARCHAR(64) NOT NULL, started_at DOUBLE NOT NULL, ended_at DOUBLE NOT NULL, episodes INTEGER NOT NULL, staleness INTEGER NOT NULL, metrics TEXT NOT NULL, PRIMARY KEY (run_id, number) );
@@ -20,8 +20,10 @@ INSERT INTO "sqlite_stat1" VALUES('dart_episodes','dart_episodes_by_outcome','10
 INSERT INTO "sqlite_stat1" VALUES('dart_episodes','dart_episodes_by_success','100000 100000 1000 2 noskipscan');
 INSERT INTO "sqlite_stat1" VALUES('dart_episodes','dart_episodes_by_pruned','100000 100000 20000 noskipscan');
 INSERT INTO "sqlite_stat1" VALUES('dart_steps','sqlite_autoindex_dart_steps_1','1000000 1000000 10 1 noskipscan');
+INSERT INTO "sqlite_stat1" VALUES('dart_episodes','dart_episodes_by_scores','100000 100000 100 noskipscan');
 CREATE INDEX dart_episodes_by_outcome ON dart_episodes (run_id, outcome, group_id, unused, reward, length);
 CREATE INDEX dart_episodes_by_success ON dart_episodes (run_id, task_hash, won_at);
 CREATE INDEX dart_episodes_by_pruned ON dart_episodes (run_id, pruned);
 CREATE INDEX dart_groups_by_version ON dart_groups (run_id, eval_version, id);
+CREATE INDEX dart_episodes_by_scores ON dart_episodes (run_id, scores) WHERE scores IS NOT NULL;
 ANALYZE sqlite_master;
