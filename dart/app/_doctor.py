@@ -14,6 +14,7 @@ from dart.agents import as_shown
 from dart.app._checks import database_check, local_checks, model_checks, slow_checks
 from dart.app._log import open_log
 from dart.app._method_checks import method_checks
+from dart.app._model import prepare_model
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.config import Config, ConfigError, unread_settings
@@ -47,6 +48,12 @@ async def examine(
     """Make every check. A failure does not stop the checks that do not depend on it."""
     if train and not config.train:
         raise ConfigError(f"{config.origin.file}: has no [train] for --train to try. Add one.")
+    has_model = True
+    try:
+        config = await prepare_model(config, observer)
+    except Exception as exception:  # noqa: BLE001 - it is the finding
+        report(Finding("weights", error=describe(exception)))
+        has_model = False
     player = None
     tasks: list[Task] = []
     try:
@@ -69,7 +76,7 @@ async def examine(
     blocked = set()
     if not all(env_passed):
         blocked.add("VM")
-    if not passed["GPUs"]:
+    if not (has_model and passed["GPUs"]):
         blocked |= {"model", "training"}
     if not passed.get("model", True):
         blocked.add("training")
@@ -88,7 +95,7 @@ async def examine(
 
 async def prepare(config: Config, observer: Observer) -> None:
     """Install and download what the config's tasks need."""
-    player, _ = load_parts(config)
+    player, _ = load_parts(await prepare_model(config, observer))
     with using_folder(player, observer):
         await player.prepare()
 

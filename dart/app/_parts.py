@@ -12,14 +12,14 @@ from dart.rollout import EnvPlayer, Player
 
 def load_parts(config: Config) -> tuple[Player, list[Task]]:
     """Make the player and load its tasks. Go on with `player.config`, which has its defaults."""
-    keep_secret(config.env.token, config.policy.api_key)
+    _keep_secrets(config)
     if config.uses_gateway:  # first, since the agent's module may make its client on import
         bypass_proxy_for_loopback()
     if config.agent.reward:  # its module may import the functions of `signal` by name
         allow_alarms_on_threads()
     config = load_plugins(config)
     raise_file_limit(config.env.max_concurrent)
-    keep_secret(config.env.token, config.policy.api_key)  # a plug-in's defaults may have set them
+    _keep_secrets(config)  # a plug-in's defaults may have set them
     extras = ["train"] if config.loads_model else []
     require_extra(*extras, *needs_of(config).extras)
     player = _create_player(config)
@@ -28,6 +28,11 @@ def load_parts(config: Config) -> tuple[Player, list[Task]]:
         why = f" that can run ({tasks[0].id}: {tasks[0].unsupported})" if tasks else ""
         raise ConfigError(f"{config.origin.file}: gave no task{why}. Add at least one.")
     return player, tasks
+
+
+def _keep_secrets(config: Config) -> None:
+    servers = (config.policy, config.judge, config.teacher)
+    keep_secret(config.env.token, *(server.api_key for server in servers if server))
 
 
 def _create_player(config: Config) -> Player:

@@ -10,6 +10,7 @@ from dart.actors import ErrorDict, Fault, RemoteError, describe
 from dart.app._checks import local_checks
 from dart.app._eval_target import EvalTarget
 from dart.app._log import open_log
+from dart.app._model import prepare_model
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.app._tree import Tree
@@ -34,7 +35,7 @@ async def run_observed(
 ) -> Summary:
     """Run or resume. Whatever goes wrong is raised as a `ConfigError` or a `RemoteError`."""
     try:
-        player, tasks = load_parts(config)
+        player, tasks = load_parts(await prepare_model(config, observer))
         return await run_parts(player, tasks, observer, target)
     except Exception as exception:  # noqa: BLE001 - raised again as data
         error = describe(exception)
