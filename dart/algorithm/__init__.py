@@ -32,6 +32,8 @@ from dart.algorithm._task_choice import (
     SamplerState,
     dynamic_group_size,
     dynamic_step_limit,
+    frontier,
+    frontier_weight,
     next_unplayed,
     pass_order,
 )
@@ -57,6 +59,8 @@ __all__ = [
     "dynamic_group_size",
     "dynamic_step_limit",
     "episode_advantage",
+    "frontier",
+    "frontier_weight",
     "grpo_loss",
     "gspo_loss",
     "is_stale",

@@ -3,11 +3,15 @@
 import math
 import random
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dart._support.seeds import derive_seed
 from dart.records import SUCCESS, Task
+
+GROUPS_REMEMBERED = 4
+"""A task's recent results are this many full groups' worth."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +20,7 @@ class EpisodeResult:
 
     reward: float
     steps: int
+    group_id: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +28,8 @@ class SamplerState:
     """What a sampler knows when it chooses the next group's task. It is valid during that call.
 
     A run has `rollout.passes` passes, and a pass has as many groups as there are tasks, whichever
-    tasks the sampler chooses for them.
+    tasks the sampler chooses for them. With `data.weights`, the group's domain is already chosen,
+    and `tasks` and `unplayed` hold only that domain's tasks.
     """
 
     tasks: Sequence[Task]
@@ -38,6 +44,12 @@ class SamplerState:
     """The policy version that the model servers have."""
     rng: random.Random
     """A generator that is seeded by `run.seed` and this group's place in the run."""
+    group_size: int = 8
+    """`rollout.group_size`."""
+    success_at: float = SUCCESS
+    """`rollout.success_at`: the least reward that counts as a success."""
+    weights: Mapping[str, float] = field(default_factory=dict)
+    """`data.weights`, by domain."""
 
     def mean_reward(self, task: Task) -> float | None:
         """The mean reward of the task's `results`, or None if it has none yet."""
@@ -46,14 +58,52 @@ class SamplerState:
             return None
         return sum(result.reward for result in results) / len(results)
 
+    def success_rate(self, task: Task) -> float | None:
+        """The share of the task's `results` that reach `success_at`, or None if it has none yet."""
+        results = self.results.get(task.id)
+        if not results:
+            return None
+        return sum(result.reward >= self.success_at for result in results) / len(results)
+
 
 def next_unplayed(state: SamplerState) -> Task:
     """dart's sampler, `data.sampler = "shuffle"`: each task once a pass, in shuffled order."""
     return state.unplayed[0]
 
 
-SAMPLERS = {"shuffle": next_unplayed}
-"""The short names that `data.sampler` takes."""
+def frontier(state: SamplerState, revisit: float = 0.1) -> Task:
+    """`data.sampler = "frontier"`: prefer the tasks whose groups have rewards that differ.
+
+    It takes the pass's next task if that has no result yet, and also in a share `revisit` of its
+    choices. Otherwise it draws a task in proportion to `frontier_weight`.
+    """
+    in_turn = state.unplayed[0]
+    if in_turn.id not in state.results or state.rng.random() < revisit:
+        return in_turn
+    # Rejection sampling needs at most 256 draws on average, however many tasks there are.
+    while True:
+        task = state.rng.choice(state.tasks)
+        if state.rng.random() < frontier_weight(state.results.get(task.id, ()), state.group_size):
+            return task
+
+
+def frontier_weight(recent: Sequence[EpisodeResult], group_size: int) -> float:
+    """How much `frontier` wants a task with the results `recent`, of which the newest is first.
+
+        weight = 4 ** -min(n / group_size, 4)
+
+    n counts the episodes since the task's last group whose rewards differed. So each group of
+    equal rewards divides the weight by 4, and one that is still under way counts for its part.
+    """
+    rewards_by_group: dict[str, list[float]] = defaultdict(list)
+    for result in recent:
+        rewards_by_group[result.group_id].append(result.reward)
+    without_signal = 0
+    for rewards in rewards_by_group.values():
+        if max(rewards) > min(rewards):
+            break
+        without_signal += len(rewards)
+    return math.pow(4, -min(without_signal / group_size, GROUPS_REMEMBERED))
 
 
 def pass_order(tasks: Sequence[Task], seed: int, pass_number: int) -> list[Task]:
@@ -63,23 +113,36 @@ def pass_order(tasks: Sequence[Task], seed: int, pass_number: int) -> list[Task]
 
 
 def dynamic_group_size(
-    recent: Sequence[EpisodeResult], *, full: int, smallest: int, easy_above: float
+    recent: Sequence[EpisodeResult],
+    *,
+    full: int,
+    smallest: int,
+    easy_above: float,
+    success_at: float = SUCCESS,
 ) -> int:
     """DART's group size, which shrinks as a task gets easy. This is `data.dynamic_rollouts`.
 
         size = floor((full + 1) / p - (full - 1)), kept between `smallest` and `full`
 
-    p is the mean reward of the first `full` of `recent`, the task's results with the newest first.
-    With fewer results, or p below `easy_above`, the size is `full`. With groups of 8, means of
+    p is the success rate of the first `full` of `recent`, the task's results with the newest first.
+    While `success_at` is 1, a reward between 0 and 1 counts as that part of a success.
+    With fewer results, or p below `easy_above`, the size is `full`. With groups of 8, rates of
     0.6, 0.75, 0.9 and 1 give 8, 5, 3 and 2.
     """
     if len(recent) < full:
         return full
-    mean = statistics.mean(result.reward for result in recent[:full])
-    if mean < easy_above:
+    rate = statistics.mean(_credit(result.reward, success_at) for result in recent[:full])
+    if rate < easy_above:
         return full
-    size = math.floor((full + 1) / mean - (full - 1) + 1e-9)
+    size = math.floor((full + 1) / rate - (full - 1) + 1e-9)
     return min(max(size, smallest), full)
+
+
+def _credit(reward: float, success_at: float) -> float:
+    """How much of a success a reward is, from 0 to 1."""
+    if reward >= success_at:
+        return 1.0
+    return max(reward, 0.0) if success_at == SUCCESS else 0.0
 
 
 def dynamic_step_limit(

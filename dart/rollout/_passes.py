@@ -39,9 +39,9 @@ class TaskList(Sequence[Task]):
     def __getitem__(self, index: int | slice) -> Task | list[Task]:
         return self._tasks[index]
 
-    def get(self, task_id: str) -> Task:
-        """The task with this id, which must be in."""
-        return self._tasks[self._index(task_id)]
+    def find(self, task_id: str) -> Task | None:
+        """The task with this id, if it is in."""
+        return self._tasks[self._index(task_id)] if task_id in self._rank else None
 
     def discard(self, task_id: str) -> None:
         """Take a task out, if it is in."""
@@ -70,6 +70,28 @@ class Pass:
             self.groups_begun = self._turns.total()
         order = pass_order(tasks, config.run.seed, number)
         self.unplayed = TaskList(task for task in order if task.id not in self._turns)
+        self._least_played: dict[str, TaskList] = {}
+        """By domain, the tasks that have had the fewest groups. Only `data.weights` needs it."""
+
+    def least_played(self, domain: str, tasks: Sequence[Task]) -> TaskList:
+        """Those of a domain's `tasks` that have had the fewest groups in this pass, shuffled.
+
+        A domain with a large weight goes through its tasks several times in one pass.
+        """
+        if not self._least_played.get(domain):
+            fewest = min(self._turns[task.id] for task in tasks)
+            waiting = [task for task in tasks if self._turns[task.id] == fewest]
+            # A task's place depends on no other task, so a resume finds the same order.
+            labels = ("order", self._config.run.seed, self.number, fewest)
+            waiting.sort(key=lambda task: derive_seed(*labels, task.id))
+            self._least_played[domain] = TaskList(waiting)
+        return self._least_played[domain]
+
+    def discard(self, task: Task) -> None:
+        """Take a task out of those that wait for their turn."""
+        self.unplayed.discard(task.id)
+        if task.domain in self._least_played:
+            self._least_played[task.domain].discard(task.id)
 
     def is_over(self) -> bool:
         """A repeat takes the place of an unplayed task. One that is set aside leaves no place."""
@@ -81,7 +103,7 @@ class Pass:
         turn = self._turns[task.id]
         self._turns[task.id] += 1
         self.groups_begun += 1
-        self.unplayed.discard(task.id)
+        self.discard(task)
         group_id = f"train-{self.number}-{_task_key(task)}"
         labels: list[str | int] = ["train", self._config.run.seed, self.number, task.id]
         if turn:

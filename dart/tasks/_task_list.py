@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from dart.config import Config, ConfigError, place_of, read_text
@@ -25,6 +27,24 @@ def read_task_names(config: Config) -> list[str]:
         for name in evaluation_names(config)
         if name not in known and name.rpartition("/")[2] not in spelled_bare
     ]
+
+
+def expand_patterns(names: Iterable[str], known: Collection[str]) -> list[str]:
+    """Put the known names that a pattern such as `click-*` matches in its place, each name once.
+
+    A name that is known is never a pattern, and a pattern that matches nothing stays as it is.
+    """
+    expanded = []
+    for name in names:
+        matches = []
+        if is_pattern(name) and name not in known:
+            matches = sorted(one for one in known if fnmatchcase(one, name))
+        expanded += matches or [name]
+    return list(dict.fromkeys(expanded))
+
+
+def is_pattern(name: str) -> bool:
+    return any(wildcard in name for wildcard in "*?[")
 
 
 def training_names(config: Config) -> list[str]:

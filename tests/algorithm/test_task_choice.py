@@ -29,3 +29,12 @@ def test_group_sizes_are_the_papers(mean, size):
 def test_step_limits(newest_first, limit):
     recent = [EpisodeResult(*one) for one in newest_first]
     assert dynamic_step_limit(recent, group_size=4, margin=0.25) == limit
+
+
+@pytest.mark.parametrize(
+    ("success", "failure", "success_at"), [(1, -1, 1), (100, 20, 50), (-3, -9, -5), (0.8, 0.4, 0.5)]
+)
+def test_group_sizes_follow_the_success_rate_on_any_scale(success, failure, success_at):
+    recent = [EpisodeResult(success, 1)] * 6 + [EpisodeResult(failure, 1)] * 2
+    settings = {"full": 8, "smallest": 2, "easy_above": 0.6, "success_at": success_at}
+    assert dynamic_group_size(recent, **settings) == 5

@@ -7,6 +7,7 @@ from pathlib import Path
 from dart.config import Config, ConfigError, place_of, suggest
 from dart.records import Task
 from dart.tasks import read_task_names, task_source
+from dart.tasks._task_list import expand_patterns, is_pattern
 
 _BROWSERS = (
     "chromium",
@@ -40,12 +41,14 @@ def find_tasks(config: Config) -> list[Task]:
     pages = {page.relative_to(root).as_posix()[:-5]: page for page in root.rglob("*.html")}
     if not pages:
         raise ConfigError(f"{root}: holds no task page (*.html). Correct tasks.root.")
-    names = read_task_names(config)
+    names = expand_patterns(read_task_names(config), pages)
     if unknown := [name for name in names if name not in pages]:
         source = task_source(config)
-        raise ConfigError(
-            *(f"{source}: {name!r} is not a task. {suggest(name, pages)}" for name in unknown[:20])
-        )
+        problems = []
+        for name in unknown[:20]:
+            problem = "matches no task" if is_pattern(name) else "is not a task"
+            problems.append(f"{source}: {name!r} {problem}. {suggest(name, pages)}")
+        raise ConfigError(*problems)
     return [Task(name, {"url": pages[name].as_uri()}, domain=name, varies=True) for name in names]
 
 
