@@ -13,7 +13,7 @@ import transformers
 from _windows import WORDS, configs, new_trainer, screenshot
 
 from dart.agents import create_agent
-from dart.learn._recordings import unsampled_step
+from dart.agents._unsampled import unsampled_step
 from dart.learn._requests import Trajectory, Update
 from dart.learn.trainer._advantage_plugin import AdvantagePlugin
 from dart.records import Observation

@@ -10,7 +10,7 @@ import anyio
 from _windows import configs, new_trainer, screenshot
 
 from dart.agents import create_agent, images_in
-from dart.learn._recordings import unsampled_step
+from dart.agents._unsampled import unsampled_step
 from dart.learn.trainer._samples import TrainingSample
 from dart.policy import Policy, encode_image
 from dart.records import Observation, Sample

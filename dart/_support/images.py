@@ -12,6 +12,7 @@ PATCH = 28
 MIN_PIXELS = 100 * PATCH**2
 MAX_PNG_MIB = 32
 MAX_MEGAPIXELS = 64
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _START = _SIGNATURE + b"\0\0\0\rIHDR"
 _END = b"IEND\xaeB`\x82"
@@ -89,4 +90,33 @@ def shrink_png(png: bytes, size: tuple[int, int]) -> bytes:
     image = PIL.Image.open(io.BytesIO(png), formats=["PNG"]).convert("RGB")
     file = io.BytesIO()
     image.resize(size, PIL.Image.Resampling.BICUBIC).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def to_plain_png(data: bytes, max_pixels: int | None) -> bytes:
+    """Convert an image to plain RGB, which a server and the learner cannot read differently.
+
+    It blocks, and raises `ValueError` with the reason if `data` is no image within the limits.
+    """
+    import PIL.Image  # slow to load
+    import PIL.ImageOps
+
+    try:
+        image = PIL.Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_MEGAPIXELS * 10**6:
+            raise ValueError(f"over the limit of {MAX_MEGAPIXELS} million pixels")
+        image.load()
+        is_plain = (image.format, image.mode) == ("PNG", "RGB") and not image.info
+        if is_plain and shrunk_size(image.size, max_pixels) == image.size and not png_flaw(data):
+            return data
+        upright = PIL.ImageOps.exif_transpose(image).convert("RGBA")
+        flat = PIL.Image.new("RGB", upright.size, "white")
+        flat.paste(upright, mask=upright)
+        file = io.BytesIO()
+        size = shrunk_size(flat.size, max_pixels)
+        flat.resize(size, PIL.Image.Resampling.BICUBIC).save(file, "PNG", compress_level=1)
+    except PIL.UnidentifiedImageError:
+        raise ValueError("no PNG, JPEG, WebP or GIF") from None
+    except (OSError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+        raise ValueError(error) from None
     return file.getvalue()

@@ -18,7 +18,7 @@ from dart.learn import Learner, is_plugin_error, publish_versions
 from dart.metrics import Feed, Rollouts, sinks_of
 from dart.policy import Policy, Weights
 from dart.records import Counts
-from dart.rollout import Player, Scheduler
+from dart.rollout import Player, Scheduler, play_solver
 from dart.store import Reader, Store, keep_within_limit
 from dart.tasks import TaskSplit
 
@@ -49,6 +49,7 @@ class Tree:
         config = player.config
         self._config = config
         self._player = player
+        self._store = store
         self._observer = observer
         policy = Policy(config, may_reload=bool(target and target.may_reload), log=log)
         self._policy = policy
@@ -67,7 +68,8 @@ class Tree:
             publishers = [
                 _vital("publisher", partial(publish_versions, config, store, policy, log))
             ]
-            learner = Learner(config, tasks.train, store, log, self._scheduler.sampler)
+            solve = partial(play_solver, player, policy, tasks.train)
+            learner = Learner(config, tasks, store, log, self._scheduler.sampler, solve)
             learning = [
                 _service("learner", learner.run, is_fatal=is_plugin_error),
                 _vital("filter", learner.group_filter.run),  # once the pool is full
@@ -128,7 +130,8 @@ class Tree:
         version = self._policy.current.version
         done = counts.scored / max(counts.scored + self._scheduler.episodes_left(), 1)
         if self._config.train and self._config.train.max_updates:
-            done = max(done, min(version / self._config.train.max_updates, 0.99))
+            updates = version - self._store.warmup.version
+            done = max(done, min(updates / self._config.train.max_updates, 0.99))
         return Progress(
             done=done,
             episodes=msgspec.structs.replace(counts),

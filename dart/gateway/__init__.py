@@ -18,8 +18,6 @@ __all__ = ["AgentFunction", "Endpoint", "Reward", "create_gateway_player"]
 def _conflicts(config: Config) -> Iterator[Conflict]:
     if config.agent.reward and not names_code(config.agent.reward):
         yield ("agent.reward",), 'must look like "package.module:function". Correct it.'
-    if config.data.pool_from:
-        yield ("data.pool_from",), "cannot serve your own agent, whose pool is this run. Remove it."
 
 
 @Needs(task_table=True, conflicts=_conflicts, slot_name="agent")

@@ -1,16 +1,13 @@
 """The images of an agent's requests, as the model server and the learner both see them."""
 
 import hashlib
-import io
 
 import pybase64
 
-from dart._support.images import MAX_MEGAPIXELS, png_flaw, shrunk_size
+from dart._support.images import to_plain_png
 from dart.gateway._faults import BadRequest
 from dart.records import Image
 from dart.store import RunFolder
-
-_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 
 
 class ImageCache:
@@ -33,29 +30,10 @@ class ImageCache:
 
 
 def _to_png(url: str, max_pixels: int) -> bytes:
-    """Convert an image to plain RGB, which a server and the learner cannot read differently."""
-    import PIL.Image  # slow to load
-    import PIL.ImageOps
-
     head, _, encoded = url.partition(",")
     if not (head.startswith("data:") and head.endswith(";base64")):
         raise BadRequest("the agent sent an image's address. Send its bytes, as a data: URL.")
     try:
-        data = pybase64.b64decode(encoded)
-        image = PIL.Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > MAX_MEGAPIXELS * 10**6:
-            raise ValueError(f"over the limit of {MAX_MEGAPIXELS} million pixels")
-        image.load()
-        is_plain = (image.format, image.mode) == ("PNG", "RGB") and not image.info
-        if is_plain and image.width * image.height <= max_pixels and not png_flaw(data):
-            return data
-        upright = PIL.ImageOps.exif_transpose(image).convert("RGBA")
-        flat = PIL.Image.new("RGB", upright.size, "white")
-        flat.paste(upright, mask=upright)
-        file = io.BytesIO()
-        size = shrunk_size(flat.size, max_pixels)
-        flat.resize(size, PIL.Image.Resampling.BICUBIC).save(file, "PNG", compress_level=1)
-    except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
-        reason = "no PNG, JPEG, WebP or GIF" if "BytesIO" in str(error) else error
-        raise BadRequest(f"the agent sent an image that cannot be read ({reason}).") from None
-    return file.getvalue()
+        return to_plain_png(pybase64.b64decode(encoded), max_pixels)
+    except ValueError as error:
+        raise BadRequest(f"the agent sent an image that cannot be read ({error}).") from None

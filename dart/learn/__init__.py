@@ -7,11 +7,11 @@ _learner        sends the batch to the torch process in `trainer/`, and stores t
 _publisher      carries the version to the model servers
 """
 
+from dart.agents._unsampled import unsampled_step
 from dart.learn._learner import Learner, is_plugin_error
 from dart.learn._options import require_a_reader
 from dart.learn._plugin_trial import try_filter, try_learner_plugins
 from dart.learn._publisher import publish_versions
-from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Load, Trajectory, Update, Updated
 from dart.learn._trial import try_training
 

@@ -1,7 +1,8 @@
 """The coordinator's side of the learner: it sends each batch, and stores the new version."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 
 import anyio
 from anyio.abc import TaskStatus
@@ -12,7 +13,7 @@ from dart._support.blame import PluginError
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, Fault, Worker, describe
 from dart.algorithm._plugins import Plugin
-from dart.config import Config, names_code
+from dart.config import Config, ConfigError, names_code
 from dart.learn._batches import Batch, Batcher
 from dart.learn._collapse import CollapseWatch
 from dart.learn._group_filter import GroupFilter
@@ -21,8 +22,10 @@ from dart.learn._pool import fill_pool
 from dart.learn._pool_members import pool_member_id
 from dart.learn._process import open_learner, ran_out_of_memory, tell_once
 from dart.learn._requests import DiskFull, Request, Update, Updated
-from dart.records import Task, Version
+from dart.learn.warmup import Solve, gather_demonstrations, require_sources, warm_up
+from dart.records import Sample, Version
 from dart.store import Store
+from dart.tasks import TaskSplit
 
 _RECENT_EPISODES = 100
 _EMPTY_UPDATES_TO_STOP = 3
@@ -34,8 +37,9 @@ MEMORY_ADVICE = (
 
 
 def is_plugin_error(error: ErrorDict) -> bool:
-    """Whether a user's part of the method failed, in this process or the learner's."""
-    return error["type"] == PluginError.__name__ or any(map(is_plugin_error, error["children"]))
+    """Whether a user's code or data is at fault, in this process or the learner's."""
+    is_users = error["type"] in (PluginError.__name__, ConfigError.__name__)
+    return is_users or any(map(is_plugin_error, error["children"]))
 
 
 class Learner:
@@ -44,29 +48,37 @@ class Learner:
     def __init__(
         self,
         config: Config,
-        tasks: Sequence[Task],
+        tasks: TaskSplit,
         store: Store,
         log: FilteringBoundLogger,
         sampler: Plugin,
+        solve: Solve,
     ) -> None:
         """What `sampler` and the filters report joins the metrics of the next update."""
         assert config.train is not None
         require_a_reader(config)
+        if store.is_warming_up:
+            require_sources(config)
+        elif config.warmup and store.warmup.share < 1:
+            message = "[warmup] has no effect, since this run has begun reinforcement learning."
+            log.warning("unread", message=message)
         self.group_filter = GroupFilter(config, store)
         self._plugins = [sampler, *self.group_filter.filters.plugins.values()]
         self._config = config
         self._settings = config.train
         """`config.train`, with thriftier settings once memory has run out."""
         self._tasks = tasks
+        self._solve = solve
         self._store = store
         self._log = log
         self._watch = CollapseWatch(own_loss=names_code(config.train.loss))
         self._tell_once = tell_once(log)
+        self._is_pool_full = False
         self._empty_updates = 0
         self._full_since: float | None = None
         """When a checkpoint first did not fit on the disk, until one does."""
         self._lengths: list[int] = []
-        """The number of tokens in each sample of the update under way."""
+        """The number of tokens in each sample of the update under way, unless it is too long."""
         if config.data.drop_no_signal and not config.train.is_built_in:
             message = (
                 "data.drop_no_signal is on, so groups of equal rewards never reach your method."
@@ -86,6 +98,8 @@ class Learner:
         while True:
             self._lengths = []
             try:
+                if self._store.is_warming_up:
+                    await self._warm_up(ready)
                 await self._train(ready)
                 await anyio.sleep_forever()
             except Exception as exception:
@@ -140,19 +154,47 @@ class Learner:
         what = f"one step of {max(self._lengths)} tokens" if self._lengths else "the model"
         return Fault(f"{what} does not fit in memory. {MEMORY_ADVICE}")
 
+    @asynccontextmanager
+    async def _open(self, version: int) -> AsyncIterator[Worker[Request]]:
+        """A learner's process with this version's weights, beside a full pool."""
+        store = self._store
+        checkpoint = store.folder.checkpoint(version) if version else None
+        warmed_up = 0 if store.is_warming_up else store.warmup.version
+        async with open_learner(
+            self._config, self._settings, store.folder, checkpoint, self._tell_once, warmed_up
+        ) as worker:
+            if not self._is_pool_full:
+                await fill_pool(self._config, self._tasks.train, store, worker, self._log)
+                self._is_pool_full = True
+            yield worker
+
+    async def _warm_up(self, ready: Callable[[], None]) -> None:
+        """It has a process of its own, so that the next one starts from its result."""
+        config = self._config
+        store = self._store
+        store.folder.pins.hold("warm-up")  # no row names its screenshots
+        demonstrations = await gather_demonstrations(
+            config, self._tasks, store.folder, self._solve, self._log
+        )
+        async with self._open(store.warmup.version) as worker:
+            ready()
+            await warm_up(config, demonstrations, store, worker, self._log, self._note_lengths)
+        self._lengths = []
+        store.folder.pins.release("warm-up")
+
+    def _note_lengths(self, samples: Iterable[Sample]) -> None:
+        lengths = (len(sample.prompt) + len(sample.reply) for sample in samples)
+        self._lengths = [length for length in lengths if length <= self._settings.max_length]
+
     async def _train(self, ready: Callable[[], None]) -> None:
         """One life of the learner's process, up to `train.max_updates`."""
         store = self._store
         limit = self._settings.max_updates
         version = (await store.backlog()).version
-        checkpoint = store.folder.checkpoint(version) if version else None
-        async with open_learner(
-            self._config, self._settings, store.folder, checkpoint, self._tell_once
-        ) as worker:
-            await fill_pool(self._config, self._tasks, store, worker, self._log)
+        async with self._open(version) as worker:
             ready()
             batcher = Batcher(self._config, store, self.group_filter)
-            while limit is None or version < limit:
+            while limit is None or version - store.warmup.version < limit:
                 batch = await batcher.next_batch(version)
                 async with anyio.create_task_group() as prefetching:
                     prefetching.start_soon(batcher.prefetcher.prefetch_during_update, batch.stats)
@@ -162,7 +204,8 @@ class Learner:
     async def _update(self, worker: Worker[Request], batch: Batch, version: int) -> int:
         """Train `version` on a batch, and give the newest version after that."""
         started_at = runtime().now()
-        self._lengths = _sample_lengths(batch, self._settings.max_length)
+        members = [member for group in batch.groups for member in group]
+        self._note_lengths(sample for member in members for sample in member.samples)
         request = Update(batch.groups, str(self._store.folder.checkpoint(version + 1)), version)
         result = await worker.call(request, Updated, timeout=self._settings.timeout)
         self._lengths = []
@@ -227,10 +270,3 @@ class Learner:
                 f"{self._empty_updates} updates in a row trained on nothing ({reasons}). Raise "
                 "train.max_length for long steps, or lower train.learning_rate for non-finite ones."
             )
-
-
-def _sample_lengths(batch: Batch, max_length: int) -> list[int]:
-    """The number of tokens in each sample that is short enough to be trained on."""
-    members = [member for group in batch.groups for member in group]
-    lengths = [len(one.prompt) + len(one.reply) for member in members for one in member.samples]
-    return [length for length in lengths if length <= max_length]

@@ -10,21 +10,17 @@ from pathlib import Path
 import msgspec
 from structlog.typing import FilteringBoundLogger
 
-from dart._support.reasoning import with_reasoning
 from dart._support.runtime import runtime
 from dart.actors import Worker
-from dart.agents import create_agent, images_in
-from dart.config import Config, ConfigError, agent_conditions, needs_of
-from dart.learn._recordings import Turns, replay
-from dart.learn._requests import Request, Tokenize, Tokenized
-from dart.records import SUCCESS, Task
+from dart.config import Config, ConfigError, agent_conditions
+from dart.learn._demonstrations import copy_images, demonstration_of, require_same_meaning, tokenize
+from dart.learn._recordings import recordings_agent, replay
+from dart.learn._requests import Request
+from dart.records import Step, Task
 from dart.store import Reader, RunFolder, Store, open_for_reading
 from dart.store.trajectories import find_folders, read_outline
 
-_TOKENIZE_TIMEOUT = 600
 _OTHER_TASK = "are of another task with the same id"
-_MEANING_OF_REPLIES = (("agent", "kind"), ("agent", "click_by"), ("policy", "max_pixels"))
-"""A stored run's replies mean the same here only if it agrees on these settings."""
 
 
 async def fill_pool(
@@ -95,7 +91,6 @@ class _Importer:
         self._store = store
         self._worker = worker
         self._held = held
-        self._training_reply = needs_of(config).training_reply
         self._report = _Report()
 
     async def take(self, source: Path) -> _Report:
@@ -107,7 +102,7 @@ class _Importer:
         return self._report
 
     async def _take_run(self, reader: Reader) -> None:
-        await self._require_same_meaning(reader)
+        await require_same_meaning(reader, self._config, "data.pool_from")
         listed = list(self._tasks.values())
         redefined = set(await reader.redefined_tasks(listed, self._store.folder.path))
         for episode_id, task_id in await reader.successes():
@@ -116,25 +111,11 @@ class _Importer:
             elif key := self._key_if_new(episode_id, task_id):
                 await self._take_episode(reader, episode_id, key)
 
-    async def _require_same_meaning(self, reader: Reader) -> None:
-        settings = await reader.settings()
-        if not settings:  # that run never began
-            return
-        for section, name in _MEANING_OF_REPLIES:
-            theirs = settings[section][name]
-            if theirs != getattr(getattr(self._config, section), name):
-                raise ConfigError(
-                    f"{reader.folder.path}: this run's replies are for {section}.{name} = "
-                    f"{theirs!r}. Use that, or take the run out of data.pool_from."
-                )
-
     async def _take_episode(self, reader: Reader, episode_id: str, key: str) -> None:
         episode = await reader.episode(episode_id)
-        turns = [
-            (step.prompt, with_reasoning(step.reply, step.reasoning)) for step in episode.steps
-        ]
         try:
-            await runtime().on_disk(partial(self._copy_images, reader.folder, turns))
+            copy = partial(copy_images, episode.steps, reader.folder, self._store.folder)
+            await runtime().on_disk(copy)
         except FileNotFoundError as error:
             episode = await reader.episode(episode_id)  # a live run may have pruned it just now
             if not episode.pruned:
@@ -144,14 +125,14 @@ class _Importer:
             self._report.left_out["were pruned by store.keep_gib"] += 1
             return
         source = f"{reader.folder.path}#{episode_id}"
-        await self._add(key, episode.task_id, source, episode.reward or SUCCESS, turns)
-
-    def _copy_images(self, origin: RunFolder, turns: Turns) -> None:
-        for image in {image for prompt, _ in turns for image in images_in(prompt)}:
-            self._store.folder.save_image(origin.image_path(image.sha256).read_bytes())
+        assert episode.reward is not None
+        if episode.reward < self._config.rollout.success_at:
+            self._report.left_out["are below this run's rollout.success_at"] += 1
+            return
+        await self._add(key, episode.task_id, source, episode.reward, episode.steps)
 
     async def _take_trajectories(self, source: Path) -> None:
-        agent = create_agent(self._config)
+        agent = recordings_agent(source, self._config)
         for folder in await runtime().on_disk(partial(find_folders, source)):
             try:
                 outline = await runtime().on_disk(partial(read_outline, folder))
@@ -159,15 +140,15 @@ class _Importer:
                 task_id = next((name for name in names if name in self._tasks), "")
                 if outline.is_evaluation:
                     self._report.left_out["are from evaluations"] += 1
-                elif outline.reward < SUCCESS:
+                elif outline.reward < self._config.rollout.success_at:
                     self._report.left_out["are failures"] += 1
                 elif self._asks_otherwise(task_id, outline.instruction):
                     self._report.left_out[_OTHER_TASK] += 1
                 elif key := self._key_if_new(folder.name, task_id):
                     blobs = self._store.folder
-                    read_turns = partial(replay, folder, outline, agent, blobs, self._config)
-                    turns = await runtime().on_disk(read_turns)
-                    await self._add(key, task_id, str(folder), outline.reward, turns)
+                    read_steps = partial(replay, folder, outline, agent, blobs, self._config)
+                    steps = await runtime().on_disk(read_steps)
+                    await self._add(key, task_id, str(folder), outline.reward, steps)
             except ConfigError as error:
                 self._report.problems.append(str(error))
 
@@ -188,11 +169,11 @@ class _Importer:
             return None
         return key
 
-    async def _add(self, key: str, task_id: str, source: str, reward: float, turns: Turns) -> None:
-        if self._training_reply:
-            turns = [(prompt, self._training_reply(reply)) for prompt, reply in turns]
-        request = Tokenize(turns, self._config.policy.template)
-        answer = await self._worker.call(request, Tokenized, timeout=_TOKENIZE_TIMEOUT)
+    async def _add(
+        self, key: str, task_id: str, source: str, reward: float, steps: Sequence[Step]
+    ) -> None:
+        demonstrations = [demonstration_of(step, self._config) for step in steps]
+        answer = await tokenize(demonstrations, self._config, self._worker)
         if answer.problem:
             self._report.problems.append(f"{source}: {answer.problem}.")
             return

@@ -4,17 +4,27 @@ from pathlib import Path
 
 import msgspec
 
-from dart.agents import Agent, as_shown
-from dart.config import Config
-from dart.records import Message, Observation, Step
+from dart.agents import Agent, as_shown, create_agent
+from dart.agents._unsampled import unsampled_step
+from dart.config import Config, ConfigError
+from dart.records import Observation, Step
 from dart.store import RunFolder
 from dart.store.trajectories import MESSAGES, Outline, read_exchanges, read_png
 
-Turns = list[tuple[list[Message], str]]
-"""Each step's prompt and reply."""
+
+def recordings_agent(source: Path, config: Config) -> Agent:
+    """The agent that makes the prompts of the trajectories in `source`."""
+    if config.uses_gateway:
+        raise ConfigError(
+            f"{source}: is no run of dart's, and only dart's own agents can replay DART-GUI's "
+            "trajectories. Name the folder of an earlier run."
+        )
+    return create_agent(config)
 
 
-def replay(folder: Path, outline: Outline, agent: Agent, blobs: RunFolder, config: Config) -> Turns:
+def replay(
+    folder: Path, outline: Outline, agent: Agent, blobs: RunFolder, config: Config
+) -> list[Step]:
     """Read a trajectory's replies, each with the prompt that this run's agent would have sent."""
     history: list[Step] = []
     exchanges = read_exchanges(folder / MESSAGES)[0]
@@ -25,19 +35,4 @@ def replay(folder: Path, outline: Outline, agent: Agent, blobs: RunFolder, confi
         step = unsampled_step(agent.prompt(observation, screenshot, history), reply)
         actions = agent.parse(reply, observation)
         history.append(msgspec.structs.replace(step, screenshot=screenshot, actions=actions))
-    return [(step.prompt, step.reply) for step in history]
-
-
-def unsampled_step(prompt: list[Message], reply: str) -> Step:
-    """Make a step that no server sampled, to stand in an agent's history."""
-    return Step(
-        prompt=prompt,
-        reply=reply,
-        policy_version=0,
-        token_ids=[],
-        logprobs=[],
-        prompt_token_ids=[],
-        finish_reason="stop",
-        started_at=0,
-        ended_at=0,
-    )
+    return history

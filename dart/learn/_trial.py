@@ -12,11 +12,11 @@ from structlog.typing import FilteringBoundLogger
 from dart._support.images import plain_png, png_size
 from dart.actors import Fault, Worker, describe
 from dart.agents import create_agent, images_in
+from dart.agents._unsampled import unsampled_step
 from dart.config import Config
 from dart.learn._collapse import MAX_FRESH_GAP
 from dart.learn._learner import MEMORY_ADVICE
 from dart.learn._process import open_learner, ran_out_of_memory, tell_once
-from dart.learn._recordings import unsampled_step
 from dart.learn._requests import Request, Score, Trajectory, Update, Updated
 from dart.policy import ContextFull, Policy, Weights, encode_image
 from dart.records import Action, Message, Observation, Sample, Step

@@ -15,6 +15,7 @@ from dart.rollout._machine import Exhausted
 from dart.rollout._player import Player
 from dart.rollout._sampler import try_sampler
 from dart.rollout._scheduler import Scheduler
+from dart.rollout._solver import play_solver
 
 __all__ = [
     "EnvPlayer",
@@ -24,5 +25,6 @@ __all__ = [
     "Runner",
     "Scheduler",
     "eval_fingerprint",
+    "play_solver",
     "try_sampler",
 ]

@@ -1,6 +1,8 @@
 """Plays an episode in an environment: observe, ask the model, act."""
 
+import copy
 import math
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,13 +17,17 @@ from dart._support.rewards import read_score
 from dart._support.runtime import runtime
 from dart.actors import Child, Fault, LeasePool, boundary, deadline
 from dart.agents import create_agent, image_multiple, images_in, shrinking_for
+from dart.agents._unsampled import unsampled_step
 from dart.config import Config, pixel_limit, uses_shell
 from dart.envs import Check, Environment, EnvProvider, Shell
 from dart.policy import ContextFull, encode_image
-from dart.records import Action, Ending, Image, Observation, Step, Task
+from dart.records import Action, Ending, Image, Message, Observation, Step, Task
 from dart.rollout._context import RolloutContext
 from dart.rollout._player import Player
 from dart.store import RunFolder
+
+Script = Callable[[Observation, Task], Awaitable[str]]
+"""Replies in the model's place."""
 
 _AGENT_ENDINGS: dict[str, Ending] = {"finished": "finished", "call_user": "gave_up"}
 _MAX_SHELL_OUTPUT = 2000
@@ -77,6 +83,13 @@ class EnvPlayer(Player):
         self._max_pixels = pixel_limit(config)
         self._image_multiple = image_multiple(config)
         self._uses_shell = uses_shell(config)
+        self._script: Script | None = None
+
+    def scripted(self, script: Script) -> "EnvPlayer":
+        """A player of the same environments, in which `script` replies and no model is asked."""
+        player = copy.copy(self)
+        player._script = script
+        return player
 
     async def play(self, rollout: RolloutContext) -> None:
         """Open an environment, take steps until the episode ends, and score it."""
@@ -157,13 +170,12 @@ class EnvPlayer(Player):
         for dropped in images.keys() - {shown.sha256 for shown in images_in(prompt)}:
             del images[dropped]
 
-        seed = rollout.seed_for(len(seen.steps))
         failure = None
         async with anyio.create_task_group() as storing:
             if png is not None:  # during the model call, so that the environment waits for no disk
                 storing.start_soon(self._save, png, screenshot)
             try:
-                call = await rollout.session.sample(prompt, images, seed, rollout.temperature)
+                step = await self._reply(rollout, prompt, observation, seen)
             except Fault as fault:
                 failure = fault  # raised outside the group, where no disk error is wrapped with it
         if isinstance(failure, ContextFull) and seen.steps:
@@ -172,10 +184,20 @@ class EnvPlayer(Player):
             raise failure
 
         with boundary("agent"):
-            actions = self._agent.parse(call.completion.text, observation)
-        step = call.to_step(prompt, observed_at=observed_at, screenshot=screenshot, actions=actions)
+            actions = self._agent.parse(step.reply, observation)
+        step = replace(step, observed_at=observed_at, screenshot=screenshot, actions=actions)
         seen.steps.append(step)
         return step
+
+    async def _reply(
+        self, rollout: RolloutContext, prompt: list[Message], observation: Observation, seen: _Seen
+    ) -> Step:
+        if self._script:
+            with deadline(self.config.env.timeout, "the solver"):
+                return unsampled_step(prompt, await self._script(observation, rollout.task))
+        seed = rollout.seed_for(len(seen.steps))
+        call = await rollout.session.sample(prompt, seen.images, seed, rollout.temperature)
+        return call.to_step(prompt)
 
     async def _save(self, png: bytes, image: Image | None) -> None:
         with boundary("store"):

@@ -17,17 +17,19 @@ _WRAPPER = re.compile(r'\{\s*"(?:[^"\\]|\\.){0,1000}"\s*:\s*(?=\[)')
 _DECODER = json.JSONDecoder()
 
 
-def read_json(path: Path, text: str, *, may_wrap: bool) -> Iterator[tuple[str, Any]]:
+def read_json(
+    path: Path, text: str, *, may_wrap: bool, shape: str = SHAPE
+) -> Iterator[tuple[str, Any]]:
     """Yield objects that follow one another, or the items of a list, each after its place.
 
-    With `may_wrap`, the list may be the only value of an object.
+    With `may_wrap`, the list may be the only value of an object. `shape` is the errors' advice.
     """
-    reader = _Reader(path, text)
+    reader = _Reader(path, text, shape)
     start = reader.skip_blanks(0)
     if text.startswith("[", start):
         end = yield from reader.items(start)
         if reader.skip_blanks(end) < len(text):
-            raise ConfigError(f"{path}:{reader.line_of(start)}: is not an object. {SHAPE}")
+            raise ConfigError(f"{path}:{reader.line_of(start)}: is not an object. {shape}")
     elif may_wrap and (inner := reader.wrapped_list(start)):
         yield from reader.items(inner)
     else:
@@ -35,7 +37,8 @@ def read_json(path: Path, text: str, *, may_wrap: bool) -> Iterator[tuple[str, A
 
 
 class _Reader:
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path, text: str, shape: str) -> None:
+        self._shape = shape
         self._path = path
         self._text = text
 
@@ -49,7 +52,7 @@ class _Reader:
             if may_wrap and is_first and following == len(self._text) and _is_nested(document):
                 raise ConfigError(
                     f"{self._path}: is one object, which may be one task or hold several. "
-                    f"Make it a list. {SHAPE}"
+                    f"Make it a list. {self._shape}"
                 )
             yield f"{self._path}:{line}", document
             line += self._text.count("\n", start, following)
@@ -102,10 +105,10 @@ class _Reader:
             raise self._not_json(error.lineno, error.msg) from None
         except (ValueError, RecursionError):
             place = f"{self._path}:{self.line_of(start)}"
-            raise ConfigError(f"{place}: is too deep or too long. {SHAPE}") from None
+            raise ConfigError(f"{place}: is too deep or too long. {self._shape}") from None
 
     def _not_json(self, line: int, reason: str) -> ConfigError:
-        return ConfigError(f"{self._path}:{line}: is not JSON ({reason}). {SHAPE}")
+        return ConfigError(f"{self._path}:{line}: is not JSON ({reason}). {self._shape}")
 
 
 def _is_nested(document: Any) -> bool:

@@ -26,8 +26,13 @@ _NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
 
 def read_table(path: Path, tell: Callable[[str], None]) -> list[Row]:
     """The rows of a file, or of every shard in a folder."""
-    files = _shards(path) if path.is_dir() else [path]
-    return checked_rows(path, (row for file in files for row in _rows_of(file, tell)))
+    return checked_rows(path, placed_rows(path, SHAPE, tell))
+
+
+def placed_rows(path: Path, shape: str, tell: Callable[[str], None] = lambda note: None) -> Placed:
+    """Yield a table's rows as they were written. `shape` is the advice on what a row looks like."""
+    for file in _shards(path) if path.is_dir() else [path]:
+        yield from _rows_of(file, shape, tell)
 
 
 def checked_rows(source: object, placed: Placed) -> list[Row]:
@@ -121,7 +126,7 @@ def _shards(folder: Path) -> list[Path]:
     return shards
 
 
-def _rows_of(path: Path, tell: Callable[[str], None]) -> Placed:
+def _rows_of(path: Path, shape: str, tell: Callable[[str], None]) -> Placed:
     kind = _kind(path)
     if kind not in _KINDS:
         raise ConfigError(
@@ -135,7 +140,7 @@ def _rows_of(path: Path, tell: Callable[[str], None]) -> Placed:
     text = read_text(path, max_mib=_limits.MAX_FILE_MIB)
     if kind in (".csv", ".tsv"):
         return read_csv(path, text, tell)
-    return read_json(path, text, may_wrap=kind == ".json")
+    return read_json(path, text, may_wrap=kind == ".json", shape=shape)
 
 
 def _kind(path: Path) -> str:

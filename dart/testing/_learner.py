@@ -13,7 +13,16 @@ import anyio
 from dart._support.runtime import RUNTIME, Runtime, runtime
 from dart.actors import Fault, Worker
 from dart.config import TrainConfig
-from dart.learn._requests import Load, Request, Tokenize, Tokenized, Trajectory, Update, Updated
+from dart.learn._requests import (
+    Imitate,
+    Load,
+    Request,
+    Tokenize,
+    Tokenized,
+    Trajectory,
+    Update,
+    Updated,
+)
 from dart.records import Message, Sample
 
 
@@ -29,6 +38,8 @@ class FakeLearner:
         """The groups of every update so far. An episode has `id`, `reward` and `samples`."""
         self.batches: list[list[Sample]] = []
         """The samples of each update, one for each step."""
+        self.demonstrations: list[list[Sample]] = []
+        """The samples of each optimizer step of the warm-up."""
         self.script: list[Exception | Updated | None] = []
         """One entry for each of the next updates: an exception to raise, or None to go on."""
 
@@ -38,7 +49,7 @@ class FakeLearner:
         self.settings: list[TrainConfig] = []
         """The settings of each start."""
         self.tokenized: list[list[tuple[list[Message], str]]] = []
-        """The prompts and replies of each episode that the pool imported."""
+        """The prompts and replies of each episode of the pool, or batch of the warm-up."""
         self.unused: Callable[[Update], dict[str, str]] = lambda request: {}
         """Names the episodes that an update leaves out, each with the reason."""
 
@@ -62,7 +73,7 @@ class FakeLearner:
             case Tokenize():
                 self.tokenized.append(request.steps)
                 return Tokenized([Sample([1], [99]) for _ in request.steps])
-            case Update():
+            case Imitate() | Update():
                 return await self._update(request)
         raise Fault(
             f"FakeLearner has no model, so it cannot answer {type(request).__name__}. "
@@ -70,17 +81,20 @@ class FakeLearner:
             retryable=False,
         )
 
-    async def _update(self, request: Update) -> Updated:
+    async def _update(self, request: Imitate | Update) -> Updated:
         scripted = self.script.pop(0) if self.script else None
         if isinstance(scripted, Exception):
             raise scripted
         if scripted:
             return scripted
         await anyio.sleep(self._update_seconds)
+        write = partial(_write_checkpoint, Path(request.checkpoint), self.settings[-1])
+        if isinstance(request, Imitate):
+            self.demonstrations += request.batches
+            return Updated(await runtime().on_disk(write), {})
         self.groups += request.groups
         episodes = [episode for group in request.groups for episode in group]
         self.batches.append([sample for episode in episodes for sample in episode.samples])
-        write = partial(_write_checkpoint, Path(request.checkpoint), self.settings[-1])
         digest = await runtime().on_disk(write)
         return Updated(digest, {}, self.unused(request))
 

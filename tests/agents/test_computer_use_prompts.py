@@ -15,9 +15,9 @@ import dart
 from dart._support.images import plain_png, png_size
 from dart._support.reasoning import split_reasoning
 from dart.agents import as_shown, create_agent, images_in
+from dart.agents._unsampled import unsampled_step
 from dart.config._fingerprint import training_conditions
 from dart.learn._pool import pool_key
-from dart.learn._recordings import unsampled_step
 from dart.records import Action, Image, Observation, Task
 from dart.rollout._evaluations import eval_fingerprint
 from dart.testing import completion

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import dart.agents
 from dart._support.images import plain_png
 from dart.agents import Call, HistoryWindow, Resizing, parse_action_calls, parse_tool_calls
+from dart.agents._unsampled import unsampled_step
 from dart.config import AgentConfig, Config, PolicyConfig
-from dart.learn._recordings import unsampled_step
 from dart.records import Message, Observation
 
 POLICY = PolicyConfig(model="m", max_pixels=1_003_520)

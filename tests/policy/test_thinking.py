@@ -18,7 +18,7 @@ import dart
 from dart._support.reasoning import split_reasoning
 from dart._support.templates import fit_system_messages
 from dart._support.tool_calls import Call, split_reply
-from dart.learn._recordings import unsampled_step
+from dart.agents._unsampled import unsampled_step
 from dart.policy.embedded import Start
 from dart.policy.embedded._server import _start
 from dart.records import Message

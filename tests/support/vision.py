@@ -7,7 +7,7 @@ import PIL.Image
 from msgspec.structs import replace
 
 from dart.agents import create_agent
-from dart.learn._recordings import unsampled_step
+from dart.agents._unsampled import unsampled_step
 from dart.policy import encode_image
 from dart.records import Image, Observation, Sample
 
