@@ -188,5 +188,5 @@ class Admission:
 
     def _note_result(self, episode: Episode) -> None:
         if episode.split == "train" and episode.reward is not None:
-            result = EpisodeResult(episode.reward, len(episode.steps))
+            result = EpisodeResult(episode.reward, len(episode.steps), episode.group_id)
             self.sampler.note_result(episode.task_id, result)

@@ -58,7 +58,7 @@ class History:
         read = partial(read_page, time=self.since, id="")
         while rows := await self._database.transact(read):
             for row in rows:
-                visit(row.task_id, EpisodeResult(row.reward, row.length))
+                visit(row.task_id, EpisodeResult(row.reward, row.length, row.group_id))
             read = partial(read_page, time=rows[-1].started_at, id=rows[-1].id)
 
     async def successes(self, task_id: str) -> list[str]:

@@ -100,7 +100,7 @@ RECENT = using(_played, episodes, "time")
 RECENT_OF_TASK = using(_played, episodes, "task").where(_of_task)
 RESULTS_AFTER = (
     using(select(episodes.c.started_at, episodes.c.id, episodes.c.task_id), episodes, "time")
-    .add_columns(episodes.c.reward, episodes.c.length)
+    .add_columns(episodes.c.reward, episodes.c.length, episodes.c.group_id)
     .where(in_run(episodes), episodes.c.split == "train", SCORED)
     .where(episodes.c.started_at >= bindparam("time"))
     .where((episodes.c.started_at > bindparam("time")) | (episodes.c.id > bindparam("key")))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from dart.config import Config, ConfigError, needs_of
 from dart.records import Task
-from dart.tasks._task_list import evaluation_names, training_names
+from dart.tasks._task_list import evaluation_names, expand_patterns, training_names
+from dart.tasks._weights import weighted_tasks
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def split_tasks(config: Config, tasks: Sequence[Task]) -> TaskSplit:
         raise ConfigError(
             f"{config.origin.file}: {key} leaves no task to {use} on. Change it, or add tasks."
         )
-    return split
+    return TaskSplit(weighted_tasks(config, split.train, tasks), split.eval)
 
 
 def _split_by_table(tasks: Sequence[Task]) -> TaskSplit:
@@ -74,6 +75,7 @@ def _hold_out(tasks: Sequence[Task], share: float, seed: int) -> TaskSplit:
 def _named(names: Sequence[str], tasks: Sequence[Task]) -> list[Task]:
     """OSWorld's ids leave the domain out."""
     ids = {task.id for task in tasks}
+    names = expand_patterns(names, ids)
     wanted = {name if name in ids else name.rpartition("/")[2] for name in names}
     return [task for task in tasks if task.id in wanted]
 
