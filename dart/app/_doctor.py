@@ -17,6 +17,7 @@ from dart.app._method_checks import method_checks
 from dart.app._model import prepare_model
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
+from dart.app._warmup_check import warmup_checks
 from dart.config import Config, ConfigError, unread_settings
 from dart.envs import Check
 from dart.learn import try_training
@@ -113,7 +114,7 @@ def _last_checks(
     player: Player, report: Report, log: FilteringBoundLogger, *, train: bool
 ) -> list[Check]:
     """Return the checks that need the run's folder."""
-    checks = slow_checks(player, log)
+    checks = [*slow_checks(player, log), *warmup_checks(player)]
     if train:  # it starts the model servers itself
         checks = [check for check in checks if check.name != "model"]
         checks.append(Check("training", partial(_try_training, player, report, log)))

@@ -22,8 +22,13 @@ from dart.rollout._player import Player
 _KEY = "warmup.solver"
 
 
-async def play_solver(player: Player, policy: Policy, tasks: Sequence[Task]) -> list[Episode]:
-    """Give the scored episodes, in a fixed order. They are not stored, since no model played."""
+async def play_solver(
+    player: Player, policy: Policy, tasks: Sequence[Task], count: int | None = None
+) -> list[Episode]:
+    """Play `count` episodes, by default `warmup.solver_episodes`, and give them in a fixed order.
+
+    They are not stored, since no model played them.
+    """
     config = player.config
     assert isinstance(player, EnvPlayer) and config.warmup is not None
     runner = Runner(player.scripted(_load_solver(config)), policy)
@@ -36,7 +41,7 @@ async def play_solver(player: Player, policy: Policy, tasks: Sequence[Task]) -> 
             played[number] = await _play_one(runner, config, order[number % len(order)], number)
 
     async with anyio.create_task_group() as episodes:
-        for number in range(config.warmup.solver_episodes):
+        for number in range(count or config.warmup.solver_episodes):
             await episodes.start(play, number)
     return [played[number] for number in sorted(played)]
 

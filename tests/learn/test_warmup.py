@@ -131,6 +131,19 @@ async def test_missing_data_is_refused_before_anything_is_played(configure, vllm
     assert not vllm.requests
 
 
+@pytest.mark.slow
+def test_doctor_reads_the_data_and_tries_the_solver(tmp_path, vllm):
+    write_chats(tmp_path / "chats.jsonl", 7)
+    (tmp_path / "script.py").write_text(
+        "def solve(observation, task):\n    return 'type a' if task.id == 'one' else 'type b'"
+    )
+    text = "train.kl = 0\nwarmup = { data = ['chats.jsonl'], solver = 'script:solve' }"
+    result = run_dart("doctor", write_config(tmp_path, vllm, text), cwd=tmp_path)
+    said = " ".join(result.stdout.split())
+    assert "has 7 replies from" in said
+    assert "has 4 replies from script:solve. Left out: 4 episodes" in said
+
+
 def test_a_supervised_step_has_the_gradient_of_plain_cross_entropy(tiny_model, tmp_path):
     samples = samples_of(random_groups())
     learner = trainer(tiny_model, weights="full", max_grad_norm=1e9, micro_batch_tokens=12)

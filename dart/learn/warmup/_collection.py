@@ -43,6 +43,11 @@ class Collected:
             return False
         return True
 
+    def describe(self) -> str:
+        """What the source gave, for the user."""
+        count = len(self.demonstrations)
+        return f"The warm-up has {count:,} replies from {self.name}.{self.describe_losses()}"
+
     def describe_losses(self) -> str:
         """What was left out, as sentences that each begin with a space."""
         text = ""

@@ -41,38 +41,41 @@ def require_sources(config: Config) -> None:
 
 
 async def gather_demonstrations(
-    config: Config,
-    tasks: TaskSplit,
-    folder: RunFolder,
-    solve: Solve | None,
-    log: FilteringBoundLogger,
+    config: Config, tasks: TaskSplit, folder: RunFolder, solve: Solve, log: FilteringBoundLogger
 ) -> list[Demonstration]:
-    """Read every source, and copy the images to `folder`. Without `solve`, no solver plays."""
+    """Read every source, and tell the user what each gave."""
+    sources = await read_sources(config, tasks, folder, solve)
+    for source in sources:
+        write = log.warning if source.problems else log.info
+        write("demonstrations", problems=source.problems, message=source.describe())
+    return [one for source in sources for one in source.demonstrations]
+
+
+async def read_sources(
+    config: Config, tasks: TaskSplit, folder: RunFolder, solve: Solve
+) -> list[Collected]:
+    """Read every source, and copy the images to `folder`. One that gives nothing is refused."""
     assert config.warmup is not None
     readers: dict[str, Callable[[Collected], Awaitable[None]]] = {
         str(path): partial(_take_path, path) for path in config.warmup.data
     }
     if config.warmup.generator:
         readers[config.warmup.generator] = _take_generated
-    if config.warmup.solver and solve:
+    if config.warmup.solver:
         readers[config.warmup.solver] = partial(_take_solved, solve)
 
     held_out = {task.id for task in tasks.eval} - {task.id for task in tasks.train}
-    demonstrations = []
+    sources = []
     for name, take in readers.items():
         source = Collected(name, config, folder, held_out)
         await take(source)
-        losses = source.describe_losses()
         if not source.demonstrations:
             raise ConfigError(
                 f"{name}: gave the warm-up nothing to learn. Correct it, or take it out of "
-                f"[warmup].{losses}"
+                f"[warmup].{source.describe_losses()}"
             )
-        message = f"The warm-up has {len(source.demonstrations):,} replies from {name}.{losses}"
-        write = log.warning if source.problems else log.info
-        write("demonstrations", problems=source.problems, message=message)
-        demonstrations += source.demonstrations
-    return demonstrations
+        sources.append(source)
+    return sources
 
 
 async def _take_path(path: Path, into: Collected) -> None:
