@@ -66,6 +66,8 @@ _CLIPPED = _only(lambda c: c.train and c.train.loss != "cispo", "cispo clips onl
 _DYNAMIC_ROLLOUTS = _only(lambda c: c.data.dynamic_rollouts, "data.dynamic_rollouts is off")
 _EVALUATING = _only(lambda c: c.eval.episodes != 0, "eval.episodes is 0")
 _LOCAL_TEACHER = _only(lambda c: c.teacher and not c.teacher.urls, "teacher.urls is set")
+_REMOTE_TEACHER = _only(lambda c: c.teacher and c.teacher.urls, "teacher.urls is not set")
+_REWARDED = _only(lambda c: not c.teacher or c.teacher.reward_weight, "teacher.reward_weight is 0")
 _REWARD_FUNCTION = _only(lambda c: c.reward.episode or c.reward.group, "[reward] names no function")
 
 CONDITIONS: dict[str, tuple[Condition, ...]] = {
@@ -115,8 +117,10 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "warmup.solver_episodes": (
         _only(lambda c: c.warmup and c.warmup.solver, "warmup.solver is not set"),
     ),
-    "teacher.api_key": (_only(lambda c: c.teacher and c.teacher.urls, "teacher.urls is not set"),),
+    "teacher.api_key": (_REMOTE_TEACHER,),
     "teacher.device": (_LOCAL_TEACHER,),
+    "teacher.max_concurrent": (_REMOTE_TEACHER,),
+    "train.advantage": (_REWARDED,),
     "train.vision": (_IMAGES,),
     "train.lora_rank": (_LORA,),
     "train.lora_alpha": (_LORA,),
@@ -156,10 +160,10 @@ UNCONDITIONAL = {
     ),
     "store": "url keep_gib",
     "warmup": "data generator solver epochs batch_size learning_rate lr_schedule save_every",
-    "teacher": "model urls weight reward_weight max_concurrent timeout",
+    "teacher": "model urls weight reward_weight timeout",
     "train": (
         "weights learning_rate weight_decay groups_per_update max_samples optimizer_steps "
-        "max_staleness max_updates loss advantage average importance clip_high entropy_bonus "
+        "max_staleness max_updates loss average importance clip_high entropy_bonus "
         "kl max_grad_norm max_length micro_batch_tokens gradient_checkpointing compile dtype "
         "device gpus torchrun_args keep_checkpoints timeout options lr_schedule lr_warmup"
     ),

@@ -1,13 +1,14 @@
 """Settings of rewards, the judge, the warm-up and the teacher that cannot work."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from dart.config._code import names_code
 from dart.config._fields import value_of
 from dart.config._problems import Conflict
 from dart.config._schema import Config
 from dart.config._scoring import JudgeConfig
-from dart.config._teaching import WarmupConfig
+from dart.config._teaching import TeacherConfig, WarmupConfig
 
 _FUNCTIONS = (
     "policy.builder",
@@ -31,11 +32,23 @@ def recipe_conflicts(config: Config) -> Iterator[Conflict]:
         yield from _judge(config.judge)
     if config.warmup:
         yield from _warmup(config, config.warmup)
-    if config.teacher and not (config.teacher.weight or config.teacher.reward_weight):
+    if config.teacher:
+        yield from _teacher(config, config.teacher)
+
+
+def _teacher(config: Config, teacher: TeacherConfig) -> Iterator[Conflict]:
+    if not (teacher.weight or teacher.reward_weight):
         yield (
             ("teacher.weight", "teacher.reward_weight"),
             "and reward_weight are both 0. Raise one.",
         )
+    if config.data.pool and not teacher.reward_weight:
+        yield (
+            ("data.pool", "teacher.reward_weight"),
+            "teaches only through rewards, and teacher.reward_weight is 0. Turn the pool off.",
+        )
+    if not teacher.urls and teacher.model.startswith("/") and not Path(teacher.model).is_dir():
+        yield ("teacher.model",), f"names the folder {teacher.model}, which does not exist."
 
 
 def _judge(judge: JudgeConfig) -> Iterator[Conflict]:

@@ -39,7 +39,7 @@ class TeacherConfig(Section, frozen=True, kw_only=True):
     reward_weight: NonNegative = 1
     """The weight of the advantage from rewards. With 0, only the teacher is learned from."""
     device: Name = "auto"
-    """The torch device of a teacher that dart loads."""
+    """The torch device of a teacher that dart loads. By default, the learner's first."""
     max_concurrent: Count = 16
     """Requests at once, over all servers."""
     timeout: Positive = 300

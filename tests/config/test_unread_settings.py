@@ -108,6 +108,8 @@ CASES = [
     ),
     ("teacher.api_key=secret", [[*TAUGHT, "teacher.urls=http://127.0.0.1:1"]], [TAUGHT]),
     ("teacher.device=cpu", [TAUGHT], [[*TAUGHT, "teacher.urls=http://127.0.0.1:1"]]),
+    ("teacher.max_concurrent=2", [[*TAUGHT, "teacher.urls=http://127.0.0.1:1"]], [TAUGHT]),
+    ("train.advantage=rloo", [TRAINED, TAUGHT], [[*TAUGHT, "teacher.reward_weight=0"]]),
     ("data.revisit=0.2", [[*TRAINED, "data.sampler=frontier"]], [TRAINED]),
     ("train.vision=full", [[*CLICKER, "train.weights=full"]], [FULL]),
     ("train.lora_rank=4", [TRAINED], [FULL]),
