@@ -25,6 +25,7 @@ SHORT_NAMES: dict[Role, dict[str, str]] = {
         "qwen-json": "dart.agents.computer_use:QwenJson",
         "qwen-xml": "dart.agents.computer_use:QwenXml",
         "pyautogui": "dart.agents.computer_use:PyAutoGui",
+        "chat": "dart.gateway.chat:create_chat_player",
         "command": "dart.gateway._command:Command",
     },
     "env": {
@@ -49,6 +50,11 @@ def is_built_in(config: Config, role: Role) -> bool:
 def uses_gateway(config: Config) -> bool:
     """Tell whether the agent plays whole episodes, with no environment of dart's."""
     return config.env.kind == NO_ENVIRONMENT
+
+
+def is_chat(config: Config) -> bool:
+    """Tell whether an episode is one reply to a row's prompt, with no agent of the user's."""
+    return config.agent.kind == "chat"
 
 
 def may_play_alone(config: Config) -> bool:

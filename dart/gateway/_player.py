@@ -5,49 +5,38 @@ from typing import Any
 
 import anyio
 import anyio.lowlevel
-import structlog
 from anyio.abc import TaskStatus
-from structlog.typing import FilteringBoundLogger
 
 from dart._support.rewards import Score
-from dart.actors import Child, LeasePool, deadline
+from dart.actors import Child
 from dart.config import Config, load_kind
-from dart.envs import Check
 from dart.gateway._calls import EpisodeCalls
 from dart.gateway._faults import AgentFault, AgentHung, AgentKilled, NoModelCall, NoReward
 from dart.gateway._function import Function
 from dart.gateway._keys import KeyVariables, new_key
-from dart.gateway._limits import agents_at_once
 from dart.gateway._own_reward import is_only_an_answer, is_reward_optional, read_own_reward
 from dart.gateway._runner import AgentRunner
 from dart.gateway._server import GatewayServer
+from dart.gateway._table_player import TablePlayer
 from dart.gateway.rewards._scorer import Scorer
-from dart.records import Ending, Observation, Task
-from dart.rollout import Player, RolloutContext
+from dart.records import Ending, Observation
+from dart.rollout import RolloutContext
 from dart.store import RunFolder
-from dart.tasks import table_tasks
 
 _TICKS_PER_TIMEOUT = 50
-_MAX_WARNINGS = 200
 
 
-class GatewayPlayer(Player):
+class GatewayPlayer(TablePlayer):
     """Gives the user's agent a task and an endpoint, and records its model calls as steps."""
 
-    boundary = "agent"
-
     def __init__(self, config: Config) -> None:
-        self.config = config
-        at_once, self._limit_warning = agents_at_once(config)
-        self._slots = LeasePool(at_once)
-        self._log = structlog.wrap_logger(structlog.ReturnLogger())
         self._runner = _create_runner(config)
-        self._scorer = Scorer(config, self._tell_of_reward) if config.agent.reward else None
+        super().__init__(config)
         self._server = GatewayServer(config.policy.model)
         self._key_variables = KeyVariables()
-        self._table_notes: list[str] = []
-        self._tasks = table_tasks(config, self._table_notes.append)
-        self._warned_of: set[str] = set()
+
+    def __str__(self) -> str:
+        return str(self._runner)
 
     async def play(self, rollout: RolloutContext) -> None:
         """Run the agent to its end, and score the episode unless a model call failed."""
@@ -146,13 +135,6 @@ class GatewayPlayer(Player):
             return Score(self.config.agent.spent_reward)
         return self._no_score()
 
-    def _no_score(self) -> Score:
-        judge = self.config.judge
-        is_unused = judge and not judge.score_weight
-        if not (is_unused or self.config.reward.episode):
-            self._warn_once("The agent gave no reward of its own. Such episodes get a score of 0.")
-        return Score(0.0)
-
     async def _excuse(self, calls: EpisodeCalls, fault: AgentFault) -> Ending:
         """Return the budget whose end explains the agent's failure, or raise that failure."""
         ending = calls.spent_budget
@@ -185,41 +167,15 @@ class GatewayPlayer(Player):
         calls.raise_failure(None)
         return score
 
-    def _tell_of_reward(self, message: str) -> None:
-        self._log.warning("reward_process", message=message)
-
-    def _warn_once(self, message: str, example: str = "") -> None:
-        if message not in self._warned_of and len(self._warned_of) < _MAX_WARNINGS:
-            self._warned_of.add(message)
-            self._log.warning("unenforced", message=message + example)
-
-    @property
-    def slots(self) -> LeasePool:
-        """The bound on how many agents run at once."""
-        return self._slots
-
-    def use_log(self, log: FilteringBoundLogger) -> None:
-        """Write warnings to this log from now on."""
-        self._log = log
-        if self._limit_warning:
-            log.warning("file_limit", message=self._limit_warning)
-
-    def tasks(self) -> list[Task]:
-        """Return the rows of the task table."""
-        return self._tasks
-
     def services(self) -> list[Child]:
         """Return the gateway's server, and what the agent needs beside it."""
 
         def warn(message: str) -> None:
             self._log.warning("stall", message=message)
 
-        scoring = self._scorer.services() if self._scorer else []
-        return [Child("gateway", self._serve), *scoring, *self._runner.services(warn)]
+        return [*super().services(), *self._runner.services(warn)]
 
-    async def _serve(self, *, task_status: TaskStatus[None]) -> None:
-        while self._table_notes:
-            self._log.info("table", message=self._table_notes.pop(0))
+    async def _serve(self, task_status: TaskStatus[None]) -> None:
         if not self._slots.statistics().in_use:
             self._runner.clear()
         await self._server.serve(task_status=task_status)
@@ -228,31 +184,7 @@ class GatewayPlayer(Player):
         """Raise while the server, the agent's set-up or the reward's process is down."""
         self._server.check()
         self._runner.check()
-        if self._scorer:
-            self._scorer.check()
-
-    def quick_checks(self) -> list[Check]:
-        """Return no checks, since what is cheap to check was checked when the player was made."""
-        return []
-
-    def slow_checks(self) -> list[Check]:
-        """Return the check that starts the services once."""
-        return [Check("agent", self._try_services)]
-
-    async def _try_services(self) -> str:
-        notes = self._table_notes
-        self._table_notes = []  # they go into the finding, and not into the log as well
-        with deadline(self.config.agent.timeout, "the agent's set-up"):
-            async with anyio.create_task_group() as tasks:
-                for child in self.services():
-                    await tasks.start(child.run)
-                tasks.cancel_scope.cancel()
-        advice = f"To play: dart try {self.config.origin.file}"
-        scoring = [f"{self._scorer}."] if self._scorer else []
-        return " ".join([f"{self._runner}.", *scoring, *notes, advice])
-
-    async def prepare(self) -> None:
-        """Do nothing, since the user installs what their agent needs."""
+        await super().check()
 
     async def example_observation(self) -> Observation:
         """Return the longest row, which stands in for prompts that only the agent knows."""

@@ -57,7 +57,7 @@ def read_request(data: bytes, image_cache: ImageCache, dialect: Dialect = CHAT) 
     except (ValueError, RecursionError) as error:
         raise BadRequest(f"the agent's request is no {dialect.name} request: {error}.") from None
     pngs: dict[str, bytes] = {}
-    prompt = [_to_message(message, image_cache, pngs) for message in ask.messages]
+    prompt = [to_message(message, image_cache, pngs) for message in ask.messages]
     if prompt[-1].role == "assistant":
         ask.warnings.append(_PREFILL)
     if ask.constraints:
@@ -72,7 +72,7 @@ def read_request(data: bytes, image_cache: ImageCache, dialect: Dialect = CHAT) 
     return ModelRequest(ask, prompt, pngs, options)
 
 
-def _to_message(message: ChatMessage, image_cache: ImageCache, pngs: dict[str, bytes]) -> Message:
+def to_message(message: ChatMessage, image_cache: ImageCache, pngs: dict[str, bytes]) -> Message:
     """Give the record of a message, and add its images to `pngs`."""
     parts: list[str | Image] = []
     for part in message.parts:

@@ -17,6 +17,8 @@ from dart.tasks._values import plain_value
 Row = dict[str, Any]
 Placed = Iterable[tuple[str, Any]]
 """Each row, after the words that say where it is."""
+RowCheck = Callable[[Row], None]
+"""Raises `BadRow`, which is then reported with the row's place."""
 
 _KINDS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".pq")
 _NO_DATA = re.compile(r"[._]|readme|license", re.IGNORECASE)
@@ -24,9 +26,13 @@ _NO_DATA = re.compile(r"[._]|readme|license", re.IGNORECASE)
 _NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
 
 
-def read_table(path: Path, tell: Callable[[str], None]) -> list[Row]:
+class BadRow(ValueError):
+    """A row cannot be used. The message follows the row's place, and ends with the fix."""
+
+
+def read_table(path: Path, tell: Callable[[str], None], check: RowCheck | None = None) -> list[Row]:
     """The rows of a file, or of every shard in a folder."""
-    return checked_rows(path, placed_rows(path, SHAPE, tell))
+    return checked_rows(path, placed_rows(path, SHAPE, tell), check)
 
 
 def placed_rows(path: Path, shape: str, tell: Callable[[str], None] = lambda note: None) -> Placed:
@@ -35,7 +41,7 @@ def placed_rows(path: Path, shape: str, tell: Callable[[str], None] = lambda not
         yield from _rows_of(file, shape, tell)
 
 
-def checked_rows(source: object, placed: Placed) -> list[Row]:
+def checked_rows(source: object, placed: Placed, check: RowCheck | None = None) -> list[Row]:
     """As plain JSON data: dates become ISO text, bytes base64, and NaN null.
 
     Equal rows become one object, so that a table which repeats its rows costs little memory.
@@ -63,7 +69,7 @@ def checked_rows(source: object, placed: Placed) -> list[Row]:
             order.append(numbers[digest])
     if not order:
         raise ConfigError(f"{source}: holds no task. Add at least one row.")
-    distinct = _decoded(texts)
+    distinct = _decoded(texts, check)
     return [distinct[number] for number in order]
 
 
@@ -94,7 +100,7 @@ class _Tally:
             raise _limits.over_the_limit(self._source, limit)
 
 
-def _decoded(texts: list[tuple[str, bytes]]) -> list[Row]:
+def _decoded(texts: list[tuple[str, bytes]], check: RowCheck | None) -> list[Row]:
     """Decode the rows in their order. It empties `texts`, so that no row is held twice."""
     rows = []
     texts.reverse()
@@ -104,6 +110,11 @@ def _decoded(texts: list[tuple[str, bytes]]) -> list[Row]:
             rows.append(msgspec.json.decode(text))
         except _NOT_JSON as error:
             raise _not_json(place, error) from None
+        try:
+            if check:
+                check(rows[-1])
+        except BadRow as flaw:
+            raise ConfigError(f"{place}: {flaw}") from None
     return rows
 
 

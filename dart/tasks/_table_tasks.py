@@ -9,20 +9,22 @@ import msgspec
 
 from dart.config import Config, ConfigError, load_code, place_of
 from dart.records import Split, Task
-from dart.tasks._table import Row, checked_rows, read_table
+from dart.tasks._table import Row, RowCheck, checked_rows, read_table
 from dart.tasks._values import plain_row
 
 _MAX_ID = 200
 
 
-def table_tasks(config: Config, tell: Callable[[str], None]) -> list[Task]:
+def table_tasks(
+    config: Config, tell: Callable[[str], None], check: RowCheck | None = None
+) -> list[Task]:
     """Read the config's task tables. `tell` hears of what was left out."""
     file = config.tasks.file
     sources: dict[Split, list[Row]] = {
-        "train": read_table(file, tell) if file else _generated(config)
+        "train": read_table(file, tell, check) if file else _generated(config, check)
     }
     if config.eval.file:
-        sources["eval"] = read_table(config.eval.file, tell)
+        sources["eval"] = read_table(config.eval.file, tell, check)
     rows: dict[str, Row] = {}
     splits: dict[str, dict[Split, None]] = {}
     repeats = 0
@@ -52,10 +54,11 @@ def _own_id(row: Row) -> str:
     return text if text.isprintable() and len(text) <= _MAX_ID else ""
 
 
-def _generated(config: Config) -> list[Row]:
+def _generated(config: Config, check: RowCheck | None) -> list[Row]:
     place = place_of(config, "tasks.generator")
     given = load_code(config, "tasks.generator")()
     if not isinstance(given, Iterable):
         raise ConfigError(f"{place} gave a {type(given).__name__}. Return or yield dicts.")
     numbered: Iterable[tuple[int, Any]] = enumerate(given, 1)
-    return checked_rows(place, ((f"{place}: row {n}", plain_row(row)) for n, row in numbered))
+    placed = ((f"{place}: row {number}", plain_row(row)) for number, row in numbered)
+    return checked_rows(place, placed, check)

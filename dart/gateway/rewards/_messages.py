@@ -40,8 +40,8 @@ class Started(msgspec.Struct):
 class Call(msgspec.Struct):
     """One answer to score, with the surroundings that dart's own process has now."""
 
-    task: Any
-    answer: Any
+    arguments: list[Any]
+    keywords: dict[str, Any]
     variables: dict[str, str]
     folder: str
     state: dict[str, str]

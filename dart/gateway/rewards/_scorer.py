@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -16,9 +17,11 @@ from anyio.abc import TaskStatus
 from dart._support.rewards import Score, read_score
 from dart.actors import Child, Fault, RemoteError, boundary, deadline, headline
 from dart.actors._errors import masked, masked_error
-from dart.config import Config, ConfigError, load_code, place_of
+from dart.config import Config, ConfigError, place_of
+from dart.config._code import import_code
 from dart.gateway.rewards._messages import Call, Setup, find_unplain
 from dart.gateway.rewards._pool import WorkerPool, open_pool
+from dart.gateway.rewards._signature import RewardSignature
 from dart.gateway.rewards._state import KeepsState, require_same, state_of
 from dart.gateway.rewards._threads import run_on_thread
 from dart.store import RunFolder
@@ -31,8 +34,10 @@ class Scorer:
         self._config = config
         self._tell = tell
         self._reference = config.agent.reward
-        self._module = self._reference.partition(":")[0]
-        self._reward = load_code(config, "agent.reward")
+        self._importable, folder = _locate(config)
+        self._module = self._importable.partition(":")[0]
+        self._reward = import_code(self._importable, place_of(config, "agent.reward"), folder)
+        self.signature = RewardSignature(config, self._reward)
         self._is_auto = config.agent.reward_process == "auto"
         self._uses_workers = self._starts_in_workers()
         self._pool: WorkerPool | None = None
@@ -42,7 +47,8 @@ class Scorer:
 
     def __str__(self) -> str:
         place = "worker processes" if self._uses_workers else "dart's process"
-        return f"{self._reference} scores in {place}"
+        form = ", with verl's parameters," if self.signature.is_verls else ""
+        return f"{self._reference}{form} scores in {place}"
 
     def services(self) -> list[Child]:
         """Return the process that starts the workers, if there are to be any."""
@@ -69,7 +75,8 @@ class Scorer:
         if self._is_auto:
             state = state_of(self._reward, self._module)
             require_same(self._workers_state, state, "has changed since it was imported")
-        call = Call(task, answer, dict(os.environ), os.getcwd(), state)  # noqa: PTH109
+        arguments, keywords = self.signature.arguments(task, answer)
+        call = Call(arguments, keywords, dict(os.environ), os.getcwd(), state)  # noqa: PTH109
         result = await pool.call(call, self._config.env.timeout)
         if result.why_not:
             raise KeepsState(result.why_not)
@@ -81,8 +88,9 @@ class Scorer:
 
     async def _score_here(self, task: dict[str, Any], answer: Any) -> Score:
         timeout = self._config.env.timeout
+        arguments, keywords = self.signature.arguments(copy.deepcopy(task), answer)
         with deadline(timeout, self._reference):
-            given = await run_on_thread(partial(self._reward, copy.deepcopy(task), answer), timeout)
+            given = await run_on_thread(partial(self._reward, *arguments, **keywords), timeout)
             if inspect.isawaitable(given):
                 given = await given
             await anyio.lowlevel.checkpoint()  # it may have swallowed its deadline
@@ -93,7 +101,7 @@ class Scorer:
         try:
             if self._is_auto:
                 self._require_importable_state()
-            setup = Setup(self._reference, list(map(str, sys.path)), sys.argv, not self._is_auto)
+            setup = Setup(self._importable, list(map(str, sys.path)), sys.argv, not self._is_auto)
             log = RunFolder(self._config.run.dir).logs / "reward.log"
             async with open_pool(setup, log, self._config.agent.timeout) as (pool, imported):
                 if imported.error:
@@ -131,7 +139,8 @@ class Scorer:
         return True
 
     def _can_send(self, task: dict[str, Any], answer: Any) -> bool:
-        for name, value in (("answer", answer), ("task", task)):
+        sent = {"answer": answer, "task": task, "table agent.options": self.signature.options}
+        for name, value in sent.items():
             unplain = find_unplain(value)
             if unplain is None:
                 continue
@@ -159,3 +168,21 @@ class Scorer:
                 f"{self._reference} runs in dart's own process, since {reason}. A deadline cannot "
                 'always stop it there. Set agent.reward_process to "worker" or "dart" to choose.'
             )
+
+
+def _locate(config: Config) -> tuple[str, Path | None]:
+    """Return the reward as `module:name`, and the folder to import it from.
+
+    The setting may name a file, as verl's does.
+    """
+    reference = config.agent.reward
+    folder = config.origin.file.parent if config.origin.file else None
+    written, _, name = reference.rpartition(":")
+    if not written.endswith(".py"):
+        return reference, folder
+    file = (folder or Path.cwd()) / os.path.expanduser(written)  # noqa: PTH111 - it never raises
+    if not os.path.isfile(file):  # noqa: PTH113 - nor does this
+        raise ConfigError(f"{place_of(config, 'agent.reward')} names {file}, which is no file.")
+    if "." in file.stem:
+        raise ConfigError(f"{file}: cannot be imported with a dot in its name. Rename it.")
+    return f"{file.stem}:{name}", file.parent

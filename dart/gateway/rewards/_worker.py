@@ -103,7 +103,7 @@ class Worker:
 
     def _call(self, call: Call) -> object:
         try:
-            given = self.load()(call.task, call.answer)
+            given = self.load()(*call.arguments, **call.keywords)
             if not inspect.isawaitable(given):
                 return given
             if self._setup.may_keep_state:
