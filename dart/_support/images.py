@@ -4,6 +4,10 @@ import io
 import math
 import struct
 import zlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import PIL.Image
 
 Point = tuple[float, float]
 
@@ -93,6 +97,21 @@ def shrink_png(png: bytes, size: tuple[int, int]) -> bytes:
     return file.getvalue()
 
 
+def open_image(data: bytes) -> "PIL.Image.Image":
+    """Read the head of an image file, or raise `ValueError` with what is wrong."""
+    import PIL.Image  # slow to load
+
+    try:
+        image = PIL.Image.open(io.BytesIO(data), formats=_FORMATS)
+    except PIL.UnidentifiedImageError:
+        raise ValueError("no PNG, JPEG, WebP or GIF") from None
+    except (OSError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+        raise ValueError(error) from None
+    if image.width * image.height > MAX_MEGAPIXELS * 10**6:
+        raise ValueError(f"over the limit of {MAX_MEGAPIXELS} million pixels")
+    return image
+
+
 def to_plain_png(data: bytes, max_pixels: int | None) -> bytes:
     """Convert an image to plain RGB, which a server and the learner cannot read differently.
 
@@ -101,10 +120,8 @@ def to_plain_png(data: bytes, max_pixels: int | None) -> bytes:
     import PIL.Image  # slow to load
     import PIL.ImageOps
 
+    image = open_image(data)
     try:
-        image = PIL.Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > MAX_MEGAPIXELS * 10**6:
-            raise ValueError(f"over the limit of {MAX_MEGAPIXELS} million pixels")
         image.load()
         is_plain = (image.format, image.mode) == ("PNG", "RGB") and not image.info
         if is_plain and shrunk_size(image.size, max_pixels) == image.size and not png_flaw(data):
@@ -115,8 +132,6 @@ def to_plain_png(data: bytes, max_pixels: int | None) -> bytes:
         file = io.BytesIO()
         size = shrunk_size(flat.size, max_pixels)
         flat.resize(size, PIL.Image.Resampling.BICUBIC).save(file, "PNG", compress_level=1)
-    except PIL.UnidentifiedImageError:
-        raise ValueError("no PNG, JPEG, WebP or GIF") from None
     except (OSError, SyntaxError, PIL.Image.DecompressionBombError) as error:
         raise ValueError(error) from None
     return file.getvalue()

@@ -8,12 +8,11 @@ import msgspec
 import pybase64
 from msgspec.structs import replace
 
-from dart.gateway._images import open_image
+from dart._support.images import MAX_PNG_MIB, open_image
 from dart.policy import ChatMessage, ImagePart, TextPart, arguments_of
 from dart.tasks import BadRow, Row
 
 _PLACEHOLDER = "<image>"
-_MAX_IMAGE_MIB = 64
 _SHAPE = 'Write text, or a list such as [{"role": "user", "content": "What is 2+2?"}].'
 _IMAGE_SHAPE = 'Give its bytes, as {"bytes": ...}, or the path of a file.'
 
@@ -102,15 +101,15 @@ def _data_url(image: Any, folder: Path) -> str:
         return image
     try:
         with (folder / image.removeprefix("file://")).open("rb") as file:
-            data = file.read(_MAX_IMAGE_MIB * 2**20 + 1)
+            data = file.read(MAX_PNG_MIB * 2**20 + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise BadRow(
             f"names the image {image!r:.200}, which cannot be read ({reason}). "
             f"A relative path starts in {folder}."
         ) from None
-    if len(data) > _MAX_IMAGE_MIB * 2**20:
-        raise BadRow(f"names the image {image!r}, of over {_MAX_IMAGE_MIB} MiB. Shrink it.")
+    if len(data) > MAX_PNG_MIB * 2**20:
+        raise BadRow(f"names the image {image!r}, of over {MAX_PNG_MIB} MiB. Shrink it.")
     return f"data:;base64,{pybase64.b64encode_as_string(data)}"
 
 
