@@ -4,7 +4,10 @@ import io
 import math
 import struct
 import zlib
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+import pybase64
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -95,6 +98,43 @@ def shrink_png(png: bytes, size: tuple[int, int]) -> bytes:
     file = io.BytesIO()
     image.resize(size, PIL.Image.Resampling.BICUBIC).save(file, "PNG", compress_level=1)
     return file.getvalue()
+
+
+def image_bytes(written: object, folder: Path) -> bytes:
+    """Return the file that a table means by a path, a data: URL, bytes, or an object with one.
+
+    A relative path starts in `folder`. It blocks, and raises `ValueError` with the reason.
+    """
+    match written:
+        case bytes():
+            return written
+        case {"bytes": str(encoded)}:
+            return pybase64.b64decode(encoded)
+        case (
+            {"bytes": bytes(inner)}
+            | {"url": str(inner)}
+            | {"image": str(inner)}
+            | {"path": str(inner)}
+        ):
+            return image_bytes(inner, folder)
+        case str() if written.startswith("data:"):
+            return pybase64.b64decode(written.partition(",")[2])
+        case str() if written.startswith(("http://", "https://")):
+            raise ValueError("it is an address, and dart downloads none")
+        case str():
+            return _read_file(folder / written.removeprefix("file://"))
+    raise ValueError("it is neither a path nor a data: URL")
+
+
+def _read_file(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_PNG_MIB * 2**20:
+            raise ValueError(f"{path} is over the limit of {MAX_PNG_MIB} MiB")
+        if not path.is_file():
+            raise ValueError(f"{path} is no file")
+        return path.read_bytes()
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
 
 
 def open_image(data: bytes) -> "PIL.Image.Image":

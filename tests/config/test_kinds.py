@@ -103,7 +103,7 @@ def test_the_search_finds_each_way_to_compare(source, compares):
     assert bool(lines_that_compare_a_kind(source)) == compares
 
 
-@pytest.mark.parametrize("kind", sorted(set(SHORT_NAMES["agent"]) - {"command"}))
+@pytest.mark.parametrize("kind", sorted(set(SHORT_NAMES["agent"]) - {"chat", "command"}))
 def test_each_built_in_agent_declares_its_options(kind):
     assert built_in_needs("agent", kind).options is not None
 

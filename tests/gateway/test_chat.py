@@ -162,10 +162,10 @@ NO_PICTURE = {"bytes": base64.b64encode(b"text").decode()}
         (row(data_source=None), "no `data_source`"),
         (row(extra_info="text"), "`extra_info` that is no object"),
         (row(images=["a.png"]), "1 in `images`, and 0 of <image>"),
-        (row(prompt="<image>", images=["a.png"]), "'a.png', which cannot be read"),
-        (row(prompt="<image>", images=["http://127.0.0.1:1/a.png"]), "does not fetch"),
+        (row(prompt="<image>", images=["a.png"]), "a.png: No such file"),
+        (row(prompt="<image>", images=["http://127.0.0.1:1/a.png"]), "downloads none"),
         (row(prompt="<image>", images=[NO_PICTURE]), "no PNG, JPEG"),
-        (row(prompt="<image>", images=[3]), "neither bytes nor a path"),
+        (row(prompt="<image>", images=[3]), "neither a path nor"),
         (row(videos=["a.mp4"]), "has `videos`"),
     ],
 )

@@ -9,7 +9,7 @@ from dart.config import Config
 from dart.gateway._images import ImageCache
 from dart.gateway._requests import to_message
 from dart.gateway._table_player import TablePlayer
-from dart.gateway.chat._prompt import check_prompt, has_images, read_prompt, text_of
+from dart.gateway.chat._prompt import has_images, read_prompt, text_of
 from dart.gateway.dialects import is_cut
 from dart.policy import encode_image
 from dart.records import Message, Observation
@@ -68,7 +68,7 @@ class ChatPlayer(TablePlayer):
         return prompt, {name: encode_image(png) for name, png in pngs.items()}
 
     def _check_row(self, row: Row) -> None:
-        check_prompt(row, self._folder)
+        read_prompt(row, self._folder)
         super()._check_row(row)
 
     def _goes_by_source(self) -> bool:
