@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dart.config._fields import FIELDS, default_of
-from dart.config._kinds import Role, declared, is_built_in, kind_of
+from dart.config._kinds import Role, declared, is_built_in, is_chat, kind_of
 from dart.config._schema import Config
 
 Condition = Callable[[Config], str]
@@ -50,6 +50,7 @@ _AGENT = _declared("agent")
 _ANY_AGENT = _declared("agent", is_general=True)
 _OWN_AGENT = _only(lambda c: c.uses_gateway, "the agent plays in an environment of dart's")
 _BY_KIND = {_ENV, _ANY_ENV, _AGENT, _ANY_AGENT, _OWN_AGENT}
+_NO_CHAT = _only(lambda c: not is_chat(c), "a chat is one reply, with no tools")
 _OWN_REWARD = _only(lambda c: c.agent.reward, "agent.reward is not set")
 _IMAGES = _only(_may_show_images, "the model is shown no screenshot")
 _REMOTE = _only(lambda c: c.policy.urls, "policy.urls is not set")
@@ -89,7 +90,7 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "osworld.cache": (_ENV,),
     "agent.timeout": (_OWN_AGENT,),
     "agent.reward_process": (_OWN_REWARD,),
-    "agent.spent_reward": (_OWN_AGENT,),
+    "agent.spent_reward": (_OWN_AGENT, _NO_CHAT),
     "agent.drop_images": (_ANY_AGENT,),
     "agent.max_texts": (_AGENT,),
     "agent.language": (_AGENT,),
@@ -108,8 +109,9 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "policy.start_timeout": (_FLEET,),
     "policy.max_pixels": (_IMAGES,),
     "policy.processor": (_IMAGES, _OWN_MODEL),
-    "policy.tool_parser": (_OWN_AGENT,),
+    "policy.tool_parser": (_OWN_AGENT, _NO_CHAT),
     "policy.device": (_EMBEDDED,),
+    "rollout.max_steps": (_NO_CHAT,),
     "reward.group": (_TRAINING,),
     "reward.timeout": (_REWARD_FUNCTION,),
     "reward.options": (_REWARD_FUNCTION,),
@@ -152,7 +154,7 @@ UNCONDITIONAL = {
     "osworld": "upstream_rules",
     "agent": "kind command reward options",
     "policy": "model builder urls gpus template max_concurrent max_tokens temperature timeout",
-    "rollout": "group_size max_steps passes max_attempts success_at",
+    "rollout": "group_size passes max_attempts success_at",
     "reward": "episode",
     "judge": (
         "model url api_key rubric rubric_file max_score weight score_weight max_tokens options "

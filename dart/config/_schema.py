@@ -77,7 +77,7 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()
     """The program and its arguments. It starts in the config's folder, once for each episode."""
     reward: str = ""
-    """`package.module:function` that scores your agent's answer. By default the agent does."""
+    """`module:function` or `file.py:function` that scores the answer. By default the agent does."""
     reward_process: Literal["auto", "worker", "dart"] = "auto"
     """Where that reward runs. `auto` takes worker processes, unless it is async or keeps state."""
     timeout: Positive = 300
@@ -101,7 +101,8 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     allow_shell: bool = False
     """Whether the model's `<bash>` blocks run, in an environment that offers a shell."""
     options: dict[str, Any] = field(default_factory=dict)
-    """[Options of dart's agents](formats.md#options), or free-form settings for your own."""
+    """[Options of dart's agents](formats.md#options), or free-form settings for your own. With
+    `chat`, keywords for the reward."""
 
 
 class PolicyConfig(Section, frozen=True, kw_only=True):

@@ -16,6 +16,7 @@ OSWORLD += ["env.token=token"]
 TABLE = ["tasks.file=tasks.jsonl"]
 COMMAND = [*TABLE, "agent.kind=command", "agent.command=true"]
 FUNCTION = [*TABLE, "agent.kind=json:loads"]
+CHAT = [*TABLE, "agent.kind=chat", "agent.reward=json:loads"]
 GAME = ["tasks.names=one", "env.kind=support.fake_env:Game"]
 REMOTE = "policy.urls=http://127.0.0.1:1"
 TRAIN = "train.kl=0"
@@ -74,7 +75,7 @@ CASES = [
     ("osworld.cache=cache", [OSWORLD], [COMMAND]),
     ("agent.timeout=9", [COMMAND, FUNCTION], [MINIWOB, UITARS, UNDECLARED]),
     ("agent.reward_process=dart", [[*FUNCTION, "agent.reward=json:loads"]], [FUNCTION]),
-    ("agent.spent_reward=-1", [COMMAND], [CLICKER]),
+    ("agent.spent_reward=-1", [COMMAND], [CLICKER, CHAT]),
     ("agent.max_images=2", [MINIWOB, CLICKER, UITARS, UNDECLARED], [COMMAND, DECLARED]),
     ("agent.drop_images=2", [MINIWOB, CLICKER, UITARS, UNDECLARED], [FUNCTION, DECLARED]),
     ("agent.max_texts=2", [UITARS], [MINIWOB, CLICKER, COMMAND, DECLARED]),
@@ -95,8 +96,9 @@ CASES = [
     ("policy.start_timeout=9", [FLEET], [MINIWOB]),
     ("policy.max_pixels=200000", [CLICKER, OSWORLD, COMMAND, GAME], [MINIWOB]),
     ("policy.processor.a=1", [CLICKER, [*CLICKER, REMOTE, TRAIN]], [MINIWOB, [*CLICKER, REMOTE]]),
-    ("policy.tool_parser=pythonic", [COMMAND], [MINIWOB]),
+    ("policy.tool_parser=pythonic", [COMMAND], [MINIWOB, CHAT]),
     ("policy.device=cpu", [MINIWOB], [FLEET, [*TRAINED, REMOTE]]),
+    ("rollout.max_steps=3", [MINIWOB, COMMAND], [CHAT]),
     ("reward.group=a:f", [TRAINED], [MINIWOB]),
     ("reward.timeout=9", [SHAPED], [TRAINED]),
     ("reward.options.a=1", [SHAPED], [TRAINED]),

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-import pybase64
 from msgspec import Struct
 
-from dart._support.images import MAX_PNG_MIB, to_plain_png
+from dart._support.images import image_bytes, to_plain_png
 from dart._support.reasoning import with_reasoning
 from dart.config import ConfigError, pixel_limit
 from dart.learn._demonstrations import Demonstration
@@ -174,27 +173,11 @@ class _ChatReader:
 
     def _image(self, written: object) -> Image:
         try:
-            png = to_plain_png(self._bytes_of(written), pixel_limit(self._into.config))
+            data = image_bytes(written, self._folder)
+            png = to_plain_png(data, pixel_limit(self._into.config))
         except ValueError as error:
             raise self._error(f"has an image that cannot be read ({error}). Restore it.") from None
         return self._into.folder.save_image(png)
-
-    def _bytes_of(self, written: object) -> bytes:
-        """An image is a path, a data: URL, its bytes, or an object with one of these."""
-        match written:
-            case bytes():
-                return written
-            case {"bytes": str(encoded)}:
-                return pybase64.b64decode(encoded)
-            case {"bytes": bytes(inner)} | {"url": str(inner)} | {"path": str(inner)}:
-                return self._bytes_of(inner)
-            case str() if written.startswith("data:"):
-                return pybase64.b64decode(written.partition(",")[2])
-            case str() if written.startswith(("http://", "https://")):
-                raise ValueError("it is an address, and dart downloads none")
-            case str():
-                return _read_file(self._folder / written.removeprefix("file://"))
-        raise ValueError("it is neither a path nor a data: URL")
 
     def _error(self, problem: str) -> ConfigError:
         return ConfigError(f"{self._place}: {problem}")
@@ -202,14 +185,3 @@ class _ChatReader:
 
 def _as_messages(given: str | list[_Message], role: Literal["user", "assistant"]) -> list[_Message]:
     return [_Message(role, given)] if isinstance(given, str) else given
-
-
-def _read_file(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_PNG_MIB * 2**20:
-            raise ValueError(f"{path} is over the limit of {MAX_PNG_MIB} MiB")
-        if not path.is_file():
-            raise ValueError(f"{path} is no file")
-        return path.read_bytes()
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
