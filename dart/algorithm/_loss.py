@@ -1,6 +1,6 @@
 """The loss of each reply token."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
@@ -35,12 +35,18 @@ class Tokens:
     sampled_logprobs: Tensor
     """As the model server reported them. For the pool's episodes, equal to `old_logprobs`."""
     advantages: Tensor
-    """That of the step which each token belongs to."""
+    """That of the step which each token belongs to. A teacher makes it differ for each token."""
     entropy: Tensor
     """Of the distribution at each token, in nats. It has a gradient wherever a loss may use it."""
     replies: Tensor
     """Which reply each token belongs to, counted from 0. No reply is split."""
     settings: LossSettings = LossSettings()
+    teacher_logprobs: Tensor = field(default_factory=lambda: torch.empty(0))
+    """The teacher's. Without one, and for the pool's episodes, equal to `old_logprobs`."""
+
+    def __post_init__(self) -> None:
+        if not len(self.teacher_logprobs):
+            object.__setattr__(self, "teacher_logprobs", self.old_logprobs)
 
 
 def grpo_loss(tokens: Tokens) -> Tensor:
@@ -87,6 +93,17 @@ def cispo_loss(tokens: Tokens) -> Tensor:
 
 LOSSES = {"grpo": grpo_loss, "gspo": gspo_loss, "cispo": cispo_loss}
 """The short names that `train.loss` takes."""
+
+
+def teacher_advantages(teacher_logprobs: Tensor, old_logprobs: Tensor) -> Tensor:
+    """On-policy distillation's advantage of each token. Shaped (tokens,).
+
+        A = teacher - old
+
+    Over the policy's own tokens, its mean is minus the KL divergence from the policy to the
+    teacher, which the policy gradient then lowers.
+    """
+    return teacher_logprobs - old_logprobs
 
 
 def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from structlog.typing import FilteringBoundLogger
 from dart.actors import Fault, deadline
 from dart.config import Config, needs_of, require_extra
 from dart.envs import Check
+from dart.learn.teacher import check_teacher
 from dart.metrics import sinks_of
 from dart.policy import Policy, find_vllm
 from dart.records import Task
@@ -39,12 +40,13 @@ def database_check(config: Config) -> Check:
 
 
 def slow_checks(player: Player, log: FilteringBoundLogger) -> list[Check]:
-    """Return the checks that start something: an environment, or dart's own model servers."""
+    """Return the checks that start something: an environment, model servers or a teacher."""
     config = player.config
     start_servers = partial(_start_servers, config, log)
     own_servers = [] if config.policy.urls else [Check("model", start_servers)]
+    teachers = [Check("teacher", partial(check_teacher, config, log))] if config.teacher else []
     sinks = [Check("metrics", partial(_sink, name)) for name in sinks_of(config)]
-    return [*player.slow_checks(), *own_servers, *sinks]
+    return [*player.slow_checks(), *own_servers, *teachers, *sinks]
 
 
 async def _sink(name: str) -> str:

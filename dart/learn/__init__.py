@@ -1,6 +1,7 @@
 """From stored groups to new weights on the model servers. A group passes through, in order:
 
 _group_filter   drops it if it is not worth training on
+teacher/        scores its tokens, if the run has a teacher
 _drop_stale     drops it if it is too old
 _batches        gathers it with others, read by `_prefetch` and joined by `_pool_members`
 _learner        sends the batch to the torch process in `trainer/`, and stores the version

@@ -1,4 +1,7 @@
-"""The learner process. Under torchrun, the one beside the coordinator relays to the others."""
+"""The learner process. Under torchrun, the one beside the coordinator relays to the others.
+
+A teacher's process runs this module too, and gets only a teacher's requests.
+"""
 
 import os
 import sys
@@ -10,18 +13,33 @@ import msgspec
 
 from dart._support.imports import without_collections
 from dart.actors import describe, serve_parent
-from dart.learn._requests import FAILURE_FILE, CheckPlugins, Imitate, Load, Request, Score, Update
+from dart.learn._requests import (
+    FAILURE_FILE,
+    CheckPlugins,
+    DescribePolicy,
+    Imitate,
+    Load,
+    LoadTeacher,
+    Request,
+    Score,
+    Teach,
+    Update,
+)
 from dart.store import RunFolder
 
 with without_collections():  # torch then loads a fifth faster
     from dart.learn.trainer._plugin_check import check_plugins
     from dart.learn.trainer._process_group import ProcessGroup
+    from dart.learn.trainer._teacher_fit import PolicyReader
+    from dart.learn.trainer._teacher_model import TeacherModel
     from dart.learn.trainer._trainer import Trainer
 
 
 class _Learner:
     _trainer: Trainer
     _logs: Path
+    _policy_reader: PolicyReader
+    _teacher: TeacherModel
 
     def __init__(self) -> None:
         self._process_group = ProcessGroup(has_parent=len(sys.argv) > 1)
@@ -50,6 +68,8 @@ class _Learner:
             raise
 
     def _answer(self, request: Request) -> object:
+        if isinstance(request, DescribePolicy | LoadTeacher | Teach):
+            return self._answer_as_teacher(request)
         if isinstance(request, CheckPlugins):
             check_plugins(request)
             return True
@@ -68,6 +88,15 @@ class _Learner:
         return self._trainer.tokenize(
             request.steps, request.template, request.tools, request.tool_style
         )
+
+    def _answer_as_teacher(self, request: DescribePolicy | LoadTeacher | Teach) -> object:
+        if isinstance(request, DescribePolicy):
+            self._policy_reader = PolicyReader(request)
+            return self._policy_reader.describe()
+        if isinstance(request, LoadTeacher):
+            self._teacher = TeacherModel(request, self._policy_reader, self._process_group)
+            return self._teacher.notes
+        return self._teacher.score(request.samples)
 
     def _record_failure(self, error: Exception) -> None:
         own = self._logs / f".{self._process_group.rank}-{FAILURE_FILE}"

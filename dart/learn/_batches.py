@@ -8,6 +8,7 @@ from dart.learn._group_filter import GroupFilter
 from dart.learn._pool_members import needs_pool, pool_trajectory, success_chooser
 from dart.learn._prefetch import GroupPrefetcher
 from dart.learn._requests import Trajectory
+from dart.learn.teacher import Teacher
 from dart.records import Episode
 from dart.store import GroupStats, Imported, Store
 
@@ -26,12 +27,15 @@ class Batch:
 class Batcher:
     """Turns the store's ready groups into batches, with the oldest first."""
 
-    def __init__(self, config: Config, store: Store, group_filter: GroupFilter) -> None:
+    def __init__(
+        self, config: Config, store: Store, group_filter: GroupFilter, teacher: Teacher | None
+    ) -> None:
         assert config.train is not None
         self._train = config.train
         self._data = config.data
         self._store = store
         self._filter = group_filter
+        self._teacher = teacher
         self.prefetcher = GroupPrefetcher(
             store, config.train.groups_per_update, with_episodes=names_code(config.train.advantage)
         )
@@ -72,6 +76,8 @@ class Batcher:
                 await self._store.mark_groups([group.id], state)
                 return
         members = await self.prefetcher.take(group.id)
+        if self._teacher:
+            members = await self._teacher.with_scores(group.id, members)
         if borrowed is not None:
             success_id, success = borrowed
             members.append(pool_trajectory(group, success, beside=members))

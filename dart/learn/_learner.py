@@ -22,6 +22,7 @@ from dart.learn._pool import fill_pool
 from dart.learn._pool_members import pool_member_id
 from dart.learn._process import open_learner, ran_out_of_memory, tell_once
 from dart.learn._requests import DiskFull, Request, Update, Updated
+from dart.learn.teacher import Teacher
 from dart.learn.warmup import Solve, gather_demonstrations, require_sources, warm_up
 from dart.records import Sample, Version
 from dart.store import Store
@@ -63,6 +64,7 @@ class Learner:
             message = "[warmup] has no effect, since this run has begun reinforcement learning."
             log.warning("unread", message=message)
         self.group_filter = GroupFilter(config, store)
+        self.teacher = Teacher(config, store, log) if config.teacher else None
         self._plugins = [sampler, *self.group_filter.filters.plugins.values()]
         self._config = config
         self._settings = config.train
@@ -193,7 +195,7 @@ class Learner:
         version = (await store.backlog()).version
         async with self._open(version) as worker:
             ready()
-            batcher = Batcher(self._config, store, self.group_filter)
+            batcher = Batcher(self._config, store, self.group_filter, self.teacher)
             while limit is None or version - store.warmup.version < limit:
                 batch = await batcher.next_batch(version)
                 async with anyio.create_task_group() as prefetching:
@@ -207,6 +209,9 @@ class Learner:
         members = [member for group in batch.groups for member in group]
         self._note_lengths(sample for member in members for sample in member.samples)
         request = Update(batch.groups, str(self._store.folder.checkpoint(version + 1)), version)
+        if teacher := self._config.teacher:
+            request.reward_weight = teacher.reward_weight
+            request.teacher_weight = teacher.weight
         result = await worker.call(request, Updated, timeout=self._settings.timeout)
         self._lengths = []
         for line in result.notes:
@@ -220,7 +225,7 @@ class Learner:
         if self._full_since is not None:
             self._full_since = None
             self._log.info("recovered", message="The disk has room again.")
-        metrics = result.metrics | await self._own_metrics()
+        metrics = result.metrics | await self._own_metrics(batch)
         record = Version(
             number=version + 1,
             name=f"dart-v{version + 1}-{result.digest}",
@@ -233,10 +238,13 @@ class Learner:
         await self._store_version(record, batch, result)
         return record.number
 
-    async def _own_metrics(self) -> dict[str, float]:
+    async def _own_metrics(self, batch: Batch) -> dict[str, float]:
         """The metrics that this process adds to an update's."""
         recent = await self._store.history.recent(_RECENT_EPISODES)
-        metrics = {"reward": statistics.mean(result.reward for result in recent)}
+        rewards = [result.reward for result in recent]
+        if not rewards:  # the settings changed, and no episode has been scored since
+            rewards = [member.reward for group in batch.groups for member in group]
+        metrics = {"reward": statistics.mean(rewards)}
         for plugin in self._plugins:
             metrics |= plugin.take_means().result()
         return metrics
@@ -266,7 +274,12 @@ class Learner:
         self._log.warning("unusable", message=f"Every step of an update was set aside ({reasons}).")
         self._empty_updates += 1
         if self._empty_updates >= _EMPTY_UPDATES_TO_STOP:
+            advice = (
+                "Raise train.max_length for long steps, or lower train.learning_rate for "
+                "non-finite ones."
+            )
+            if "too_long_for_teacher" in reasons:
+                advice = "Give the teacher a longer context, or shorten the prompts."
             raise Fault(
-                f"{self._empty_updates} updates in a row trained on nothing ({reasons}). Raise "
-                "train.max_length for long steps, or lower train.learning_rate for non-finite ones."
+                f"{self._empty_updates} updates in a row trained on nothing ({reasons}). {advice}"
             )

@@ -16,6 +16,10 @@ class DiskFull(Fault):
     """A checkpoint did not fit on the disk. The coordinator knows it by this name."""
 
 
+TeacherScore = list[float] | str
+"""The teacher's logprob of each token of a reply, or the reason why its step is set aside."""
+
+
 class Trajectory(Struct):
     """A scored episode as the learner takes it, with one sample for each step."""
 
@@ -26,6 +30,8 @@ class Trajectory(Struct):
     """The whole record, for a user's advantage. Its prompts' ids travel only in `samples`."""
     step_rewards: list[float] = []
     """Empty, or the part of `reward` that each step earned."""
+    teacher_scores: list[TeacherScore] = []
+    """One for each sample. Empty without a teacher, and for the pool's episodes."""
 
 
 class Load(Struct, tag=True):
@@ -68,6 +74,9 @@ class Update(Struct, tag=True):
     """The folder to write."""
     version: int = 0
     """Of the weights before the update."""
+    reward_weight: float = 1
+    teacher_weight: float = 0
+    """With `reward_weight`, how much each of the two parts of a token's advantage counts."""
 
 
 class Imitate(Struct, tag=True):
@@ -119,4 +128,40 @@ class Tokenized(Struct):
     """Why there are none."""
 
 
-Request = CheckPlugins | Load | Imitate | Update | Score | Tokenize
+class DescribePolicy(Struct, tag=True):
+    """The first request to a teacher's process. It loads no weights."""
+
+    load: Load
+    screen_size: tuple[int, int] | None = None
+    """Of the run's screenshots, if it has any."""
+
+
+class PolicyTokens(Struct):
+    """The answer to `DescribePolicy`: what a teacher must read as the policy does."""
+
+    count: int
+    """The tokenizer's ids are those below this."""
+    text: str
+    """All of them in order, decoded."""
+    image_token: int | None = None
+    placeholder: int | None = None
+    """The one token that the chat template writes for an image."""
+    screenshot: list[int] = []
+    """The tokens that take its place for an image of `screen_size`."""
+
+
+class LoadTeacher(Struct, tag=True):
+    """Load the teacher, or refuse it. The answer is a list of lines for the user."""
+
+    model: str
+    device: str
+
+
+class Teach(Struct, tag=True):
+    """The answer is a `TeacherScore` for each sample."""
+
+    samples: list[Sample]
+
+
+TeacherRequest = DescribePolicy | LoadTeacher | Teach
+Request = CheckPlugins | Load | Imitate | Update | Score | Tokenize | TeacherRequest

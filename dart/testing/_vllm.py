@@ -1,4 +1,4 @@
-"""A loopback server with vLLM's routes for chats, adapters and full weights."""
+"""A loopback server with vLLM's routes for chats, scoring, adapters and full weights."""
 
 import threading
 from collections.abc import Callable
@@ -39,6 +39,10 @@ def by_seed(request: Body) -> tuple[int, Body]:
     return completion("type a" if request["seed"] % 2 else "type b")
 
 
+def _by_token(tokens: list[int]) -> list[float]:
+    return [-token / 10 for token in tokens]
+
+
 class FakeVllm:
     """A model server whose replies a test writes. It serves until its `with` block ends."""
 
@@ -53,12 +57,16 @@ class FakeVllm:
         """The chat requests of episodes so far."""
         self.adapters: dict[str, str] = {}
         """The folder of each loaded adapter, by its name."""
+        self.score: Callable[[list[int]], list[float] | Answer] = _by_token
+        """As a teacher, gives the logprob of each token of a prompt and its reply, or an error."""
 
         # The rest serves dart's own tests, and may change.
         self.probe: Answer = completion("Hi")
         """The answer to dart's probes, which carry no seed."""
         self.prompt_ending = ""
         """The text that it gives for the last tokens of any prompt."""
+        self.expand: Callable[[list[int], list[str]], list[int]] = lambda tokens, urls: tokens
+        """Replaces the placeholders of the images at these data addresses with their tokens."""
         self.lora = True
         """Whether the routes for adapters exist."""
         self.on_reload: Callable[[str], Answer] = lambda path: (200, {})
@@ -97,6 +105,8 @@ class FakeVllm:
             return self.outage
         if path == "/v1/chat/completions":
             return self._chat(body)
+        if path in ("/v1/completions", "/inference/v1/generate"):
+            return self._score(body)
         if path == "/detokenize":
             return 200, {"prompt": self.prompt_ending}
         if path.startswith("/v1/"):
@@ -118,6 +128,18 @@ class FakeVllm:
         if self.corrupt:
             raise RuntimeError("a request after a failed reload would kill vLLM's engine")
         return self._with_label(self.reply(body))
+
+    def _score(self, body: Body) -> Answer:
+        if body["model"] != self._model:
+            return error(404, f"The model `{body['model']}` does not exist.")
+        urls = [part["url"] for part in body.get("content_parts", [])]
+        tokens = self.expand(body["token_ids"], urls) if urls else body["prompt"]
+        logprobs = self.score(tokens)
+        if not isinstance(logprobs, list):
+            return logprobs
+        entries = [{token: {"logprob": one}} for token, one in zip(tokens, logprobs, strict=True)]
+        scored = {"prompt_logprobs": [None, *entries[1:]], "prompt_token_ids": tokens}
+        return 200, scored if urls else {"choices": [scored]}
 
     def _with_label(self, answer: Answer) -> Answer:
         if not isinstance(answer, tuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from dart.algorithm._loss import LOSSES, LossSettings, Tokens
+from dart.algorithm._loss import LOSSES, LossSettings, Tokens, teacher_advantages
 from dart.algorithm._plugins import Plugin
 from dart.config import TrainConfig
 from dart.learn.trainer._samples import TrainingSample
@@ -33,14 +33,20 @@ class LossPlugin(Plugin):
         old_logprobs = _join(steps, [step.old_logprobs for step in steps], logprobs.detach())
         # The pool's samples have no logprobs, which makes their importance weight 1.
         sampled_logprobs = _join(steps, [step.sample.logprobs for step in steps], old_logprobs)
+        teacher_logprobs = _join(steps, [step.teacher_logprobs for step in steps], old_logprobs)
+        advantages = per_token(steps, [float(step.advantage) for step in steps], logprobs.device)
+        if any(step.teacher_weight for step in steps):
+            weights = per_token(steps, [step.teacher_weight for step in steps], logprobs.device)
+            advantages += weights * teacher_advantages(teacher_logprobs, old_logprobs)
         return Tokens(
             logprobs=logprobs,
             old_logprobs=old_logprobs,
             sampled_logprobs=sampled_logprobs,
-            advantages=per_token(steps, [float(step.advantage) for step in steps], logprobs.device),
+            advantages=advantages,
             entropy=entropy,
             replies=per_token(steps, range(len(steps)), logprobs.device),
             settings=self._settings,
+            teacher_logprobs=teacher_logprobs,
         )
 
     def of_each_token(self, tokens: Tokens) -> Tensor:
@@ -74,7 +80,7 @@ class LossPlugin(Plugin):
     def _blame_if_given_finite_values(self, tokens: Tokens, losses: Tensor) -> None:
         """Otherwise the model or the server is at fault, and the trainer skips the step."""
         given = (tokens.logprobs, tokens.old_logprobs, tokens.sampled_logprobs, tokens.entropy)
-        if not _are_finite(*given, tokens.advantages):
+        if not _are_finite(*given, tokens.advantages, tokens.teacher_logprobs):
             return
         if _are_finite(losses):
             raise self.wrong("a loss whose gradient is not finite", "one with a finite gradient")

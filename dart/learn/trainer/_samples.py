@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dart.algorithm import low_entropy_steps, steps_over_cap
+from dart.learn._requests import TeacherScore, Update
 from dart.records import Sample
+
+_LEAST_TEACHER_LOGPROB = -30.0
+"""vLLM says -9999 for a token that it rules out, which would drown every other token's gradient."""
 
 
 @dataclass(eq=False)
@@ -27,6 +31,30 @@ class TrainingSample:
     """The mean over its reply, from the same pass."""
     drop_reason: str = ""
     """Why it is not trained on, if it is not."""
+    teacher_logprobs: list[float] | None = None
+    teacher_weight: float = 0
+    """How much the teacher adds to each token's advantage."""
+
+
+def steps_of(request: Update) -> list[TrainingSample]:
+    """Every step of an update, in order, with what the teacher said of it."""
+    steps = []
+    for number, group in enumerate(request.groups):
+        for trajectory in group:
+            own = [TrainingSample(sample, number, trajectory.id) for sample in trajectory.samples]
+            if trajectory.teacher_scores:
+                for step, score in zip(own, trajectory.teacher_scores, strict=True):
+                    _take_teacher_score(step, score, request.teacher_weight)
+            steps += own
+    return steps
+
+
+def _take_teacher_score(step: TrainingSample, score: TeacherScore, weight: float) -> None:
+    if isinstance(score, str):
+        step.drop_reason = score
+    else:
+        step.teacher_logprobs = [max(logprob, _LEAST_TEACHER_LOGPROB) for logprob in score]
+        step.teacher_weight = weight
 
 
 def kept(steps: Sequence[TrainingSample]) -> list[TrainingSample]:

@@ -29,6 +29,7 @@ from dart.learn.trainer._samples import (
     drop_over_cap,
     kept,
     mini_batches,
+    steps_of,
     unused_trajectories,
 )
 from dart.records import Message, Sample
@@ -81,7 +82,9 @@ class Trainer:
         self._progress = UpdateProgress(request.version)
         self._set_learning_rate(request.version - self._request.warmup_version)
         rng = random.Random(f"{self._request.seed} {request.version}")
-        steps = self._compute_advantages(request)
+        steps = steps_of(request)
+        if request.reward_weight:
+            self._compute_advantages(request, steps)
         self._select_steps(steps, rng)
         batches = mini_batches(kept(steps), self._settings.optimizer_steps, rng)
         # The first mini-batch meets the old weights, so its training pass gives its old logprobs.
@@ -154,22 +157,15 @@ class Trainer:
         if settings.lr_warmup or settings.lr_schedule != "constant":
             self._progress.scheduled = {"learning_rate": group["lr"]}
 
-    def _compute_advantages(self, request: Update) -> list[TrainingSample]:
-        """Every step of the update. Advantages come from whole groups, before any is dropped."""
-        steps = [
-            TrainingSample(sample, number, trajectory.id)
-            for number, group in enumerate(request.groups)
-            for trajectory in group
-            for sample in trajectory.samples
-        ]
+    def _compute_advantages(self, request: Update, steps: Sequence[TrainingSample]) -> None:
+        """Advantages come from whole groups, with the steps that are dropped too."""
         advantages = [
             one for group in request.groups for one in self._advantage.of_each_step(group)
         ]
         # A user's function may draw random numbers, and every process must train on the same.
         advantages = self._process_group.values_of_first(advantages)
         for step, advantage in zip(steps, advantages, strict=True):
-            step.advantage = advantage
-        return steps
+            step.advantage = request.reward_weight * advantage
 
     def _select_steps(self, steps: Sequence[TrainingSample], rng: random.Random) -> None:
         self._preprocessor.drop_unreadable(steps)
@@ -182,7 +178,7 @@ class Trainer:
         """Under dart's own loss and no other term, a step with no advantage has no gradient."""
         if self._settings.kl or self._settings.entropy_bonus or not self._loss.is_built_in:
             return steps
-        return [step for step in steps if step.advantage] or steps
+        return [step for step in steps if step.advantage or step.teacher_weight] or steps
 
     @torch.no_grad()
     def _compute_old_logprobs(self, steps: Sequence[TrainingSample]) -> None:
@@ -310,6 +306,10 @@ class Trainer:
                 means.add("logprob_gap", gap)
                 if step.sample.version == self._progress.version:
                     means.add("fresh_logprob_gap", gap)
+        if any(step.teacher_logprobs for step in steps):
+            has_teacher = [bool(step.teacher_logprobs) for step in steps]
+            is_taught = per_token(steps, has_teacher, tokens.logprobs.device)
+            means.add("teacher_kl", (tokens.old_logprobs - tokens.teacher_logprobs)[is_taught])
 
     def _take_means(self) -> dict[str, float]:
         own = [self._progress.means, self._advantage.take_means(), self._loss.take_means()]
