@@ -63,6 +63,7 @@ class Tree:
         environment = _vital("services", Supervisor(services, budget=_SERVICE_BUDGET))
         servers = _vital("policy", partial(policy.servers.serve, self.incidents.note))
         publishers = []
+        teachers = []
         learners = []
         if config.train:
             publishers = [
@@ -70,6 +71,9 @@ class Tree:
             ]
             solve = partial(play_solver, player, policy, tasks.train)
             learner = Learner(config, tasks, store, log, self._scheduler.sampler, solve)
+            if teacher := learner.teacher:
+                teaching = [_service("teacher", teacher.run, is_fatal=teacher.is_fatal)]
+                teachers = [_vital("teaching", Supervisor(teaching, budget=_SERVICE_BUDGET))]
             learning = [
                 _service("learner", learner.run, is_fatal=is_plugin_error),
                 _vital("filter", learner.group_filter.run),  # once the pool is full
@@ -89,6 +93,7 @@ class Tree:
             _vital("lag", self.lag.serve),
             *feeds,
             *(cleaners if config.store.keep_gib else []),
+            *teachers,  # early, so that one which does not fit the policy costs nothing
             # Servers that are already running cost nothing to try, so they are tried first.
             *([servers, environment] if config.policy.urls else [environment, servers]),
             *publishers,

@@ -14,8 +14,10 @@ from dart._support.runtime import RUNTIME, Runtime, runtime
 from dart.actors import Fault, Worker
 from dart.config import TrainConfig
 from dart.learn._requests import (
+    DescribePolicy,
     Imitate,
     Load,
+    PolicyTokens,
     Request,
     Tokenize,
     Tokenized,
@@ -73,6 +75,8 @@ class FakeLearner:
             case Tokenize():
                 self.tokenized.append(request.steps)
                 return Tokenized([Sample([1], [99]) for _ in request.steps])
+            case DescribePolicy():
+                return PolicyTokens(count=100, text="")  # as `FakeVllm` decodes them
             case Imitate() | Update():
                 return await self._update(request)
         raise Fault(
