@@ -1,8 +1,9 @@
 """Finding a model's family, and loading the model in the right precision."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ import transformers
 
 from dart._support.environment import usable_cores
 from dart.actors import Fault
+from dart.config._models import ADAPTER_CONFIG
+from dart.models._adapters import merge_adapter, unstack
 from dart.models._agreement import reason_of
 from dart.models._family import ModelFamily
 from dart.models._onednn import use_onednn
@@ -24,10 +27,14 @@ def find_family(
     reference: str = "",
     config_file: str | None = None,
 ) -> ModelFamily:
-    """The family of the model `name`: the class that `reference` names, or else dart's own."""
+    """The family of the model `name`: the class that `reference` names, or else dart's own.
+
+    For an adapter it is its base's family, whose `name` is then the base's too.
+    """
+    name, adapters = unstack(name)
     if reference:
         return users_family(name, image_settings, reference, config_file)
-    with _explaining_failure_to_load(name):
+    with _explaining_failure_to_load(name, adapters):
         config = transformers.AutoConfig.from_pretrained(name)
         if config.is_encoder_decoder:
             raise ValueError(f"{config.model_type} has an encoder and a decoder")
@@ -38,21 +45,36 @@ def find_family(
 
 
 def load_model(family: ModelFamily, name: str, device: torch.device, dtype: str = "auto") -> Any:
-    """The model is left on the CPU, since it may have to be sharded before it fits `device`."""
-    transformers.logging.disable_progress_bar()
+    """The model is left on the CPU, since it may have to be sharded before it fits `device`.
+
+    An adapter is merged into its base.
+    """
     if "OMP_NUM_THREADS" not in os.environ:
         # Sampling and training run side by side, and threads that share a core spin.
         torch.set_num_threads(max(1, usable_cores() // 2))
     if dtype == "auto":
         half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         dtype = "bfloat16" if half else "float32"
-    with _explaining_failure_to_load(name):
-        model = family.load(name, getattr(torch, dtype))
+    model, notes = load_merged(family, name, getattr(torch, dtype))
+    family.notes = [*family.notes, *notes]
     if device.type == "cpu" and dtype == "float32":
         use_onednn(model)
     print(f"loaded {name} for {device} as {dtype}")
     # Dropout would give another distribution than the one sampled.
     return model.eval().requires_grad_(False)
+
+
+def load_merged(family: ModelFamily, name: str, dtype: torch.dtype) -> tuple[Any, list[str]]:
+    """The model `name` on the CPU, with any adapters merged in, and lines for the user."""
+    transformers.logging.disable_progress_bar()
+    base, adapters = unstack(name)
+    with _explaining_failure_to_load(base, adapters):
+        model = family.load(base, dtype)
+    notes = []
+    for adapter in adapters:
+        model, found = merge_adapter(model, adapter)
+        notes += found
+    return model, notes
 
 
 def pick_device(wanted: str) -> torch.device:
@@ -69,7 +91,7 @@ def pick_device(wanted: str) -> torch.device:
 
 
 @contextmanager
-def _explaining_failure_to_load(name: str) -> Iterator[None]:
+def _explaining_failure_to_load(name: str, adapters: Sequence[Path]) -> Iterator[None]:
     try:
         yield
     except (Fault, MemoryError):
@@ -77,8 +99,9 @@ def _explaining_failure_to_load(name: str) -> Iterator[None]:
     except Exception as error:
         if "allocate memory" in str(error):
             raise
+        place = f"the base in {adapters[0] / ADAPTER_CONFIG}" if adapters else "policy.model"
         raise Fault(
-            f"cannot load {name}: {reason_of(error)}.\nCheck policy.model. It takes a Hugging Face "
+            f"cannot load {name}: {reason_of(error)}.\nCheck {place}. It takes a Hugging Face "
             "name or a folder, with safetensors, of a causal text or image-text model.",
             retryable=False,
         ) from None

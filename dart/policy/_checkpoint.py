@@ -1,9 +1,9 @@
 """vLLM reloads a checkpoint that lacks tensors, and answers 200. This finds such a one first."""
 
 import json
-import os
 from pathlib import Path
 
+from dart.config._models import local_copy
 from dart.policy._server_client import unfit
 
 _MAX_HEADER = 100 * 2**20
@@ -12,7 +12,7 @@ _MAX_HEADER = 100 * 2**20
 def require_whole(checkpoint: Path, base_model: str) -> None:
     try:
         present = _tensor_names(checkpoint)
-        expected = _tensor_names(base) if (base := _local_copy(base_model)) else set()
+        expected = _tensor_names(base) if (base := local_copy(base_model)) else set()
         if (index := checkpoint / "model.safetensors.index.json").exists():
             expected |= set(json.loads(index.read_bytes())["weight_map"])
     except (OSError, ValueError, KeyError) as error:
@@ -38,13 +38,3 @@ def _tensor_names(folder: Path) -> set[str]:
             raise ValueError(f"{path.name} is cut off")
         names |= set(header)
     return names
-
-
-def _local_copy(model: str) -> Path | None:
-    if model.startswith("/"):
-        return Path(model)
-    home = Path(os.environ.get("HF_HOME", "~/.cache/huggingface"))
-    hub = Path(os.environ.get("HF_HUB_CACHE", home / "hub")).expanduser()
-    repository = hub / f"models--{model.replace('/', '--')}"
-    main = repository / "refs" / "main"
-    return repository / "snapshots" / main.read_text().strip() if main.is_file() else None

@@ -1,29 +1,25 @@
 """A checkpoint is a PEFT adapter or a transformers model, with what a resume needs in `state`."""
 
 import shutil
-import warnings
 from pathlib import Path
 
 import torch
 from peft import get_peft_model_state_dict
 from safetensors.torch import save_file
 from torch import Tensor
-from torch.distributed.checkpoint.api import CheckpointException
-from torch.distributed.checkpoint.state_dict_loader import load
-from torch.distributed.checkpoint.state_dict_saver import save
 from torch.distributed.tensor import DTensor
 
 from dart._support.files import flush_to_disk, weights_digest
-from dart.actors import Fault
 from dart.learn._requests import DiskFull
 from dart.learn.trainer._policy_model import PolicyModel
 from dart.learn.trainer._process_group import ProcessGroup
+from dart.learn.trainer._state import load_state, save_state
 from dart.models import VisionFamily
+from dart.models._merge import record_base_dtype
 from dart.store._folder import PARTIAL_CHECKPOINT
 
 _NO_ROOM = ("No space left on device", "Disk quota exceeded", "unexpected pos ")
 """How Python, safetensors and torch say it. Only Python has an error number."""
-_ONE_PROCESS = "torch.distributed is (disabled|unavailable)"
 
 
 def save_checkpoint(
@@ -55,12 +51,7 @@ def _save(
             shutil.rmtree(leftover, ignore_errors=True)
         partial.mkdir(parents=True)
     process_group.broadcast(b"")  # the others wait for the folder
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _ONE_PROCESS)
-        try:
-            save(_state(policy_model, optimizer), checkpoint_id=partial / "state")
-        except CheckpointException as error:  # it is no Exception
-            raise Fault(f"{partial} cannot be written ({_cause(error)})") from None
+    save_state(partial, _state(policy_model, optimizer))
     weights = _gather(policy_model, keep=writes)
     digest = ""
     if writes:
@@ -74,15 +65,7 @@ def load_checkpoint(
     folder: Path, policy_model: PolicyModel, optimizer: torch.optim.Optimizer
 ) -> None:
     """Any number of processes can take up what any number wrote."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _ONE_PROCESS)
-        try:
-            load(_state(policy_model, optimizer), checkpoint_id=folder / "state")
-        except CheckpointException as error:
-            raise Fault(
-                f"{folder} cannot be read ({_cause(error)}). Restore it, or change run.dir.",
-                retryable=False,
-            ) from None
+    load_state(folder, _state(policy_model, optimizer))
 
 
 def _state(policy_model: PolicyModel, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
@@ -121,6 +104,7 @@ def _write_weights(folder: Path, policy_model: PolicyModel, weights: dict[str, T
         adapter.peft_config["default"].save_pretrained(str(folder))
         weights = get_peft_model_state_dict(adapter, weights, save_embedding_layers=False)
         save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+        record_base_dtype(folder, policy_model.dtype)
         return
     model = policy_model.model
     policy_model.family.save(model, weights, folder)
@@ -139,7 +123,3 @@ def _commit(partial: Path, folder: Path) -> None:
     partial.rename(folder)
     flush_to_disk(folder.parent)
     flush_to_disk(folder.parent.parent)
-
-
-def _cause(error: CheckpointException) -> str:
-    return str(next(iter(error.failures.values()))[0]) or "a file is cut off"

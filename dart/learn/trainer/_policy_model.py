@@ -1,6 +1,7 @@
 """The model that is trained, and the reference model that the KL term compares it with."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from dart.learn.trainer._lora import add_adapter, describe_reach
 from dart.learn.trainer._packing import MicroBatch
 from dart.learn.trainer._paths import choose_paths
 from dart.learn.trainer._process_group import ProcessGroup
+from dart.learn.trainer._state import EarlierAdapter
 from dart.learn.trainer._vision import TrainedFeatures, cannot_train_vision, names_to_train
 from dart.models import VisionFamily
 from dart.models._chat import Chat
@@ -33,7 +35,7 @@ class PolicyModel:
         self.family = find_family(
             request.model, request.image_settings, request.family, request.config_file
         )
-        self.model = self._load()
+        self.model = self._load(request.model)
         self.dtype: torch.dtype = self.model.dtype
         self.chat = Chat(self.family, self.model)
         with refusing(self.family, "finding its layers"):
@@ -62,8 +64,12 @@ class PolicyModel:
         if vision_names:
             self._train_vision(vision_names, process_group)
         self._reference_inputs = self.input_builder
+        self._reference_adapter: EarlierAdapter | None = None
         if settings.weights == "full" and settings.kl:
-            self._frozen_copy = self._load_frozen_copy(process_group.world_size)
+            reference = request.reference or request.model
+            self._frozen_copy = self._load_frozen_copy(reference, process_group.world_size)
+        elif self.adapter and request.reference:
+            self._reference_adapter = EarlierAdapter(Path(request.reference), self.trained())
 
     @property
     def notes(self) -> list[str]:
@@ -93,10 +99,13 @@ class PolicyModel:
 
     @torch.no_grad()
     def reference_logprobs(self, batch: MicroBatch) -> Tensor:
-        """Each reply token's logprob under the base model."""
+        """Each reply token's logprob under the weights that RL started with."""
         if self._frozen_copy:
             is_plain = self.paths.is_plain
             return self._frozen_copy.score(batch, self._reference_inputs, is_plain=is_plain)[0]
+        if self._reference_adapter:
+            with self._reference_adapter.swapped_in():
+                return self.score(batch)[0]
         # PEFT's own switch also freezes the adapter, which FSDP does not expect.
         self._scale_adapter(0)
         try:
@@ -104,11 +113,11 @@ class PolicyModel:
         finally:
             self._scale_adapter(1)
 
-    def _load(self) -> Any:
-        return load_model(self.family, self.family.name, self.device, self._settings.dtype)
+    def _load(self, name: str) -> Any:
+        return load_model(self.family, name, self.device, self._settings.dtype)
 
-    def _load_frozen_copy(self, world_size: int) -> LogprobModel:
-        model = self._load()
+    def _load_frozen_copy(self, name: str, world_size: int) -> LogprobModel:
+        model = self._load(name)
         copy = LogprobModel(self.family, model, self.device)
         copy.place(world_size)
         # Otherwise it takes its images' features from the policy's tower, which never changes.
