@@ -10,6 +10,7 @@ from dart._support.tool_calls import STYLES
 from dart.config._fields import value_of
 from dart.config._kind_checks import kind_conflicts
 from dart.config._learning_checks import learning_conflicts
+from dart.config._models import STARTS
 from dart.config._problems import Conflict, suggest
 from dart.config._recipe_checks import recipe_conflicts
 from dart.config._schema import Config
@@ -89,7 +90,8 @@ def _policy(config: Config) -> Iterator[Conflict]:
     policy = config.policy
     loaded_here = config.train or not policy.urls
     is_missing = policy.model.startswith("/") and not Path(policy.model).is_dir()
-    if loaded_here and is_missing and not policy.builder:
+    has_copy = config.origin.start or (config.run.dir / STARTS).is_dir()
+    if loaded_here and is_missing and not (policy.builder or has_copy):
         yield ("policy.model",), f"names the folder {policy.model}, which does not exist."
     if policy.tool_parser not in STYLES and not policy.gpus:  # vLLM has parsers of its own
         advice = suggest(policy.tool_parser, STYLES)

@@ -184,6 +184,8 @@ class Origin(Struct, frozen=True):
     """Hashes of the user's scripts that it names, as they were when it was loaded."""
     written: tuple[str, ...] = ()
     """The keys that the file and the overrides set, which no plug-in's default replaces."""
+    start: str = ""
+    """The run's own whole copy of `policy.model`, if that is an adapter or a checkpoint."""
 
     def __repr__(self) -> str:
         return f"<Origin {self.file}>"
@@ -209,6 +211,11 @@ class Config(Section, frozen=True, kw_only=True):
     metrics: MetricsConfig = MetricsConfig()
     plan: PlanConfig = PlanConfig()
     origin: Origin = Origin()
+
+    @property
+    def model_to_load(self) -> str:
+        """The whole weights of version 0: a folder or a Hugging Face name."""
+        return self.origin.start or self.policy.model
 
     # These three import `_kinds` late, because it imports this module.
 
