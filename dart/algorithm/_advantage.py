@@ -1,56 +1,65 @@
-"""Advantages: how much better each episode of a group did than the others."""
+"""Advantages: how much better each episode of a group did than the others.
+
+With step rewards, each formula is applied once for each step number t. R is then what an episode
+earned from its step t on, and the result has a list for each episode, with a number for each step.
+"""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from operator import sub
 
 from dart.records import Episode
 
 _EPSILON = 1e-6
 _HUGE = 1e300
 
+Advantages = list[float] | list[list[float]]
 
-def episode_advantage(group: Sequence[Episode]) -> list[float]:
+
+def episode_advantage(group: Sequence[Episode]) -> Advantages:
     """GRPO's advantage, one number for each episode. This is `train.advantage = "episode"`.
 
         A = (R - mean(R)) / (std(R) + 1e-6)
 
     The mean and the sample deviation are over the group's rewards.
     """
-    rewards = [_reward(episode) for episode in group]
-    return _standardise(rewards, population=rewards)
+    return _compare(group, lambda rewards: _standardise(rewards, population=rewards))
 
 
-def step_weighted_advantage(group: Sequence[Episode]) -> list[float]:
+def step_weighted_advantage(group: Sequence[Episode]) -> Advantages:
     """DART-GUI's advantage, one number for each episode. This is `train.advantage = "step"`.
 
         A = (R - mean(R)) / (std(R) + 1e-6)
 
     In the mean and the sample deviation, an episode's reward counts once for each of its steps.
     """
-    rewards = [_reward(episode) for episode in group]
-    step_rewards = [_reward(episode) for episode in group for _ in episode.steps]
-    return _standardise(rewards, population=step_rewards or rewards)
+
+    def standardise(rewards: list[float]) -> list[float]:
+        pairs = zip(rewards, group, strict=True)
+        repeated = [reward for reward, episode in pairs for _ in episode.steps]
+        return _standardise(rewards, population=repeated or rewards)
+
+    return _compare(group, standardise)
 
 
-def dr_grpo_advantage(group: Sequence[Episode]) -> list[float]:
+def dr_grpo_advantage(group: Sequence[Episode]) -> Advantages:
     """Dr. GRPO's advantage, one number for each episode. This is `train.advantage = "dr_grpo"`.
 
         A = R - mean(R)
 
     Without the deviation, a group whose rewards hardly differ counts for little.
     """
-    rewards = [_reward(episode) for episode in group]
-    mean = statistics.mean(rewards)
-    return [reward - mean for reward in rewards]
+    return _compare(group, _centre)
 
 
-def rloo_advantage(group: Sequence[Episode]) -> list[float]:
+def rloo_advantage(group: Sequence[Episode]) -> Advantages:
     """The leave-one-out advantage, one number for each episode. This is `train.advantage = "rloo"`.
 
     A = R - mean(R of the others) = (R - mean(R)) n / (n - 1)
     """
     scale = len(group) / max(len(group) - 1, 1)
-    return [scale * advantage for advantage in dr_grpo_advantage(group)]
+    return _compare(group, lambda rewards: [scale * centred for centred in _centre(rewards)])
 
 
 ADVANTAGES = {
@@ -60,6 +69,35 @@ ADVANTAGES = {
     "rloo": rloo_advantage,
 }
 """The short names that `train.advantage` takes."""
+
+
+def returns_by_step(group: Sequence[Episode]) -> list[list[float]]:
+    """For each step number, what each episode earned from that step on.
+
+    An episode that has ended stays at its last step's value, so it makes no difference whether a
+    reward is given for the last step or at the end. Without step rewards there is one row.
+    """
+    returns = [
+        list(accumulate(episode.step_rewards[:-1], sub, initial=_reward(episode)))
+        for episode in group
+    ]
+    longest = max(map(len, returns), default=1)
+    return [[own[min(step, len(own) - 1)] for own in returns] for step in range(longest)]
+
+
+def _compare(group: Sequence[Episode], formula: Callable[[list[float]], list[float]]) -> Advantages:
+    rows = [formula(returns) for returns in returns_by_step(group)]
+    if not any(episode.step_rewards for episode in group):
+        return rows[0]
+    return [
+        [rows[min(step, len(rows) - 1)][member] for step in range(len(episode.steps))]
+        for member, episode in enumerate(group)
+    ]
+
+
+def _centre(rewards: Sequence[float]) -> list[float]:
+    mean = statistics.mean(rewards)
+    return [reward - mean for reward in rewards]
 
 
 def _standardise(rewards: Sequence[float], population: Sequence[float]) -> list[float]:

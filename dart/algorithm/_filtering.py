@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dart.algorithm._advantage import returns_by_step
 from dart.records import Episode
 
 
@@ -11,6 +12,7 @@ def rewards_differ(group: Sequence[Episode]) -> bool:
         keep = max(R) > min(R)
 
     Equal rewards give every episode an advantage of 0 under dart's own advantages, so the group
-    would take a place in an update and add no gradient.
+    would take a place in an update and add no gradient. With step rewards, it is enough that what
+    is earned from some step on differs.
     """
-    return len({episode.reward for episode in group}) > 1
+    return any(len(set(returns)) > 1 for returns in returns_by_step(group))

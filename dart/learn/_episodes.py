@@ -16,7 +16,8 @@ def without_prompt_ids(episode: Episode) -> Episode:
 def episode_of(trajectory: Trajectory) -> Episode:
     """The trajectory's whole record, or as much of one as its samples give."""
     if trajectory.episode is None:
-        return episode_without_text(trajectory.id, trajectory.reward, trajectory.samples)
+        episode = episode_without_text(trajectory.id, trajectory.reward, trajectory.samples)
+        return replace(episode, step_rewards=trajectory.step_rewards)
     steps = [
         replace(step, prompt_token_ids=sample.prompt)
         for step, sample in zip(trajectory.episode.steps, trajectory.samples, strict=True)

@@ -63,4 +63,4 @@ def to_trajectory(episode: Episode, *, with_episode: bool = False) -> Trajectory
         for step in episode.steps
     ]
     record = without_prompt_ids(episode) if with_episode else None
-    return Trajectory(episode.id, episode.reward, samples, record)
+    return Trajectory(episode.id, episode.reward, samples, record, episode.step_rewards)
