@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 
+import structlog
+
+from dart.algorithm._reward_function import load_reward_functions
 from dart.config import Config, names_code
 from dart.envs import Check
 from dart.learn import require_a_reader, try_filter, try_learner_plugins
 from dart.records import Task
-from dart.rollout import try_sampler
+from dart.rollout import Judge, try_sampler
 from dart.tasks import split_tasks
 
 
 def method_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
-    """Checks for the parts that are the user's own. Without tasks there is none."""
+    """Checks for the parts that are the user's own. Those of training need tasks."""
 
     async def sampler() -> str:
         require_a_reader(config)
@@ -24,7 +27,20 @@ def method_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
     async def learner() -> str:
         return await try_learner_plugins(config, split_tasks(config, tasks).train)
 
+    async def rewards() -> str:
+        names = [getattr(config.reward, name) for name in load_reward_functions(config)]
+        return f"loaded {' and '.join(names)}, with parameters that fit"
+
+    async def judge() -> str:
+        assert config.judge is not None
+        verdict = await _judge(config).try_verdict()
+        return f"{config.judge.model} gave a made-up episode {verdict.score:g} out of 1"
+
     checks = []
+    if config.reward.episode or config.reward.group:
+        checks.append(Check("rewards", rewards))
+    if config.judge:
+        checks.append(Check("judge", judge))
     if tasks and names_code(config.data.sampler):
         checks.append(Check("sampler", sampler))
     if tasks and config.data.filter:
@@ -32,3 +48,14 @@ def method_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
     if tasks and config.train and (config.policy.family or not config.train.is_built_in):
         checks.append(Check("plug-ins", learner))
     return checks
+
+
+async def require_scoring(config: Config) -> None:
+    """Refuse a reward function or a judge that cannot work, before anything is started."""
+    load_reward_functions(config)
+    if config.judge:
+        await _judge(config).check()
+
+
+def _judge(config: Config) -> Judge:
+    return Judge(config, structlog.wrap_logger(structlog.ReturnLogger()))

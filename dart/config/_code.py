@@ -28,9 +28,21 @@ def place_of(config: Config, key: str) -> str:
 def hash_code(config: Config) -> tuple[str, ...]:
     """Hash the command's scripts, and the modules beside the config that evaluations depend on."""
     settings = (config.agent.kind, config.agent.reward, config.env.kind, config.policy.family)
+    scripts = [part for part in config.agent.command if part.endswith(_SCRIPTS)]
+    return _hash_files(config, _module_files(*settings, config.reward.episode) + scripts)
+
+
+def hash_group_reward(config: Config) -> tuple[str, ...]:
+    """Hash the module of `reward.group`, on which no evaluation depends."""
+    return _hash_files(config, _module_files(config.reward.group))
+
+
+def _module_files(*settings: str) -> list[str]:
     modules = [value.partition(":")[0] for value in settings if names_code(value)]
-    files = [module.replace(".", "/") + ".py" for module in modules]
-    files += [part for part in config.agent.command if part.endswith(_SCRIPTS)]
+    return [module.replace(".", "/") + ".py" for module in modules]
+
+
+def _hash_files(config: Config, files: list[str]) -> tuple[str, ...]:
     folder = config.origin.file.parent if config.origin.file else Path()
     hashes = []
     for name in files:

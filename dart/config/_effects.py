@@ -18,6 +18,15 @@ ADDED_TO_EVALUATIONS = _keys(
 )
 """These change every episode, and release 0.1.0 left them out of an evaluation's fingerprint."""
 
+CHANGE_SCORES = _keys(
+    reward="episode options",
+    judge="model rubric rubric_file max_score weight score_weight max_images max_tokens options",
+)
+"""These change every episode's reward. Each enters a fingerprint only when it is set."""
+
+CHANGE_ONLY_GROUP_SCORES = _keys(reward="group")
+"""Likewise, but for training episodes alone."""
+
 CHANGE_EPISODES = ADDED_TO_EVALUATIONS + _keys(
     env="observe options",
     osworld="upstream_rules",
@@ -40,19 +49,11 @@ CHANGE_NO_EPISODE = _keys(
     policy="""builder urls api_key gpus tensor_parallel vllm start_timeout max_concurrent timeout
         device""",
     rollout="group_size passes max_attempts success_at",
+    reward="timeout",
+    judge="url api_key max_attempts max_concurrent timeout",
     eval="every",
 )
 """These say where, how fast or how often episodes are played. A deadline gives only faults."""
 
-SECTIONS_THAT_CHANGE_NO_EPISODE = (
-    "store",
-    "warmup",
-    "train",
-    "teacher",
-    "data",
-    "metrics",
-    "plan",
-    "reward",
-    "judge",
-)
+SECTIONS_THAT_CHANGE_NO_EPISODE = ("store", "warmup", "train", "teacher", "data", "metrics", "plan")
 """Training reaches an evaluation only through the weights, which are named apart."""

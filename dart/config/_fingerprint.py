@@ -6,13 +6,16 @@ from typing import Any
 
 import msgspec
 
+from dart.config._code import hash_group_reward
 from dart.config._effects import (
     ADDED_TO_EVALUATIONS,
     CHANGE_EPISODES,
     CHANGE_NO_EPISODE,
+    CHANGE_ONLY_GROUP_SCORES,
     CHANGE_ONLY_TRAINING_EPISODES,
+    CHANGE_SCORES,
 )
-from dart.config._fields import FIELDS, default_of
+from dart.config._fields import FIELDS, default_of, value_of
 from dart.config._readers import is_never_read
 from dart.config._schema import AgentConfig, Config
 
@@ -45,6 +48,7 @@ _VLLM_FLAGS_THAT_CHANGE_NO_REPLY = {
     "--uvicorn-log-level",
 }
 _TRAINING_CONDITIONS = (*CHANGE_EPISODES, *CHANGE_ONLY_TRAINING_EPISODES)
+_ONLY_IF_SET = (*CHANGE_SCORES, *CHANGE_ONLY_GROUP_SCORES)
 
 
 def agent_conditions(agent: AgentConfig) -> dict[str, Any]:
@@ -68,6 +72,14 @@ def added_conditions(config: Config, baseline: Mapping[str, str]) -> dict[str, s
     }
 
 
+def scoring_conditions(config: Config) -> dict[str, str]:
+    """Hash those of `CHANGE_SCORES` that are set, and that an evaluation depends on."""
+    conditions = _digests_if_set(config, CHANGE_SCORES)
+    if config.reward.group and not config.reward.episode:
+        conditions.pop("reward.options", None)
+    return conditions
+
+
 def eval_baseline(stored: Mapping[str, Any]) -> dict[str, str]:
     """The `baseline` of a run with these settings. It is empty unless release 0.1.0 began the run.
 
@@ -82,7 +94,30 @@ def training_conditions(config: Config) -> dict[str, str]:
     """Hash each thing, apart from its task and weights, that a training episode depends on."""
     # Removing a setting that has no effect, as the warning suggests, must lose no episode.
     keys = [key for key in _TRAINING_CONDITIONS if not is_never_read(config, key)]
-    return _digests(config, keys) | {"code": _digest("", config.origin.code)}
+    conditions = _digests(config, keys) | {"code": _digest("", config.origin.code)}
+    conditions |= _digests_if_set(config, CHANGE_SCORES)
+    if config.reward.group:
+        conditions["reward.group"] = _digest("", [config.reward.group, hash_group_reward(config)])
+    return conditions
+
+
+def changed_conditions(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The keys in which two `training_conditions` differ.
+
+    One that is missing was not recorded, and counts as unchanged. But a setting of scores is
+    missing only if it was not set.
+    """
+    changed = [key for key, digest in now.items() if before.get(key, digest) != digest]
+    return changed + [key for key in _ONLY_IF_SET if (key in before) != (key in now)]
+
+
+def first_conditions(stored: Mapping[str, Any], now: Mapping[str, str]) -> dict[str, str]:
+    """The `training_conditions` of a run of release 0.1.0, which stored only its settings.
+
+    What those do not tell is taken to be as it is `now`, but the release had no scoring of its own.
+    """
+    assumed = {key: digest for key, digest in now.items() if key not in _ONLY_IF_SET}
+    return assumed | _stored_digests(stored, _TRAINING_CONDITIONS)
 
 
 def stored_training_conditions(stored: Mapping[str, Any]) -> dict[str, str]:
@@ -96,6 +131,12 @@ def _digests(config: Config, keys: Iterable[str]) -> dict[str, str]:
         section, name = key.split(".")
         digests[key] = _digest(key, getattr(getattr(config, section), name))
     return digests
+
+
+def _digests_if_set(config: Config, keys: Iterable[str]) -> dict[str, str]:
+    return _digests(
+        config, [key for key in keys if value_of(config, key) not in (None, _default(key))]
+    )
 
 
 def _stored_digests(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[str, str]:

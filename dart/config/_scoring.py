@@ -42,7 +42,7 @@ class JudgeConfig(Section, frozen=True, kw_only=True):
     """The judge's longest answer."""
     options: dict[str, Any] = field(default_factory=dict)
     """More fields for each request, such as `{ temperature = 0 }`."""
-    max_attempts: Count = 6
+    max_attempts: Count = 10
     """Requests about one episode, with the judge's server up, before that is a fault."""
     max_concurrent: Count = 16
     """Requests at once."""

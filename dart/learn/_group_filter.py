@@ -1,17 +1,28 @@
-"""Asks `data.drop_no_signal` and `data.filter` whether a complete group is worth training on."""
+"""Asks `data.drop_no_signal` and `data.filter` whether a complete group is worth training on.
+
+`reward.group` scores it first.
+"""
 
 import reprlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+import anyio
+import structlog
 from anyio.abc import TaskStatus
+from structlog.typing import FilteringBoundLogger
 
+from dart._support.rewards import Score
 from dart.algorithm import rewards_differ
 from dart.algorithm._plugins import Plugin
 from dart.config import Config
+from dart.learn._group_reward import GroupReward
 from dart.learn._pool_members import needs_pool, pool_episode, success_chooser
-from dart.records import Episode, GroupState
+from dart.records import Episode, GroupState, Task
 from dart.store import GroupStats, Imported, Store
+
+_RESCORED_AT_ONCE = 16
 
 
 class Filters:
@@ -41,8 +52,16 @@ class Filters:
 class GroupFilter:
     """Moves each complete group to "ready", or to the state that says why it is dropped."""
 
-    def __init__(self, config: Config, store: Store) -> None:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        tasks: Sequence[Task] = (),
+        log: FilteringBoundLogger | None = None,
+    ) -> None:
         self.filters = Filters(config)
+        log = log or structlog.wrap_logger(structlog.ReturnLogger())
+        self._reward = GroupReward(config, tasks, log) if config.reward.group else None
         self._data = config.data
         self._store = store
         # A lone survivor is dropped under any method, since an advantage may count on company.
@@ -56,10 +75,21 @@ class GroupFilter:
         while True:
             changed = self._store.changes.subscribe()
             by_state: dict[GroupState, list[str]] = defaultdict(list)
+            to_rescore = []
             for group in await self._store.waiting("complete"):
-                by_state[await self._classify(group)].append(group.id)
+                if unfit := self._unfit_state(group):
+                    by_state[unfit].append(group.id)
+                elif self._reward:
+                    to_rescore.append(group)
+                else:
+                    state = await self._classify(group, await self._episodes(group))
+                    by_state[state].append(group.id)
             for state, ids in by_state.items():
                 await self._store.mark_groups(ids, state)
+            if to_rescore:  # each changes the store, so the rest follow in the next round
+                async with anyio.create_task_group() as rescoring:
+                    for group in to_rescore[:_RESCORED_AT_ONCE]:
+                        rescoring.start_soon(self._rescore, group)
             await changed.wait()
 
     async def classify_without_pool(self, group: GroupStats) -> GroupState:
@@ -85,12 +115,30 @@ class GroupFilter:
         """Drop what is remembered of groups that are no longer waiting."""
         self._passed_alone.difference_update(group_ids)
 
-    async def _classify(self, group: GroupStats) -> GroupState:
+    def _unfit_state(self, group: GroupStats) -> GroupState | None:
+        """The state of a group that no reward or filter is asked about."""
         if group.pruned:
             return "pruned"
         if group.scored < self._min_scored:
             return "too_small"
-        episodes = await self._episodes(group)
+        if self._reward and not self._reward.can_score(group.task_id):
+            return "rejected"
+        return None
+
+    async def _rescore(self, group: GroupStats) -> None:
+        """The new rewards and the state that they earn commit together, or not at all."""
+        assert self._reward is not None
+        episodes = await self._reward.rescored(await self._store.scored_episodes(group.id))
+        scores = {
+            one.id: Score(one.reward, one.scores, one.step_rewards)
+            for one in episodes
+            if one.reward is not None
+        }
+        rewards = [score.reward for score in scores.values()]
+        group = replace(group, lowest_reward=min(rewards), highest_reward=max(rewards))
+        await self._store.rescore_group(group.id, scores, await self._classify(group, episodes))
+
+    async def _classify(self, group: GroupStats, episodes: Sequence[Episode]) -> GroupState:
         state = self.filters.judge(episodes)
         if state == "ready":
             self._passed_alone.add(group.id)

@@ -5,6 +5,7 @@ _sampler     chooses its task, within one of the `_passes`
 _adapt       fits its size and step limit to that task
 _groups      queues its members, retries those that fault, and closes it
 _scheduler   gives each member a slot, in which `_episode` has a `Player` play it
+_scorer      has the `judge` and `reward.episode` score it, if there are any
 """
 
 from dart.rollout._context import RolloutContext
@@ -16,10 +17,12 @@ from dart.rollout._player import Player
 from dart.rollout._sampler import try_sampler
 from dart.rollout._scheduler import Scheduler
 from dart.rollout._solver import play_solver
+from dart.rollout.judge import Judge
 
 __all__ = [
     "EnvPlayer",
     "Exhausted",
+    "Judge",
     "Player",
     "RolloutContext",
     "Runner",

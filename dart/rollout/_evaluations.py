@@ -9,7 +9,7 @@ import msgspec
 
 from dart._support.seeds import derive_seed
 from dart.config import Config, agent_conditions
-from dart.config._fingerprint import added_conditions
+from dart.config._fingerprint import added_conditions, scoring_conditions
 from dart.records import Group, Task
 
 _EVALUATION_EPISODES = 60
@@ -43,6 +43,8 @@ def eval_fingerprint(
         conditions.append(sorted(config.policy.template.items()))
     if added := added_conditions(config, baseline):
         conditions.append(added)
+    if scoring := scoring_conditions(config):
+        conditions.append(scoring)
     text = msgspec.json.encode(conditions, enc_hook=lambda other: type(other).__name__)
     return hashlib.sha256(text).hexdigest()[:12]
 

@@ -22,8 +22,11 @@ class Health:
         checks: Mapping[str, Callable[[], Awaitable[None]]],
         outage_timeout: float,
         log: FilteringBoundLogger,
+        fatal: tuple[type[Exception], ...] = (),
     ) -> None:
+        """What a check raises of `fatal` is passed on, since no wait would mend it."""
         self._checks = checks
+        self._fatal = fatal
         self._timeout = outage_timeout
         self._log = log
         self._checking = anyio.Lock()
@@ -82,6 +85,8 @@ class Health:
             try:
                 with deadline(self._timeout, f"checking the {name}"):
                     await check()
+            except self._fatal:
+                raise
             except Exception as exception:  # noqa: BLE001 - any failure means it is down
                 return describe(exception, name)
         return None

@@ -14,7 +14,7 @@ from structlog.typing import FilteringBoundLogger
 from dart._support.environment import EXHAUSTION_ERRNOS, is_short_of_files
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, Fault, describe
-from dart.records import Episode
+from dart.records import Episode, Outcome
 
 STALL_SECONDS = 3.0
 """The shortest stall that counts. A busy machine delays the event loop by far less."""
@@ -108,9 +108,7 @@ class MachineWatch:
         )
         if trouble:
             episode.fault = {**describe(trouble), "cause": episode.fault}
-            episode.outcome = "fault"
-            episode.ending = None
-            episode.reward = None
+            void_score(episode, "fault")
         if episode.fault and episode.fault["type"] == Exhausted.__name__:
             self._limits_in_doubt = True
 
@@ -149,6 +147,15 @@ class MachineWatch:
         )
         self._log.warning("routine_stalls", message=message)
         return None
+
+
+def void_score(episode: Episode, outcome: Outcome) -> None:
+    """Give an episode an outcome that has no reward, and remove any that it had."""
+    episode.outcome = outcome
+    episode.ending = None
+    episode.reward = None
+    episode.scores = {}
+    episode.step_rewards = []
 
 
 def is_machines_fault(fault: ErrorDict) -> bool:

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from itertools import islice
 
 import anyio
@@ -13,7 +14,7 @@ from structlog.typing import FilteringBoundLogger
 from dart._support.backoff import backoff
 from dart._support.rewards import Score
 from dart._support.runtime import runtime
-from dart.actors import Fault, Signal, headline
+from dart.actors import Fault, LeasePool, Signal, headline
 from dart.config import Config
 from dart.policy import Policy, Weights
 from dart.records import Counts, Episode
@@ -65,7 +66,10 @@ class Scheduler:
         self._store = store
         self._log = log
         self.machine = MachineWatch(log)
-        self._runner = Runner(player, policy, self.machine)
+        self._runner = Runner(player, policy, self.machine, log)
+        requests = config.judge.max_concurrent if config.judge else 0
+        self._scoring = LeasePool(config.env.max_concurrent + requests)
+        """Bounds the played episodes that wait for the judge or `reward.episode`."""
         self._tracker = GroupTracker(store, config.rollout.max_attempts, log)
         self._admission = Admission(config, tasks, store, policy, self._tracker)
         self.sampler = self._admission.sampler.plugin
@@ -84,6 +88,7 @@ class Scheduler:
         async with anyio.create_task_group() as attempts:
             while True:
                 await self._player.slots.wait_until_free()
+                await self._runner.scorer.wait_until_up()
                 await self._health.wait_until_up()
                 signals = (self._settled, self._store.changes, self._policy.published)
                 changes = [signal.subscribe() for signal in signals]
@@ -135,13 +140,16 @@ class Scheduler:
             started_at=runtime().now(),
         )
         try:
-            async with self._player.slots.lease():
+            async with AsyncExitStack() as scoring, AsyncExitStack() as slot:
+                await slot.enter_async_context(self._player.slots.lease())
                 task_status.started()
                 self.counts.running += 1
                 pinned = await self._pinned_weights(group.eval_version)
                 await self._store.save_episode(episode)
-                await self._runner.play(episode, self._tasks[group.task_id], pinned, max_steps)
-                if episode.fault:  # it keeps its slot, so that failing is no faster than that
+                task = self._tasks[group.task_id]
+                free_slot = partial(self._trade_lease, slot, scoring)
+                await self._runner.play(episode, task, pinned, max_steps, on_played=free_slot)
+                if episode.fault:  # it keeps its lease, so that failing is no faster than that
                     self._count_and_log(episode)
                     await self._recover(request, episode, began)
                     return
@@ -155,6 +163,11 @@ class Scheduler:
             raise
         await self._tracker.record(request, episode, outage=False)
         self._settled.notify()
+
+    async def _trade_lease(self, slot: AsyncExitStack, scoring: AsyncExitStack) -> None:
+        """Free a played episode's slot, once there is room among those that are being scored."""
+        await scoring.enter_async_context(self._scoring.lease())
+        await slot.aclose()
 
     async def _recover(self, request: RolloutRequest, episode: Episode, began: float) -> None:
         """After a fault, wait out an outage, or else back off before the next attempt."""

@@ -333,6 +333,8 @@ def test_every_setting_is_classified_once():
         _effects.FIXED,
         _effects.CHOOSE_TASKS,
         _effects.CHANGE_EPISODES,
+        _effects.CHANGE_SCORES,
+        _effects.CHANGE_ONLY_GROUP_SCORES,
         _effects.CHANGE_ONLY_EVALUATIONS,
         _effects.CHANGE_ONLY_TRAINING_EPISODES,
         _effects.CHANGE_NO_EPISODE,
@@ -357,7 +359,7 @@ def another(value):
 
 
 def test_the_fingerprint_follows_the_classification(configure):
-    config = configure()
+    config = configure("judge.model=j", "judge.url=http://127.0.0.1:1", "judge.rubric=Be brief.")
     tasks = [Task("one")]
     found = set()
     for section, fields in FIELDS.items():
@@ -369,7 +371,11 @@ def test_the_fingerprint_follows_the_classification(configure):
                 exam = eval_fingerprint(replace(config, **{section: edited}), tasks)
                 if exam != eval_fingerprint(config, tasks):
                     found.add(key)
-    assert found == {*_effects.CHANGE_EPISODES, *_effects.CHANGE_ONLY_EVALUATIONS}
+    assert found == {
+        *_effects.CHANGE_EPISODES,
+        *_effects.CHANGE_SCORES,
+        *_effects.CHANGE_ONLY_EVALUATIONS,
+    }
     thrifty = replace(config.policy, vllm_args=("--gpu_memory_utilization", "0.5", "--api-key=k"))
     assert eval_fingerprint(replace(config, policy=thrifty), tasks) == eval_fingerprint(
         config, tasks
