@@ -21,6 +21,10 @@ Result = TypeVar("Result")
 
 _ANY_CODE = {"agent": "package.module:function", "env": "package.module:factory"}
 _ONLY_FOR_OWN_AGENT = "is only for your own agent, with no env.kind. Remove it."
+_USE_EPISODE_REWARD = (
+    "is only for your own agent, with no env.kind. To change an environment's score, name a "
+    "function of the episode in reward.episode."
+)
 
 
 def kind_conflicts(config: Config) -> Iterator[Conflict]:
@@ -36,7 +40,7 @@ def kind_conflicts(config: Config) -> Iterator[Conflict]:
     if config.uses_gateway and is_built_in(config, "agent") and not plays_alone:
         yield ("env.kind", "agent.kind"), 'can be "none" only for your own agent. Set agent.kind.'
     if config.agent.reward and not (config.uses_gateway or plays_alone):
-        yield ("agent.reward", "agent.kind"), _ONLY_FOR_OWN_AGENT
+        yield ("agent.reward", "agent.kind"), _USE_EPISODE_REWARD
 
 
 def declared_conflicts(config: Config, role: Role, needs: Needs) -> Iterator[Conflict]:

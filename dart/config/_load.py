@@ -19,6 +19,7 @@ from dart.config._kinds import NO_ENVIRONMENT, built_in_needs, may_play_alone
 from dart.config._learning_checks import with_method_defaults
 from dart.config._nesting import TOO_DEEP, has_too_long_key, is_too_deep
 from dart.config._problems import ConfigError, read_text, suggest
+from dart.config._rubric import with_rubric
 from dart.config._schema import OPTIONAL_SECTIONS, SECTIONS, Config, Origin
 from dart.config._system_prompt import with_system_prompt
 from dart.config._variables import UNSTORED, UnsetVariable, expand, read_variables, secrets_in
@@ -88,7 +89,7 @@ class _Loader:
         config = replace(config, origin=replace(config.origin, code=hash_code(config)))
         if self._problems:
             raise ConfigError(*self._problems.values())
-        return with_system_prompt(config)
+        return with_rubric(with_system_prompt(config))
 
     def _override(self, override: str) -> None:
         key, equals, text = (part.strip() for part in override.partition("="))
@@ -156,7 +157,9 @@ class _Loader:
                 self._report(
                     f"{section}.{name}", f'is missing. Add {name} = "..." under [{section}].'
                 )
-            values[name] = self._anchor(name, values.get(name, default_of(field)))
+            values.setdefault(name, default_of(field))
+            if (section, name) != ("judge", "model"):  # only its server knows that name
+                values[name] = self._anchor(name, values[name])
         return SECTIONS[section](**values)
 
     def _anchor(self, name: str, value: Any) -> Any:

@@ -8,6 +8,7 @@ from dart.config._kinds import Role, built_in_needs, declared, is_built_in, load
 from dart.config._learning_checks import with_method_defaults
 from dart.config._needs import declared_by
 from dart.config._problems import ConfigError
+from dart.config._rubric import with_rubric
 from dart.config._schema import Config
 from dart.config._system_prompt import with_system_prompt
 
@@ -36,7 +37,7 @@ def load_plugins(config: Config) -> Config:
     if conflicts:
         problems = [f"{place_of(config, keys[0])} {problem}" for keys, problem in conflicts]
         raise ConfigError(*dict.fromkeys(problems))
-    return with_system_prompt(completed)
+    return with_rubric(with_system_prompt(completed))
 
 
 def with_plugin_defaults(config: Config) -> Config:

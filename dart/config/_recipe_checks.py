@@ -17,6 +17,7 @@ _FUNCTIONS = (
     "warmup.generator",
     "warmup.solver",
 )
+_SET_FOR_THE_JUDGE = ("model", "messages", "max_tokens", "n", "stream")
 
 
 def recipe_conflicts(config: Config) -> Iterator[Conflict]:
@@ -29,7 +30,7 @@ def recipe_conflicts(config: Config) -> Iterator[Conflict]:
         if getattr(config, section) and not config.train:
             yield (section,), "is set, and without [train] nothing is trained. Add [train]."
     if config.judge:
-        yield from _judge(config.judge)
+        yield from _judge(config, config.judge)
     if config.warmup:
         yield from _warmup(config, config.warmup)
     if config.teacher:
@@ -51,12 +52,17 @@ def _teacher(config: Config, teacher: TeacherConfig) -> Iterator[Conflict]:
         yield ("teacher.model",), f"names the folder {teacher.model}, which does not exist."
 
 
-def _judge(judge: JudgeConfig) -> Iterator[Conflict]:
+def _judge(config: Config, judge: JudgeConfig) -> Iterator[Conflict]:
     keys = ("judge.rubric", "judge.rubric_file")
     if judge.rubric and judge.rubric_file:
         yield keys, "and judge.rubric_file are both set. Keep one."
     elif not (judge.rubric.strip() or judge.rubric_file):
         yield keys, 'is missing. Add rubric = "..." under [judge], and say what to reward.'
+    if not (judge.weight or judge.score_weight or config.reward.episode or config.reward.group):
+        yield ("judge.weight", "judge.score_weight"), "and score_weight are both 0. Raise one."
+    for name in _SET_FOR_THE_JUDGE:
+        if name in judge.options:
+            yield ("judge.options",), f"has {name}, which dart sets. Remove it."
 
 
 def _warmup(config: Config, warmup: WarmupConfig) -> Iterator[Conflict]:
