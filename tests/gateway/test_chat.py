@@ -11,7 +11,8 @@ import PIL.Image
 import pyarrow
 import pyarrow.parquet
 import pytest
-from support.runs import stored_episodes
+from support import own
+from support.runs import ROOT, stored_episodes
 
 import dart
 from dart.app._parts import load_parts
@@ -192,10 +193,25 @@ def test_doctor_refuses_a_reward_that_cannot_be_called(job, capsys, parameters, 
     assert words in " ".join("".join(capsys.readouterr()).split())
 
 
+def test_a_file_from_a_package_must_be_named_as_a_module(job):
+    with pytest.raises(dart.ConfigError, match="If it is part of a package"):
+        load_parts(job([row()], reward="from . import gsm8k"))
+
+
 def test_a_reply_needs_something_to_score_it(job):
     with pytest.raises(dart.ConfigError, match=r"agent\.reward is missing"):
         job([row()], 'agent.reward=""')
     assert load_parts(job([row()], 'agent.reward=""', "reward.episode=json:loads"))[1]
+
+
+@pytest.mark.anyio
+async def test_your_own_agent_can_have_verls_reward(job, monkeypatch):
+    async def body(client, task):
+        return (await own.ask(client, task["prompt"])).choices[0].message.content
+
+    monkeypatch.setattr(own, "body", body)
+    summary = await dart.arun(job([row()], "agent.kind=support.own:agent"))
+    assert summary.by_tag["sums"].success_rate == 1
 
 
 def test_try_shows_the_reply_and_its_reward(job, capsys):
@@ -204,6 +220,21 @@ def test_try_shows_the_reply_and_its_reward(job, capsys):
     shown = capsys.readouterr().out
     assert "#1" in shown
     assert "It is 4" in shown
+    assert "Reward 1" in shown
+
+
+def test_the_config_in_the_docs_trains_and_evaluates(job, tmp_path, vllm, learner):
+    job([row(1)], table="test.parquet")
+    job([row()])
+    (tmp_path / "gsm8k.py").write_text(REWARD)
+    page = (ROOT / "docs/verl.md").read_text()
+    (tmp_path / "config.toml").write_text(page.split("```toml")[1].split("```")[0])
+    vllm.reply = lambda request: completion(str(4 + request["seed"] % 2))
+    served = [f"policy.model={MODEL}", f'policy.urls=["{vllm.url}"]', "agent.reward_process=dart"]
+    small = ["train.groups_per_update=2", "train.weights=lora", "eval.episodes=1"]
+    summary = dart.run(dart.load_config(tmp_path / "config.toml", [*served, *small]))
+    assert [one.version for one in summary.evals] == [0, 1]
+    assert {one.reward for group in learner.groups for one in group} == {0, 1}
 
 
 def hidden(function):
@@ -214,7 +245,7 @@ def wrapped(function):
     return functools.wraps(function)(hidden(function))
 
 
-class Callable:
+class Grader:
     def __call__(self, solution_str, ground_truth):
         return solution_str, ground_truth
 
@@ -234,7 +265,7 @@ class Callable:
         hidden(lambda extra_info, solution_str, ground_truth, **_: (solution_str, ground_truth)),
         wrapped(lambda solution_str, ground_truth: (solution_str, ground_truth)),
         functools.partial(lambda key, solution_str, ground_truth: (solution_str, ground_truth), 1),
-        Callable(),
+        Grader(),
         lambda task, solution_str: (solution_str, task["reward_model"]["ground_truth"]),
         lambda task, answer, **kwargs: (answer, task["reward_model"]["ground_truth"]),
     ],

@@ -23,7 +23,11 @@ def _conflicts(config: Config) -> Iterator[Conflict]:
         yield ("agent.options",), "is for agent.reward, which is not set. Remove it."
 
 
-@Needs(plays_alone=True, conflicts=_conflicts, defaults={"env.max_concurrent": 32})
+@Needs(
+    plays_alone=True,
+    conflicts=_conflicts,
+    defaults={"env.max_concurrent": 32, "rollout.max_steps": 1},
+)
 def create_chat_player(config: Config) -> "Player":
     """Make the player that sends each row's prompt."""
     from dart.gateway.chat._player import ChatPlayer

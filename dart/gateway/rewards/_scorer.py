@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -18,7 +17,7 @@ from dart._support.rewards import Score, read_score
 from dart.actors import Child, Fault, RemoteError, boundary, deadline, headline
 from dart.actors._errors import masked, masked_error
 from dart.config import Config, ConfigError, place_of
-from dart.config._code import import_code
+from dart.gateway.rewards._importing import import_reward
 from dart.gateway.rewards._messages import Call, Setup, find_unplain
 from dart.gateway.rewards._pool import WorkerPool, open_pool
 from dart.gateway.rewards._signature import RewardSignature
@@ -34,9 +33,8 @@ class Scorer:
         self._config = config
         self._tell = tell
         self._reference = config.agent.reward
-        self._importable, folder = _locate(config)
+        self._importable, self._reward = import_reward(config)
         self._module = self._importable.partition(":")[0]
-        self._reward = import_code(self._importable, place_of(config, "agent.reward"), folder)
         self.signature = RewardSignature(config, self._reward)
         self._is_auto = config.agent.reward_process == "auto"
         self._uses_workers = self._starts_in_workers()
@@ -168,21 +166,3 @@ class Scorer:
                 f"{self._reference} runs in dart's own process, since {reason}. A deadline cannot "
                 'always stop it there. Set agent.reward_process to "worker" or "dart" to choose.'
             )
-
-
-def _locate(config: Config) -> tuple[str, Path | None]:
-    """Return the reward as `module:name`, and the folder to import it from.
-
-    The setting may name a file, as verl's does.
-    """
-    reference = config.agent.reward
-    folder = config.origin.file.parent if config.origin.file else None
-    written, _, name = reference.rpartition(":")
-    if not written.endswith(".py"):
-        return reference, folder
-    file = (folder or Path.cwd()) / os.path.expanduser(written)  # noqa: PTH111 - it never raises
-    if not os.path.isfile(file):  # noqa: PTH113 - nor does this
-        raise ConfigError(f"{place_of(config, 'agent.reward')} names {file}, which is no file.")
-    if "." in file.stem:
-        raise ConfigError(f"{file}: cannot be imported with a dot in its name. Rename it.")
-    return f"{file.stem}:{name}", file.parent
