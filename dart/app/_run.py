@@ -10,6 +10,7 @@ from dart.actors import ErrorDict, Fault, RemoteError, describe
 from dart.app._checks import local_checks
 from dart.app._eval_target import EvalTarget
 from dart.app._log import open_log
+from dart.app._method_checks import require_scoring
 from dart.app._model import prepare_model
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
@@ -78,6 +79,7 @@ async def run_parts(
             try:
                 for check in (*player.quick_checks(), *local_checks(config, split.train)):
                     await check.run()
+                await require_scoring(config)
                 await tree.run()
                 if config.train and config.eval.episodes != 0:
                     _require_final_evaluation(await reader.summary())

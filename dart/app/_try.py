@@ -11,6 +11,7 @@ from dart._support.runtime import runtime
 from dart._support.seeds import derive_seed
 from dart.actors import Child, Supervisor
 from dart.app._doctor import using_folder
+from dart.app._method_checks import require_scoring
 from dart.app._model import prepare_model
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
@@ -55,7 +56,7 @@ async def try_episode(
         task_status.started()
         observer.tell(f"Playing {task.id}.")
         episode.started_at = runtime().now()
-        runner = Runner(player, policy)
+        runner = Runner(player, policy, log=log)
         output.extend(await runner.play(episode, task, None, config.rollout.max_steps, on_step))
 
     with using_folder(player, observer) as log:
@@ -63,6 +64,7 @@ async def try_episode(
         parts = [*player.services(), Child("policy", policy.servers.serve), Child("episode", play)]
         for check in player.quick_checks():
             await check.run()
+        await require_scoring(config)
         observer.tell(f"Starting {config.policy.model}.")
         await Supervisor([*map(_once, parts)])()
     await anyio.lowlevel.checkpoint()

@@ -63,7 +63,7 @@ class Learner:
         elif config.warmup and store.warmup.share < 1:
             message = "[warmup] has no effect, since this run has begun reinforcement learning."
             log.warning("unread", message=message)
-        self.group_filter = GroupFilter(config, store)
+        self.group_filter = GroupFilter(config, store, tasks.train, log)
         self.teacher = Teacher(config, store, log) if config.teacher else None
         self._plugins = [sampler, *self.group_filter.filters.plugins.values()]
         self._config = config

@@ -42,7 +42,8 @@ def pool_trajectory(
     samples = [Sample(one.prompt, one.reply, images=one.images) for one in whole.samples]
     siblings = [member.episode for member in beside if member.episode]
     record = without_prompt_ids(pool_episode(success, beside=siblings)) if siblings else None
-    return Trajectory(pool_member_id(group.id), whole.reward, samples, record)
+    step_rewards = success.step_rewards if isinstance(success, Episode) else []
+    return Trajectory(pool_member_id(group.id), whole.reward, samples, record, step_rewards)
 
 
 def pool_episode(success: Episode | Imported, *, beside: Sequence[Episode]) -> Episode:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, case, func
 
 from dart._support.runtime import runtime
 from dart.config import Config
-from dart.config._fingerprint import stored_training_conditions, training_conditions
+from dart.config._fingerprint import changed_conditions, first_conditions, training_conditions
 from dart.records import SUCCESS, Period, Task
 from dart.store._rows import RunRows
 from dart.store._statements import using
@@ -56,11 +56,10 @@ def continue_periods(
         return [StoredPeriod(0, [], conditions)]
     periods = [one for one in stored_periods(earlier) if one.started_at <= last_scored]
     if not periods:  # what the release did not store is taken to be unchanged
-        known = stored_training_conditions(earlier)
+        known = first_conditions(earlier, conditions)
         known[_TASKS] = _tasks_digest(db.scalars(rows.select(tasks, tasks.c.id)), earlier["eval"])
-        periods = [StoredPeriod(0, [], conditions | known)]
-    before = periods[-1].conditions
-    changed = [key for key, digest in conditions.items() if before.get(key, digest) != digest]
+        periods = [StoredPeriod(0, [], known)]
+    changed = changed_conditions(periods[-1].conditions, conditions)
     if not changed:
         return [*periods[:-1], msgspec.structs.replace(periods[-1], conditions=conditions)]
     started_at = max(runtime().now(), last_scored + 1e-3)  # the clock may have been set back
