@@ -235,10 +235,16 @@ class Evaluation(Struct, frozen=True):
     low: float
     """With `high`, the 95% interval."""
     high: float
+    mean_reward: float | None = None
+    reward_low: float | None = None
+    """With `reward_high`, its 95% interval. None if equal rewards leave the scale unknown."""
+    reward_high: float | None = None
+    scores: dict[str, float] = {}
+    """Each component's mean, over the episodes that have it."""
 
 
 class Change(Struct, frozen=True):
-    """A difference of success rates on the same `n` instances, with its paired 95% interval."""
+    """A difference on the same `n` instances, with its paired 95% interval."""
 
     n: int
     difference: float
@@ -262,6 +268,7 @@ class Rate(Struct, frozen=True):
     success_rate: float
     given_up: int = 0
     """Episodes that were planned and never scored. They are in neither `n` nor the rate."""
+    mean_reward: float | None = None
 
 
 class Period(Struct, frozen=True):
@@ -274,6 +281,7 @@ class Period(Struct, frozen=True):
     n: int
     """Scored episodes."""
     success_rate: float | None
+    mean_reward: float | None = None
 
 
 class Incident(Struct, frozen=True):
@@ -308,11 +316,11 @@ class Summary(Struct, frozen=True, kw_only=True):
     policy_version: int = 0
     evals: list[Evaluation] = []
     change: Change | None = None
-    """From the first evaluation to the last."""
+    """Of the success rate, from the first evaluation to the last."""
     checkpoint: str | None = None
     """The folder of the newest weights."""
     best_checkpoint: str | None = None
-    """Of the trained version with the best evaluation."""
+    """Of the trained version whose evaluation has the highest mean reward."""
     metrics: dict[str, float] = {}
     """Of the newest update."""
     fates: list[Fate] = []
@@ -333,3 +341,24 @@ class Summary(Struct, frozen=True, kw_only=True):
     """Episodes that their groups ended without. `success_rate` leaves them out."""
     periods: list[Period] = []
     """Empty unless a resume changed the tasks, or how episodes are played or scored."""
+    mean_reward: float | None = None
+    """Of the same episodes as `success_rate`."""
+    reward_low: float | None = None
+    """With `reward_high`, its 95% interval. None if the rewards are all equal, or all 0 or 1."""
+    reward_high: float | None = None
+    scores: dict[str, float] = {}
+    """Each component's mean, over the episodes that have it."""
+    reward_change: Change | None = None
+    """Of the mean reward, from the first evaluation to the last."""
+    rewards_are_binary: bool = True
+    """Whether every reward is 0 or 1."""
+    success_at: float = SUCCESS
+    """The least reward that these figures count as a success."""
+    success_at_is_set: bool = False
+    """Whether the config chose that."""
+    warmup_version: int = 0
+    """The warm-up's newest version, or 0 if there is none."""
+    rl_change: Change | None = None
+    """Of the success rate, from the evaluation after the warm-up to the last."""
+    rl_reward_change: Change | None = None
+    """Of the mean reward, between the same two."""

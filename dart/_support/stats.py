@@ -25,7 +25,7 @@ def rate_interval(trials: Sequence[Tally]) -> tuple[float, float, float]:
         variance = statistics.variance(rates) / count
         worth = min(rate * (1 - rate) / variance if variance else math.inf, if_independent)
         # The scatter of few trials is itself uncertain.
-        worth = max(worth * (_Z / _student_t(count - 1)) ** 2, 1)
+        worth = max(worth * (_Z / student_t(count - 1)) ** 2, 1)
     centre = (rate * worth + _Z**2 / 2) / (worth + _Z**2)
     reach = _Z * math.sqrt(rate * (1 - rate) * worth + _Z**2 / 4) / (worth + _Z**2)
     return rate, 0.0 if rate == 0 else centre - reach, 1.0 if rate == 1 else centre + reach
@@ -40,7 +40,7 @@ def paired_interval(pairs: Sequence[tuple[Tally, Tally]]) -> tuple[float, float,
     differences = [second.wins / second.n - first.wins / first.n for first, second in pairs]
     mean, padded = statistics.fmean(differences), [*differences, 1, -1]
     centre = statistics.fmean(padded)
-    reach = _student_t(len(padded) - 1) * statistics.stdev(padded) / math.sqrt(len(padded))
+    reach = student_t(len(padded) - 1) * statistics.stdev(padded) / math.sqrt(len(padded))
     return mean, max(centre - reach, -1), min(centre + reach, 1)
 
 
@@ -49,6 +49,6 @@ def pass_at(k: int, trial: Tally) -> float:
     return 1 - math.comb(trial.n - trial.wins, k) / math.comb(trial.n, k)
 
 
-def _student_t(freedom: int) -> float:
+def student_t(freedom: int) -> float:
     """The 97.5% point, by Fisher's expansion."""
     return _SMALL_T.get(freedom) or _Z + 2.3723 / freedom + 2.8225 / freedom**2 + 2.9 / freedom**3

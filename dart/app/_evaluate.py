@@ -12,7 +12,7 @@ from dart.config import Config, ConfigError, load_plugins, unread_settings
 from dart.config._fingerprint import eval_baseline
 from dart.records import Task
 from dart.rollout import eval_fingerprint
-from dart.store import RunFolder, Trial, open_for_reading
+from dart.store import RunFolder, Trial, is_success_at_set, open_for_reading
 from dart.tasks import split_tasks
 
 
@@ -33,6 +33,8 @@ class Examination:
     eval_results: Sequence[EvalResult]
     tasks: Sequence[Task]
     warning: str | None
+    success_at: float
+    success_at_is_set: bool
 
 
 async def evaluate(config: Config, wanted: Sequence[str | None], observer: Observer) -> Examination:
@@ -56,7 +58,8 @@ async def evaluate(config: Config, wanted: Sequence[str | None], observer: Obser
     if warning:
         observer.tell(warning, warning=True)
     eval_results = [await _evaluate_target(target, split.eval, observer) for target in targets]
-    return Examination(eval_results, split.eval, warning)
+    success_at = config.rollout.success_at
+    return Examination(eval_results, split.eval, warning, success_at, is_success_at_set(config))
 
 
 async def _evaluate_target(
@@ -68,7 +71,7 @@ async def _evaluate_target(
     async def read() -> EvalResult:
         async with open_for_reading(config.run.dir, config.store.url) as reader:
             exam = eval_fingerprint(config, tasks, eval_baseline(await reader.settings()))
-            trials = (await reader.trials(exam)).get(version, [])
+            trials = (await reader.trials(exam, config.rollout.success_at)).get(version, [])
             return EvalResult(target.label, config.run.dir, trials, await reader.set_aside(exam))
 
     if RunFolder(config.run.dir).read_manifest():

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from dart._support.means import RecentRewards
 from dart.actors import LeaseStatistics
 from dart.records import Counts, Event
 
@@ -21,6 +22,9 @@ class Progress:
     given_up: int = 0
     """Episodes that their groups ended without."""
     tasks_set_aside: int = 0
+    recent_rewards: RecentRewards | None = None
+    warmup: float | None = None
+    """The share of the warm-up that is done, while it lasts."""
 
 
 class Observer:

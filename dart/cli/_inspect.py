@@ -18,7 +18,7 @@ from dart.report import (
     printable,
     read_timeline,
 )
-from dart.store import open_for_reading
+from dart.store import open_for_reading, stored_success_at
 
 
 def status(folder: Path, *, as_json: bool = False, timeline: bool = False) -> int:
@@ -35,7 +35,9 @@ def status(folder: Path, *, as_json: bool = False, timeline: bool = False) -> in
     return FINISHED
 
 
-def export(folder: Path, format: str, out: Path, successes: bool) -> int:
+def export(folder: Path, format: str, out: Path, successes: bool, valid_only: bool = False) -> int:
+    if valid_only and not successes:
+        raise ConfigError("--valid-only chooses among the steps for fine-tuning. Add --successes.")
     if successes and format == "dart-gui":
         raise ConfigError("--successes writes chat messages. Give --format parquet or jsonl.")
 
@@ -43,9 +45,15 @@ def export(folder: Path, format: str, out: Path, successes: bool) -> int:
         async with open_for_reading(folder) as reader:
             if format == "dart-gui":
                 return f"{await export_dart_gui(reader, out)} scored episodes"
-            count = await export_rows(reader, out, format, successes=successes)
+            count = await export_rows(
+                reader, out, format, successes=successes, valid_only=valid_only
+            )
             if successes and (warning := chat_warning(await reader.settings())):
                 print(printable(warning), file=sys.stderr)
+            if successes and not count:
+                success_at = stored_success_at(await reader.settings())
+                note = f"A success is a reward of at least {success_at:g} (rollout.success_at)."
+                print(note, file=sys.stderr)
             return f"{count} {'steps of successful training episodes' if successes else 'attempts'}"
 
     print(f"Wrote {anyio.run(write)} to {out}", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Self
 
@@ -15,7 +15,7 @@ from rich.text import Text
 
 from dart.actors import LeaseStatistics
 from dart.app import Observer, Progress
-from dart.report import format_duration, printable
+from dart.report import format_components, format_duration, format_mean, printable
 
 _PANEL_SECONDS = 0.5
 _LINE_SECONDS = 15
@@ -86,7 +86,9 @@ class View(Observer):
         panel.add_row("Progress", bar)
         panel.add_row("Episodes", _episodes(progress))
         panel.add_row("Success", _success(progress))
-        panel.add_row("Policy", f"version {progress.version}")
+        for name, text in _rewards(progress):
+            panel.add_row(name.capitalize(), Text(printable(text)))
+        panel.add_row("Policy", _version(progress))
         panel.add_row("Environments", _use(progress.environments))
         panel.add_row("Model slots", _use(progress.model_slots))
         return panel
@@ -94,9 +96,10 @@ class View(Observer):
     def _line(self, progress: Progress | None) -> str:
         if progress is None:
             return "Waiting for the environment and the model to start."
+        rewards = "".join(f"{name} {text} | " for name, text in _rewards(progress))
         return (
             f"{self._share(progress)} | {_episodes(progress)} | success {_success(progress)} | "
-            f"version {progress.version} | environments {_use(progress.environments)} | "
+            f"{rewards}{_version(progress)} | environments {_use(progress.environments)} | "
             f"model slots {_use(progress.model_slots)}"
         )
 
@@ -125,6 +128,21 @@ def _success(progress: Progress) -> str:
     if progress.tasks_set_aside:
         text += f", tasks set aside: {progress.tasks_set_aside}"
     return text
+
+
+def _rewards(progress: Progress) -> Iterator[tuple[str, str]]:
+    """Of the same episodes as the success rate. Rewards of 0 or 1 say no more than that."""
+    recent = progress.recent_rewards
+    if recent and not recent.are_binary:
+        yield "mean reward", format_mean(*recent.mean)
+    if recent and recent.scores:
+        yield "components", format_components(recent.scores)
+
+
+def _version(progress: Progress) -> str:
+    if progress.warmup is None:
+        return f"version {progress.version}"
+    return f"version {progress.version}, warm-up {int(progress.warmup * 100)}% done"
 
 
 def _use(slots: LeaseStatistics) -> str:

@@ -9,7 +9,7 @@ from dart.config import DataConfig
 from dart.learn._episodes import episode_without_text, without_prompt_ids
 from dart.learn._prefetch import to_trajectory
 from dart.learn._requests import Trajectory
-from dart.records import SUCCESS, Episode, Sample
+from dart.records import Episode, Sample
 from dart.store import GroupStats, Imported
 
 
@@ -18,7 +18,7 @@ def needs_pool(group: GroupStats, data: DataConfig) -> bool:
 
     A group from before a change of the settings gets none, since the pool's are from after it.
     """
-    return data.pool and not group.outdated and group.highest_reward < SUCCESS
+    return data.pool and not group.outdated and not group.has_success
 
 
 def success_chooser(group: GroupStats) -> Callable[[list[str]], str]:

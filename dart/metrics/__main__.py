@@ -7,7 +7,7 @@ import anyio
 from dart.actors import serve_parent
 from dart.metrics._requests import Open, Point, Request, Write
 
-_AXES = {"train/*": "version", "eval/*": "version", "rollout/*": "episode"}
+_AXES = {"warmup/*": "version", "train/*": "version", "eval/*": "version", "rollout/*": "episode"}
 
 
 class _TensorBoard:

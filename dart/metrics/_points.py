@@ -1,6 +1,6 @@
 """The figures that a sink has yet to get. They come from the store, so an outage loses none."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,10 +8,13 @@ import msgspec
 from msgspec import Struct
 
 from dart._support.files import replace_when_whole
+from dart._support.means import Mean, RecentRewards
 from dart._support.runtime import runtime
 from dart.metrics._requests import Point
 from dart.records import Counts
-from dart.store import Reader, Store
+from dart.store import Reader, Store, is_warmup
+
+_MAX_COMPONENTS = 100
 
 
 class Rollouts(Struct, frozen=True):
@@ -21,6 +24,7 @@ class Rollouts(Struct, frozen=True):
     recent_successes: Sequence[bool]
     given_up: int
     tasks_set_aside: int
+    recent_rewards: RecentRewards | None = None
 
 
 class _Sent(Struct):
@@ -64,6 +68,8 @@ class Unsent:
         for version in await self._reader.versions(after=self._sent.version):
             facts = {"staleness": version.staleness, "episodes": version.episodes}
             values = _as("train", version.metrics | facts)
+            if is_warmup(version):  # its loss is another one than that of RL
+                values = _as("warmup", version.metrics)
             points.append(Point("version", version.number, version.ended_at, values))
             self._sent.version = version.number
         return points
@@ -86,6 +92,9 @@ class Unsent:
                 values = {"success_rate": one.success_rate, "low": one.low, "high": one.high}
                 values |= {"n": one.n, "given_up": one.planned - one.n}
                 values = {name + suffix: value for name, value in values.items()}
+                if one.mean_reward is not None:
+                    mean = Mean(one.mean_reward, one.reward_low, one.reward_high)
+                    values |= _rewards(mean, one.scores, suffix)
                 points.append(Point("version", one.version, runtime().now(), _as("eval", values)))
                 self._sent.evaluations.add(key)
         return points
@@ -108,10 +117,18 @@ class Unsent:
         self._sent.given_up = rollouts.given_up
         values: dict[str, float] = {"scored": counts.scored, "faults": counts.fault}
         values |= {"given_up": rollouts.given_up, "tasks_set_aside": rollouts.tasks_set_aside}
+        suffix = _suffix(len(self._store.periods))
         if recent := rollouts.recent_successes:
-            name = "success_rate" + _suffix(len(self._store.periods))
-            values[name] = recent.count(True) / len(recent)
+            values[f"success_rate{suffix}"] = recent.count(True) / len(recent)
+        if rewards := rollouts.recent_rewards:
+            values |= _rewards(rewards.mean, rewards.scores, suffix)
         return [Point("episode", attempts, runtime().now(), _as("rollout", values))]
+
+
+def _rewards(mean: Mean, scores: Mapping[str, float], suffix: str) -> dict[str, float]:
+    named = zip(("mean_reward", "reward_low", "reward_high"), mean, strict=True)
+    values = {name + suffix: value for name, value in named if value is not None}
+    return values | _as(f"scores{suffix}", dict([*scores.items()][:_MAX_COMPONENTS]))
 
 
 def _suffix(number: int) -> str:

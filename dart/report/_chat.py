@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from dart._support.reasoning import CLOSING, OPENING, with_reasoning
+from dart._support.reasoning import CLOSING, OPENING, split_reasoning, with_reasoning
 from dart.agents import images_in
 from dart.config import ConfigError, built_in_needs, stored_needs
-from dart.records import SUCCESS, Episode, Image, Message
-from dart.store import RunFolder
+from dart.records import Episode, Image, Message, Step
+from dart.store import RunFolder, stored_success_at
 
 
 def _training_reply(settings: dict[str, Any]) -> Callable[[str], str] | None:
@@ -36,21 +37,39 @@ def _with_reasoning_inline(message: Message) -> Message:
     return replace(message, parts=(text,))
 
 
+def _is_sound_reply(step: Step) -> bool:
+    """For your own agent: it says or calls something, and each call fits a tool on offer."""
+    offered = {tool["function"]["name"] for tool in step.tools}
+    for call in step.tool_calls:
+        try:
+            msgspec.json.decode(call.arguments, type=dict)
+        except (msgspec.DecodeError, RecursionError):
+            return False
+        if call.name not in offered:
+            return False
+    return bool(step.tool_calls or split_reasoning(step.reply)[1].strip())
+
+
 class Chats:
     """One row for each step, since each has a prompt of its own. The last message is its reply."""
 
-    def __init__(self, folder: RunFolder, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: RunFolder, settings: dict[str, Any], *, valid_only: bool = False
+    ) -> None:
+        """With `valid_only`, a step whose reply was of no use to its agent has no row."""
         self.has_images = any((folder.path / "blobs").glob("??/"))
         self.has_tools = stored_needs(settings).uses_gateway
         self._folder = folder
+        self._success_at = stored_success_at(settings)
+        self._valid_only = valid_only
         self._training_reply = _training_reply(settings)
 
     def rows(self, episode: Episode) -> Iterator[dict[str, Any]]:
         """Evaluations are left out, so that they stay held out, and so are replies cut short."""
-        if episode.split != "train" or (episode.reward or 0) < SUCCESS:
+        if episode.split != "train" or episode.reward is None or episode.reward < self._success_at:
             return
         for number, step in enumerate(episode.steps):
-            if step.finish_reason == "length":
+            if step.finish_reason == "length" or (self._valid_only and not self._is_valid(step)):
                 continue
             text = self._training_reply(step.reply) if self._training_reply else step.reply
             reply = Message("assistant", (text,), tuple(step.tool_calls), reasoning=step.reasoning)
@@ -68,6 +87,9 @@ class Chats:
                     "export again if the run has only just begun."
                 )
             yield row | {"tools": step.tools} if self.has_tools else row
+
+    def _is_valid(self, step: Step) -> bool:
+        return _is_sound_reply(step) if self.has_tools else bool(step.actions)
 
     def _to_chat(self, message: Message) -> dict[str, Any]:
         if message.reasoning:

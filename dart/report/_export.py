@@ -17,12 +17,19 @@ from dart.store import Reader
 
 
 async def export_rows(
-    reader: Reader, out: Path, format: str = "jsonl", *, successes: bool = False
+    reader: Reader,
+    out: Path,
+    format: str = "jsonl",
+    *,
+    successes: bool = False,
+    valid_only: bool = False,
 ) -> int:
     """Gives the number of rows. An older file is replaced only once the new one is whole."""
     if reader.folder.owns(out):
         raise ConfigError(f"{out}: is one of the run's own files. Choose another --out.")
-    chats = Chats(reader.folder, await reader.settings()) if successes else None
+    chats = (
+        Chats(reader.folder, await reader.settings(), valid_only=valid_only) if successes else None
+    )
     count = 0
 
     def take(episode: Episode) -> None:

@@ -2,15 +2,22 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from dart._support.stats import pass_at, rate_interval
-from dart.records import Change
+from dart.records import SUCCESS, Change
+from dart.report._rewards import (
+    format_components,
+    format_mean,
+    format_reward_change,
+    one_line,
+    success_note,
+)
 from dart.report._text import format_change, format_rows
-from dart.store import Trial, compare
+from dart.store import Trial, compare, compare_rewards, reward_figures
 
 if TYPE_CHECKING:  # `status` has no need to load the run itself
     from dart.app import EvalResult, Examination
@@ -28,6 +35,11 @@ class Share(Struct, frozen=True):
 class Domain(Struct, frozen=True):
     scored: Share | None
     with_faults: Share | None
+    mean_reward: float | None = None
+    """Of scored episodes."""
+    reward_low: float | None = None
+    reward_high: float | None = None
+    scores: dict[str, float] = {}
 
 
 class Score(Struct, frozen=True):
@@ -40,6 +52,11 @@ class Score(Struct, frozen=True):
     domains: dict[str, Domain]
     pass_at: dict[int, float]
     set_aside: dict[str, str]
+    mean_reward: float | None = None
+    """Of scored episodes."""
+    reward_low: float | None = None
+    reward_high: float | None = None
+    scores: dict[str, float] = {}
 
 
 class Scores(Struct, frozen=True):
@@ -48,22 +65,33 @@ class Scores(Struct, frozen=True):
     """From the first of two results to the second."""
     change_with_faults: Change | None
     warning: str | None
+    reward_change: Change | None = None
+    rewards_are_binary: bool = True
+    success_at: float = SUCCESS
+    success_at_is_set: bool = False
 
 
 def to_scores(examination: "Examination") -> Scores:
     domains = {task.id: task.domain for task in examination.tasks}
     eval_results = examination.eval_results
     results = [_score(eval_result, domains) for eval_result in eval_results]
-    if len(eval_results) < 2:
-        return Scores(results, None, None, examination.warning)
     before = eval_results[0].trials
-    after = eval_results[1].trials
-    changes = compare(before, after, strict=False), compare(before, after, strict=True)
-    return Scores(results, *changes, examination.warning)
+    after = eval_results[1].trials if len(eval_results) > 1 else []
+    return Scores(
+        results,
+        change=compare(before, after, strict=False),
+        change_with_faults=compare(before, after, strict=True),
+        warning=examination.warning,
+        reward_change=compare_rewards(before, after),
+        rewards_are_binary=all(one.rewards.are_binary for one in (*before, *after) if one.rewards),
+        success_at=examination.success_at,
+        success_at_is_set=examination.success_at_is_set,
+    )
 
 
 def format_scores(scores: Scores) -> str:
-    blocks = [_rows(score) for score in scores.results]
+    binary = scores.rewards_are_binary
+    blocks = [_rows(score, binary=binary) for score in scores.results]
     if scores.change_with_faults:
         names = " to ".join(score.name for score in scores.results)
         rows = [("Change", f"from {names}")]
@@ -72,7 +100,11 @@ def format_scores(scores: Scores) -> str:
             rows.append(
                 ("", f"{format_change(scores.change_with_faults)}, with faults as failures")
             )
+        if scores.reward_change and not binary:
+            rows.append(("", f"mean reward {format_reward_change(scores.reward_change)}"))
         blocks.append(rows)
+    if note := success_note(scores.success_at, is_set=scores.success_at_is_set, binary=binary):
+        blocks.append([("Note", "\n".join(note))])
     if scores.warning:
         blocks.append([("Warning", scores.warning)])
     return "\n\n".join(map(format_rows, blocks))
@@ -93,11 +125,12 @@ def _score(eval_result: "EvalResult", domain_of: Mapping[str, str]) -> Score:
         with_faults=_share(trials, strict=True),
         faulted_attempts=sum(trial.faults for trial in trials),
         domains={
-            name: Domain(_share(own), _share(own, strict=True))
+            name: Domain(_share(own), _share(own, strict=True), **reward_figures(own))
             for name, own in sorted(by_domain.items())
         },
         pass_at={k: statistics.fmean(pass_at(k, tally) for tally in tallies) for k in sizes},
         set_aside=eval_result.set_aside,
+        **reward_figures(trials),
     )
 
 
@@ -107,7 +140,7 @@ def _share(trials: Sequence[Trial], *, strict: bool = False) -> Share | None:
     return Share(total, len(tallies), *rate_interval(tallies)) if tallies else None
 
 
-def _rows(score: Score) -> list[tuple[str, str]]:
+def _rows(score: Score, *, binary: bool) -> list[tuple[str, str]]:
     lost = (score.with_faults.n if score.with_faults else 0) - (
         score.scored.n if score.scored else 0
     )
@@ -117,6 +150,11 @@ def _rows(score: Score) -> list[tuple[str, str]]:
     if score.set_aside:
         success += f"; tasks not played in full: {len(score.set_aside)}"
     rows = [("Model", score.name), ("Success", success)]
+    if score.mean_reward is not None and not binary:
+        mean = format_mean(score.mean_reward, score.reward_low, score.reward_high)
+        rows.append(("Mean reward", mean))
+    if score.scores:
+        rows.append(("Components", format_components(score.scores)))
     faults = f"{score.faulted_attempts} attempts faulted, and {lost} episodes were never scored"
     if lost:
         faults += f"\n{_text(score.with_faults)}, with those as failures"
@@ -125,13 +163,23 @@ def _rows(score: Score) -> list[tuple[str, str]]:
         rates = ", ".join(f"@{k} {rate:.1%}" for k, rate in score.pass_at.items())
         rows.append(("pass@k", f"{rates}, with faults as failures" if lost else rates))
     if len(score.domains) > 1:
-        width = max(map(len, score.domains)) + 1
-        lines = (f"{name:<{width}}{_domain(domain)}" for name, domain in score.domains.items())
-        rows.append(("Domains", "\n".join(lines)))
+        rows.append(("Domains", "\n".join(_domains(score.domains, binary=binary))))
     if score.set_aside:
         reasons = (f"{task}: {why.splitlines()[0]}" for task, why in score.set_aside.items())
         rows.append(("Set aside", "\n".join(reasons)))
     return [*rows, ("Episodes", score.folder)]
+
+
+def _domains(domains: Mapping[str, Domain], *, binary: bool) -> Iterator[str]:
+    width = max(len(one_line(name)) for name in domains) + 1
+    indent = " " * (width + 2)
+    for name, domain in domains.items():
+        yield f"{one_line(name):<{width}}{_domain(domain)}"
+        if domain.mean_reward is not None and not binary:
+            mean = format_mean(domain.mean_reward, domain.reward_low, domain.reward_high)
+            yield f"{indent}mean reward {mean}"
+        if domain.scores:
+            yield indent + format_components(domain.scores)
 
 
 def _domain(domain: Domain) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from dart.report._text import format_duration
-from dart.store import Reader
+from dart.store import Reader, is_warmup
 
 Interval = tuple[float, float]
 _SHADES = " .:#"
@@ -14,7 +14,7 @@ _COLUMNS = 66
 
 class Timeline(Struct, frozen=True):
     lanes: dict[str, list[Interval]]
-    """For evaluating, sampling and training: the times when any of it was going on."""
+    """For evaluating, sampling, training and any warm-up: the times when it was going on."""
     training_seconds: float
     overlap_seconds: float
     """Of training, while a model call for a training episode was under way."""
@@ -30,8 +30,10 @@ async def read_timeline(reader: Reader) -> Timeline:
     lanes = {
         "evaluating": merged((s.started_at, s.ended_at) for s in spans if s.split == "eval"),
         "sampling": merged((s.started_at, s.ended_at) for s in spans if s.split == "train"),
-        "training": merged((version.started_at, version.ended_at) for version in versions),
+        "training": merged((v.started_at, v.ended_at) for v in versions if not is_warmup(v)),
     }
+    if warmup := merged((v.started_at, v.ended_at) for v in versions if is_warmup(v)):
+        lanes["warm-up"] = warmup
     either = merged(lanes["sampling"] + lanes["training"])
     ages = [span.staleness for span in spans if span.staleness is not None]
     return Timeline(

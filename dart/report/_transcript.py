@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from dart._support.reasoning import split_reasoning
 from dart.records import Action, Episode, Image, Message, Step, ToolCall
+from dart.report._rewards import format_components, format_reward
 from dart.report._text import format_error, printable
 from dart.store import RunFolder
 
@@ -52,7 +53,15 @@ class Transcript:
         if episode.fault:
             return f"\nFault in the {episode.fault['boundary']}: {format_error(episode.fault)}"
         ending = (episode.ending or "").replace("_", " ")
-        return printable("\n".join(["", *output, f"Reward {episode.reward:g} ({ending})"]))
+        lines = ["", *output]
+        if episode.verdict:
+            lines.append(_rows([("judge", episode.verdict.strip())]))
+        lines.append(f"Reward {episode.reward:g} ({ending})")
+        if episode.scores:
+            lines.append(_rows([("components", format_components(episode.scores))]))
+        if episode.step_rewards:
+            lines.append(_rows([("by step", ", ".join(map(format_reward, episode.step_rewards)))]))
+        return printable("\n".join(lines))
 
     def _text(self, message: Message) -> str:
         parts = (self._image(part) if isinstance(part, Image) else part for part in message.parts)

@@ -13,7 +13,7 @@ from dart._support.images import plain_png
 from dart.actors import Child, Fault
 from dart.envs import Environment, EnvProvider
 from dart.envs.osworld._pool import VmPool
-from dart.records import SUCCESS, Action, Ending, Observation, Task
+from dart.records import Action, Ending, Observation, Task
 from dart.sim._audit import Sitting
 from dart.sim._emulator import Emulator
 from dart.sim._state import SimulationState
@@ -95,8 +95,9 @@ class _Desktop:
         self._sitting.replies.append(state.audit.replies[number])
         if not self._length:
             fate = Random(luck)
-            self._reward = fate.uniform(0, 2 * SUCCESS) if self._winnable else 0
-            failing = workload.failing_steps if self._reward < SUCCESS else ()
+            success_at = state.config.rollout.success_at
+            self._reward = success_at - 1 + (fate.uniform(0, 2) if self._winnable else 0)
+            failing = workload.failing_steps if self._reward < success_at else ()
             self._length = fate.choice(failing or workload.steps)
         state.maybe_suspend()
         if state.happens("out_of_files"):

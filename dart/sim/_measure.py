@@ -12,7 +12,7 @@ from typing import Any
 from dart.config import Config, ConfigError
 from dart.records import Episode
 from dart.sim._scenario import Observed
-from dart.store import open_for_reading
+from dart.store import is_warmup, open_for_reading
 
 _NEWEST_EPISODES = 2000
 _NEWEST_UPDATES = 20
@@ -39,7 +39,7 @@ async def measure(folder: Path, config: Config) -> dict[str, Any]:
 
     async with open_for_reading(folder) as reader:
         await reader.each_episode(visit, newest=_NEWEST_EPISODES)
-        versions = (await reader.versions())[-_NEWEST_UPDATES:]
+        versions = [one for one in await reader.versions() if not is_warmup(one)][-_NEWEST_UPDATES:]
         earlier = (await reader.settings()).get("train") or {}
     if not phases:
         lack = (

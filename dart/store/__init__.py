@@ -6,9 +6,11 @@ from dart.store._listing import Attempt, Times
 from dart.store._open import check_database, open_for_reading, open_for_run
 from dart.store._periods import settings_since
 from dart.store._reader import Reader
-from dart.store._results import Trial, compare
+from dart.store._results import Trial, compare, compare_rewards, reward_figures
 from dart.store._retention import keep_within_limit
 from dart.store._store import Backlog, GroupProgress, GroupStats, Store
+from dart.store._successes import is_success_at_set, stored_success_at
+from dart.store._warmup import is_warmup
 
 __all__ = [
     "Attempt",
@@ -23,8 +25,13 @@ __all__ = [
     "Trial",
     "check_database",
     "compare",
+    "compare_rewards",
+    "is_success_at_set",
+    "is_warmup",
     "keep_within_limit",
     "open_for_reading",
     "open_for_run",
+    "reward_figures",
     "settings_since",
+    "stored_success_at",
 ]

@@ -3,29 +3,30 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from dart.records import SUCCESS
 from dart.store import _statements as sql
 from dart.store._database import Database
-from dart.store._results import Results, best_of
+from dart.store._results import Results, Standing, best_version
 from dart.store._rows import RunRows
 
 
 class BestVersions:
-    """Keeps each evaluated version's success rate, and reads only those that changed."""
+    """Keeps each evaluated version's standing, and reads only those that changed."""
 
     def __init__(self, database: Database, rows: RunRows) -> None:
         self._database = database
         self._rows = rows
-        self._rates: dict[str | None, dict[int, float]] = defaultdict(dict)
+        self._standings: dict[str | None, dict[int, Standing]] = defaultdict(dict)
         self._changed: set[int] | None = None
-        """Versions whose rates may be out of date. None for all."""
+        """Versions whose standings may be out of date. None for all."""
 
     def note_evaluations(self, versions: Iterable[int]) -> None:
-        """Mark these versions' rates as out of date."""
+        """Mark these versions' standings as out of date."""
         if self._changed is not None:
             self._changed.update(versions)
 
     def forget(self) -> None:
-        """Mark every rate as out of date."""
+        """Mark every standing as out of date."""
         self._changed = None
 
     async def under_way(self) -> set[int]:
@@ -42,13 +43,13 @@ class BestVersions:
             under_way = await self.under_way()
             self.note_evaluations(under_way)
             if changed is None or changed:
-                results = Results(self._rows)
-                found = await self._database.transact(lambda db: results.rates(db, changed))
-                for exam, rates in found.items():
-                    self._rates[exam] |= rates
+                results = Results(self._rows, SUCCESS)  # no standing depends on that
+                found = await self._database.transact(lambda db: results.standings(db, changed))
+                for exam, standings in found.items():
+                    self._standings[exam] |= standings
         except BaseException:
             self.forget()
             raise
         # One that began during these reads is in neither.
         unsettled = under_way | (self._changed or set())
-        return unsettled | {*filter(None, map(best_of, self._rates.values()))}
+        return unsettled | {*filter(None, map(best_version, self._standings.values()))}

@@ -8,8 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection, case, func
 
-from dart.records import SUCCESS, Fate
+from dart.records import Fate
 from dart.store._group_states import PENDING
+from dart.store._rewards import NOT_BINARY, TOTAL, UNIT
 from dart.store._rows import RunRows
 from dart.store._tables import episodes, groups
 
@@ -17,8 +18,6 @@ _ORDER = ("trained", "waiting", "stale", "filtered")
 _EVALUATION = ("filtered", "evaluation")
 _ENOUGH_EPISODES = 10
 _STANDARD_ERRORS = 3  # not 2, since the episodes of a group resemble each other
-_UNIT = 2.0**40
-"""Totals are in this unit, so that none overflows. Dividing by a power of two rounds nothing."""
 _LARGEST_SQUARED = 1e100
 
 
@@ -26,7 +25,7 @@ _LARGEST_SQUARED = 1e100
 class _Moments:
     n: int = 0
     total: float = 0
-    """In units of `_UNIT`."""
+    """In units of `UNIT`."""
     squares: float = 0
 
     def add(self, n: int, total: float, squares: float) -> None:
@@ -36,7 +35,7 @@ class _Moments:
 
     @property
     def mean(self) -> float:
-        return self.total / self.n * _UNIT
+        return self.total / self.n * UNIT
 
     def differs_from(self, other: "_Moments") -> bool:
         if min(self.n, other.n) < _ENOUGH_EPISODES:
@@ -47,7 +46,7 @@ class _Moments:
         return abs(self.mean - other.mean) > _STANDARD_ERRORS * math.sqrt(variance) + 1e-9
 
 
-def read_totals(db: Connection, rows: RunRows) -> Sequence[Any]:
+def read_totals(db: Connection, rows: RunRows, success_at: float) -> Sequence[Any]:
     """Sums over scored episodes, by their task and by what decides their fate.
 
     They are first added up by group, in the order of an index, which leaves far less to sort.
@@ -57,10 +56,11 @@ def read_totals(db: Connection, rows: RunRows) -> Sequence[Any]:
     bounded = case((func.abs(reward) > _LARGEST_SQUARED, _LARGEST_SQUARED), else_=reward)
     sums = {
         "n": func.count(),
-        "wins": func.count(case((reward >= SUCCESS, 1))),
+        "wins": func.count(case((reward >= success_at, 1))),
         "steps": func.sum(length),
         "steps_squared": func.sum(length * length),
-        "reward": func.sum(reward / _UNIT),
+        "reward": TOTAL,
+        "not_binary": NOT_BINARY,
         "reward_squared": func.sum(bounded * bounded),
     }
     own = (episodes.c.group_id, episodes.c.unused)
@@ -76,7 +76,7 @@ def to_fates(totals: Sequence[Any]) -> tuple[list[Fate], list[str]]:
     found: dict[Any, tuple[_Moments, _Moments]] = defaultdict(lambda: (_Moments(), _Moments()))
     for row in totals:
         steps, rewards = found[_fate(row.split, row.state, row.unused)]
-        steps.add(int(row.n), float(row.steps) / _UNIT, row.steps_squared)
+        steps.add(int(row.n), float(row.steps) / UNIT, row.steps_squared)
         rewards.add(int(row.n), row.reward, row.reward_squared)
     order = sorted(found, key=lambda key: (_ORDER.index(key[0]), key == _EVALUATION, key[1]))
     fates = []

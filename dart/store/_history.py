@@ -10,7 +10,7 @@ import msgspec
 from sqlalchemy import Connection, Row
 
 from dart.algorithm import EpisodeResult
-from dart.records import Episode, Sample
+from dart.records import SUCCESS, Episode, Sample
 from dart.store import _statements as sql
 from dart.store._database import Database
 from dart.store._rows import RunRows, task_hash
@@ -35,6 +35,8 @@ class History:
         self._rows = rows
         self.since = 0.0
         """Episodes that began before this time had other settings, and are left out."""
+        self.success_at = SUCCESS
+        """An imported episode with a lower reward is not offered."""
         self.lent: set[str] = set()
         """Successes in the update under way, which newer ones may since have displaced."""
         self.lending = anyio.Lock()
@@ -64,7 +66,7 @@ class History:
     async def successes(self, task_id: str) -> list[str]:
         """The ids of the task's newest successes, and of all that were imported."""
         queries = (sql.NEWEST_SUCCESSES, sql.IMPORTED_SUCCESSES)
-        values = {"task": task_hash(task_id), "since": self.since}
+        values = {"task": task_hash(task_id), "since": self.since, "success_at": self.success_at}
         return await self._database.transact(
             lambda db: [id for query in queries for (id,) in self._rows.run(db, query, **values)]
         )

@@ -6,14 +6,15 @@ from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, false, true
+from sqlalchemy import Connection, false, func, true
 
 from dart.records import Outcome, Split
 from dart.store import _statements as sql
 from dart.store._bodies import to_msgpack
 from dart.store._database import Database
+from dart.store._group_states import UNFINISHED, state_in
 from dart.store._rows import RunRows
-from dart.store._tables import episodes
+from dart.store._tables import SAME_GROUP, episodes, groups
 
 _PAGE = 5000
 _FACTS = "id task_id group_id member split outcome reward oldest_version length started_at ended_at"
@@ -72,6 +73,15 @@ class Listing:
             yield page
             since = page[-1][0].started_at
             after = page[-1][0].id
+
+    async def unsettled_since(self) -> float | None:
+        """The start of the oldest episode whose group `reward.group` may yet score anew."""
+        query = self._rows.select(groups, func.min(episodes.c.started_at))
+        query = query.join(episodes, SAME_GROUP)
+        query = query.where(groups.c.split == "train", state_in((*UNFINISHED, "complete")))
+        return (
+            await self._database.transact(lambda db: db.scalar(query)) if self._database else None
+        )
 
     async def has(self, id: str) -> bool:
         query = self._rows.select(episodes, episodes.c.id).where(episodes.c.id == id)

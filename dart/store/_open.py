@@ -26,6 +26,7 @@ from dart.store._reader import Reader
 from dart.store._resume import check_resumable, refuse_redefined_tasks
 from dart.store._rows import RunRows
 from dart.store._store import Store
+from dart.store._successes import SUCCESS_AT_IS_SET, is_success_at_set
 from dart.store._tables import runs
 
 
@@ -60,6 +61,7 @@ async def open_for_run(
                 earlier = await reader.settings()
                 settings = public_settings(config)
                 settings["starts"] = manifest.starts
+                settings[SUCCESS_AT_IS_SET] = is_success_at_set(config)
                 if resuming and not earlier:
                     raise _not_in_this_store(folder, resuming)
                 check_resumable(folder, earlier, settings, *await reader.extent())

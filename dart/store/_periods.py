@@ -11,9 +11,11 @@ from sqlalchemy import Connection, case, func
 from dart._support.runtime import runtime
 from dart.config import Config
 from dart.config._fingerprint import changed_conditions, first_conditions, training_conditions
-from dart.records import SUCCESS, Period, Task
+from dart.records import Period, Task
+from dart.store._rewards import TOTAL, mean_of
 from dart.store._rows import RunRows
 from dart.store._statements import using
+from dart.store._successes import stored_success_at
 from dart.store._tables import SCORED, episodes, tasks
 
 _TASKS = "tasks"
@@ -67,21 +69,21 @@ def continue_periods(
 
 
 def read_periods(db: Connection, rows: RunRows, settings: Mapping[str, Any]) -> list[Period]:
-    """Each period's success rate, or nothing if the run has only one."""
+    """Each period's success rate and mean reward, or nothing if the run has only one."""
     stored = stored_periods(settings)
     if len(stored) < 2:
         return []
-    totals = rows.select(
-        episodes, func.count(), func.count(case((episodes.c.reward >= SUCCESS, 1)))
-    )
+    won = episodes.c.reward >= stored_success_at(settings)
+    totals = rows.select(episodes, func.count(), func.count(case((won, 1))), TOTAL)
     periods = []
     for period, following in zip(stored, [*stored[1:], None], strict=True):
         query = totals.where(SCORED, episodes.c.started_at >= period.started_at)
         if following:
             query = query.where(episodes.c.started_at < following.started_at)
-        scored, wins = db.execute(query).one()
+        scored, wins, total = db.execute(query).one()
         rate = wins / scored if scored else None
-        periods.append(Period(period.started_at, period.changed, scored, rate))
+        mean_reward = mean_of(total, scored) if scored else None
+        periods.append(Period(period.started_at, period.changed, scored, rate, mean_reward))
     return periods
 
 

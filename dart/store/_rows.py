@@ -52,7 +52,7 @@ def score_columns(score: Score | Episode) -> dict[str, Any]:
     """The columns that hold a reward and its parts."""
     return {
         "reward": score.reward,
-        "scores": to_json(score.scores or None),
+        "scores": to_json(score.scores or None) if score.reward is not None else None,
         "step_rewards": to_json(score.step_rewards or None),
     }
 

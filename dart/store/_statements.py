@@ -114,5 +114,8 @@ NEWEST_SUCCESSES = (
     .limit(OWN_SUCCESSES)
 )
 IMPORTED_SUCCESSES = (
-    select(pool.c.id).where(in_run(pool), pool.c.task_hash == bindparam("task")).order_by(pool.c.id)
+    select(pool.c.id)
+    .where(in_run(pool), pool.c.task_hash == bindparam("task"))
+    .where(pool.c.reward >= bindparam("success_at"))
+    .order_by(pool.c.id)
 )

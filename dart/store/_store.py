@@ -1,7 +1,7 @@
 """What a live run writes, and what its scheduler and learner ask of each other."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -92,6 +92,12 @@ class GroupStats:
     pruned: int = 0
     outdated: int = 0
     """How many were played with other settings than the run has now."""
+    success_at: float = SUCCESS
+
+    @property
+    def has_success(self) -> bool:
+        """Whether any of them succeeded."""
+        return self.highest_reward >= self.success_at
 
 
 class Store:
@@ -124,6 +130,7 @@ class Store:
         self.eval_baseline = eval_baseline(settings)
         self.history.since = settings_since(settings)
         self.success_at = stored_success_at(settings)
+        self.history.success_at = self.success_at
 
         def work(connection: Connection) -> None:
             if stored_success_at(read_settings(connection, self._rows)) != self.success_at:
@@ -302,9 +309,10 @@ class Store:
     async def waiting(self, state: GroupState) -> list[GroupStats]:
         """The training groups in a state, with the oldest first."""
         values = {"state": state, "since": self.history.since}
-        return await self._database.transact(
-            lambda db: [GroupStats(*row) for row in self._rows.run(db, sql.WAITING, **values)]
+        rows = await self._database.transact(
+            lambda db: self._rows.run(db, sql.WAITING, **values).all()
         )
+        return [replace(GroupStats(*row), success_at=self.success_at) for row in rows]
 
     async def scored_episodes(self, group_id: str, *, with_steps: bool = True) -> list[Episode]:
         """A group's scored episodes, in the order of its members."""

@@ -6,9 +6,18 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, case, false
 
+from dart.config import Config
 from dart.records import SUCCESS
 from dart.store._rows import RunRows
 from dart.store._tables import episodes, runs
+
+SUCCESS_AT_IS_SET = "success_at_is_set"
+"""The key in a run's settings that says whether the user chose `rollout.success_at`."""
+
+
+def is_success_at_set(config: Config) -> bool:
+    """Whether the user, or a plug-in's default, has said what a success is."""
+    return "rollout.success_at" in config.origin.written or config.rollout.success_at != SUCCESS
 
 
 def stored_success_at(settings: Mapping[str, Any]) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import msgspec
 from sqlalchemy import Connection
 
+from dart.records import Version
 from dart.store._rows import RunRows
 from dart.store._tables import versions
 
@@ -27,6 +28,11 @@ class WarmupProgress:
     def of(cls, version: int, metrics: dict[str, float]) -> "WarmupProgress":
         """Read the metrics of a version of the warm-up."""
         return cls(version, int(metrics[STEPS]), metrics[PROGRESS])
+
+
+def is_warmup(version: Version) -> bool:
+    """Whether the warm-up made this version."""
+    return PROGRESS in version.metrics
 
 
 def load_warmup(connection: Connection, rows: RunRows) -> WarmupProgress:

@@ -76,9 +76,9 @@ async def test_the_rules(configure, vllm, reply, upstream, steps, infeasible, so
     tasks = {"a": INFEASIBLE, "b": task(), "c": task(proxy=True)}
     summary = await dart.arun(config := configure(tasks, f"osworld.upstream_rules={upstream}"))
     assert summary.by_tag == {
-        "infeasible": Rate(2, infeasible),
-        "other": Rate(2, solved),
-        "proxy": Rate(2, solved),
+        "infeasible": Rate(2, infeasible, mean_reward=infeasible),
+        "other": Rate(2, solved, mean_reward=solved),
+        "proxy": Rate(2, solved, mean_reward=solved),
     }
     assert {len(episode.steps) for episode in await stored_episodes(config)} == {steps}
 

@@ -122,7 +122,7 @@ async def test_members_that_switch_their_vm_off_stand_beside_the_rate(tmp_path, 
     summary = await dart.arun(dart.load_config(write_osworld(tmp_path, emulator, vllm), settings))
     assert (summary.episodes.scored, summary.success_rate, summary.given_up) == (6, 1, 6)
     assert summary.set_aside == {"one": "gave up on 6 of its episodes"}
-    assert summary.by_tag == {"infeasible": Rate(6, 1, given_up=6)}
+    assert summary.by_tag == {"infeasible": Rate(6, 1, given_up=6, mean_reward=1)}
     text = format_summary(summary)
     assert "100.0% of scored episodes; 6 given up; tasks not played in full: 1" in text
     assert "100.0% of 6 on infeasible tasks; 6 given up" in text

@@ -188,6 +188,7 @@ async def test_runs_share_a_database_without_mixing(mysql_config, tmp_path):
 
     async def record(config, reward):
         async with open_for_run(config) as (store, _):
+            await store.add_groups([group()])
             await store.save_episode(episode(0, reward))
 
     async with anyio.create_task_group() as tasks:

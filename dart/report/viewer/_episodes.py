@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from dart.records import SUCCESS, Episode, Step
+from dart.records import Episode, Step
 from dart.report.viewer._paging import one_page
 from dart.report.viewer._source import Contents, Page
 from dart.store import Attempt
@@ -18,7 +18,7 @@ def episodes_page(contents: Contents, query: Mapping[str, str]) -> Page:
         "task": lambda one: one.task_id,
         "split": lambda one: one.split,
         "cause": lambda one: one.cause,
-        "result": _result,
+        "result": lambda one: _result(one, contents),
     }
     rows = contents.attempts[::-1]
     for name in filters.keys() & query.keys():
@@ -28,10 +28,11 @@ def episodes_page(contents: Contents, query: Mapping[str, str]) -> Page:
 
 def episode_page(contents: Contents, episode: Episode, beside: Episode | None) -> Page:
     group = [one for one in contents.attempts if one.group_id == episode.group_id]
+    won = contents.is_success(episode.reward)
     unlike = (
         one.id
         for one in group
-        if None not in (one.reward, episode.reward) and _won(one.reward) != _won(episode.reward)
+        if None not in (one.reward, episode.reward) and contents.is_success(one.reward) != won
     )
     return {
         "episode": _whole(episode),
@@ -52,11 +53,7 @@ def _step(step: Step) -> Page:
     return facts | {"prompt_token_ids": None, "prompt_tokens": len(step.prompt_token_ids)}
 
 
-def _result(attempt: Attempt) -> str:
+def _result(attempt: Attempt, contents: Contents) -> str:
     if attempt.reward is None:
         return attempt.outcome
-    return "success" if _won(attempt.reward) else "failure"
-
-
-def _won(reward: float | None) -> bool:
-    return (reward or 0) >= SUCCESS
+    return "success" if contents.is_success(attempt.reward) else "failure"

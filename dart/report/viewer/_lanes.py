@@ -4,10 +4,11 @@ import heapq
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from dart.records import Version
 from dart.report._timeline import merged
 from dart.report.viewer._phases import phases_of
 from dart.report.viewer._source import Contents, Page, Source
-from dart.store import Attempt, Times
+from dart.store import Attempt, Times, is_warmup
 
 _MAX_EPISODES = 600
 _MAX_STEPS = 2000
@@ -28,7 +29,7 @@ async def lanes_page(
     start, shown = _window(contents, wanted, end, 1 if span else _AT_FIRST)
     times = await source.times([one.id for one in shown])
     updates = [
-        ["training", one.started_at, one.ended_at, f"version {one.number}"]
+        ["training", one.started_at, one.ended_at, _version_label(one)]
         for one in contents.versions
         if one.ended_at > start and one.started_at < end
     ]
@@ -106,3 +107,7 @@ def _slots(contents: Contents, shown: Sequence[Attempt], times: Mapping[str, Tim
     return [
         {"name": f"{slot} {n}", "spans": spans, "slot": True} for n, spans in enumerate(lanes, 1)
     ]
+
+
+def _version_label(version: Version) -> str:
+    return f"version {version.number}" + (", warm-up" if is_warmup(version) else "")

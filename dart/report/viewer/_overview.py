@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from dart._support.stats import Tally, rate_interval
-from dart.records import SUCCESS, Version
+from dart.records import Version
 from dart.report.viewer._source import Contents, Page
 from dart.store import Attempt
 
@@ -39,13 +39,14 @@ def _success_by_period(contents: Contents) -> Iterator[Page]:
             periods[bisect_right(changes, one.started_at)].append(one)
     seen = 0
     for number, scored in sorted(periods.items()):
-        for point in _success(scored, seen, by_version=bool(contents.versions)):
+        for point in _success(scored, seen, contents):
             yield point | {"period": number}
         seen += len(scored)
 
 
-def _success(scored: Sequence[Attempt], seen: int, *, by_version: bool) -> Iterator[Page]:
+def _success(scored: Sequence[Attempt], seen: int, contents: Contents) -> Iterator[Page]:
     """Each point is of consecutive training groups, whose members are not independent."""
+    by_version = bool(contents.versions)
     groups = defaultdict(list)
     for one in scored:
         groups[one.group_id].append(one)
@@ -60,7 +61,7 @@ def _success(scored: Sequence[Attempt], seen: int, *, by_version: bool) -> Itera
         versions = (one.version or 0 for group in some for one in group)
         pools[fmean(versions) if by_version else seen] += some
     for x, some in pools.items():
-        tallies = [Tally(sum((one.reward or 0) >= SUCCESS for one in g), len(g)) for g in some]
+        tallies = [Tally(sum(contents.is_success(one.reward) for one in g), len(g)) for g in some]
         y, low, high = rate_interval(tallies)
         yield {"x": x, "y": y, "low": low, "high": high, "n": sum(map(len, some))}
 

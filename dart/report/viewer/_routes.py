@@ -141,6 +141,7 @@ class _Routes:
             "model": contents.summary.model,
             "state": contents.summary.state if contents.is_run else "recorded",
             "faults": contents.summary.episodes.fault,
+            "success_at": contents.summary.success_at,
             "notes": [*filter(None, [problem]), *contents.notes],
         }
 

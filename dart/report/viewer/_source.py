@@ -46,6 +46,10 @@ class Contents:
         """What the run's agent and environment declared."""
         return stored_needs(self.settings)
 
+    def is_success(self, reward: float | None) -> bool:
+        """Whether an episode with this reward, if it has one, succeeded."""
+        return reward is not None and reward >= self.summary.success_at
+
 
 class Source(Protocol):
     def may_have_changed(self) -> bool: ...

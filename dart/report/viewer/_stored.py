@@ -46,10 +46,12 @@ class StoredRun:
             self._forget(manifest.id)
         async with open_for_reading(self._folder.path) as reader:
             summary = await reader.summary()
+            settings = await reader.settings()
+            is_rescored = settings.get("train") and settings.get("reward", {}).get("group")
+            unsettled = await reader.listing.unsettled_since() if is_rescored else None
             await self._read_attempts(reader, self._since)
             if len(self._attempts) < sum(msgspec.structs.astuple(summary.episodes)):
                 await self._read_attempts(reader, 0)  # the clock was set back, or a write was late
-            settings = await reader.settings()
             versions = await reader.versions()
             unpruned = await reader.listing.unpruned()
         if log := within(self._log, self._folder.logs):
@@ -63,6 +65,8 @@ class StoredRun:
             if one.version is None and one.reward is not None:  # scored without a step
                 one.version = bisect(versions, one.started_at, key=attrgetter("ended_at"))
         self._since = (running or attempts[-1:])[0].started_at - _OVERLAP_SECONDS if attempts else 0
+        if unsettled is not None:
+            self._since = min(self._since, unsettled)
         ends = [
             *(one.ended_at or one.started_at for one in attempts),
             *(v.ended_at for v in versions),

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from dart.records import SUCCESS
 from dart.report.viewer._paging import one_page
 from dart.report.viewer._source import Contents, Page
 from dart.store import Attempt, settings_since
@@ -69,7 +68,7 @@ class TaskTable:
             row.faults += one.outcome == "fault"
             if one.reward is not None:
                 cell = row.cells.setdefault((one.version or 0) // width, [0, 0])
-                if one.reward >= SUCCESS:
+                if contents.is_success(one.reward):
                     cell[0] += 1
                     row.wins += 1
                 cell[1] += 1

@@ -10,17 +10,17 @@ const lengthOf = ({ episode: own, beside }) => Math.max(own.steps.length, beside
 const stepOf = (page) => Math.min(Math.max(parseInt(query().step) || 1, 1), lengthOf(page));
 const comparing = (page) => changed({ beside: page.beside ? null : page.opposite });
 
-export function episode(page) {
+export function episode(page, run) {
   const { episode: own, beside, own_agent: talks } = page;
   const both = beside ? [own, beside] : [own];
   const task = link(address("/episodes", { task: own.task_id }), own.task_id);
   return [
     h(
       "section.card",
-      h(".toolbar", h("h2.instruction", own.instruction || task, own.instruction && h("small", task)), group(page)),
+      h(".toolbar", h("h2.instruction", own.instruction || task, own.instruction && h("small", task)), group(page, run)),
       !talks && both.some(({ steps }) => steps.length) && stepper(page),
     ),
-    h(beside ? ".pair" : ".single", both.map((one, side) => panel(one, side, talks, stepOf(page) - 1))),
+    h(beside ? ".pair" : ".single", both.map((one, side) => panel(one, side, talks, stepOf(page) - 1, run))),
   ];
 }
 
@@ -36,15 +36,15 @@ export function onKey(event, page) {
   event.preventDefault();
 }
 
-function group(page) {
+function group(page, run) {
   const shown = [page.episode.id, page.beside?.id];
   const member = (one) =>
-    h(`a.member.${resultOf(one)}.${shown.includes(one.id) ? "chosen" : ""}`, {
+    h(`a.member.${resultOf(one, run)}.${shown.includes(one.id) ? "chosen" : ""}`, {
       href: page.beside ? changed({ beside: one.id }) : `/episode/${one.id}`,
-      "aria-label": resultOf(one),
-      "data-tip": `${resultOf(one)}, ${plural(one.steps, "step")}`,
+      "aria-label": resultOf(one, run),
+      "data-tip": `${resultOf(one, run)}, ${plural(one.steps, "step")}`,
     });
-  const other = page.episode.reward >= 1 ? "failure" : "success";
+  const other = resultOf(page.episode, run) === "success" ? "failure" : "success";
   const label = page.beside ? "Stop comparing" : `Compare with a ${other}`;
   return h(
     ".group",
@@ -64,7 +64,7 @@ function stepper(page) {
   );
 }
 
-function panel(one, side, talks, index) {
+function panel(one, side, talks, index, run) {
   const facts = [
     one.reward !== null && `reward ${number(one.reward)}`,
     one.ending && `ended as ${words(one.ending)}`,
@@ -74,7 +74,7 @@ function panel(one, side, talks, index) {
   ];
   return h(
     "section.card",
-    h("p.facts", resultBadge(one), facts.filter(Boolean).map((fact) => h("span", fact))),
+    h("p.facts", resultBadge(one, run), facts.filter(Boolean).map((fact) => h("span", fact))),
     one.fault && error(one.fault, `${side}fault`),
     !one.steps.length ? empty(whyNoSteps(one)) : talks ? conversation(one, side) : stepView(one, side, index),
   );

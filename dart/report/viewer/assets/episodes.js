@@ -15,7 +15,7 @@ export function episodes(page, run) {
     h(
       "tr",
       h("td.name", link(`/episode/${one.id}`, one.task_id || "unnamed")),
-      h("td", resultBadge(one)),
+      h("td", resultBadge(one, run)),
       h("td.muted", one.split),
       h("td.number", one.reward === null ? "" : number(one.reward)),
       h("td.number", one.steps),

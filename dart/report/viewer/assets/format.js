@@ -27,9 +27,9 @@ export function duration(seconds) {
 export const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
 export const date = (time) => (time ? new Date(time * 1000).toLocaleString("sv") : "");
 
-export function resultOf({ outcome, reward }) {
+export function resultOf({ outcome, reward }, run) {
   if (outcome !== "scored") return outcome;
-  return reward >= 1 ? "success" : "failure";
+  return reward >= run.success_at ? "success" : "failure";
 }
 
-export const resultBadge = (episode) => badge(resultOf(episode));
+export const resultBadge = (episode, run) => badge(resultOf(episode, run));

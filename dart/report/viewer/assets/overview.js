@@ -32,7 +32,7 @@ export function overview(page) {
 }
 
 function figures({ summary, throughput, time, trains }) {
-  const { episodes, evals, change, success_rate: rate } = summary;
+  const { episodes, evals, change, rl_change: rl, success_rate: rate } = summary;
   const figure = (name, value, note) => h(".figure", h("span", name), h("b", value), h("small", note));
   const [last, seconds] = [evals.at(-1), throughput && throughput.end - throughput.start - time.paused];
   const attempts = episodes.scored + episodes.fault;
@@ -42,6 +42,7 @@ function figures({ summary, throughput, time, trains }) {
     last && figure(`Evaluation, version ${last.version}`, percent(last.success_rate), evaluated(last)),
     change &&
       figure("Change, in points", points(change.difference), `${points(change.low)} to ${points(change.high)}, paired${unscored ? `, ${unscored} not scored` : ""}`),
+    rl && figure("RL added, in points", points(rl.difference), `${points(rl.low)} to ${points(rl.high)}, after the warm-up`),
     rate === null
       ? figure("Success", "unknown", "no episode is scored")
       : figure("Success", percent(rate), [scope, ...leftOut(summary)].join(", ")),
@@ -78,6 +79,9 @@ function success({ success: training, summary, trains }) {
     lineChart(series, { rate: true, xName }),
     h(".keys", [...new Set(series.map(({ name }) => name))].map((name) => key(name, names[name]))),
     leftOut(summary).length > 0 && h("p.muted", `Left out: ${leftOut(summary).join(", ")}.`),
+    (summary.success_at !== 1 || !summary.rewards_are_binary) &&
+      h("p.muted", `A success is a reward of at least ${summary.success_at} (rollout.success_at).`),
+    summary.warmup_version > 0 && h("p.muted", `The warm-up made the versions up to ${summary.warmup_version}.`),
     summary.periods.slice(1).map(({ changed }) => h("p.muted", `The curve breaks at a change of ${changed.join(", ")}.`)),
   );
 }
