@@ -125,9 +125,10 @@ class Tree:
         scheduler = self._scheduler
         return Rollouts(
             scheduler.counts,
-            scheduler.recent_successes,
+            scheduler.recent.successes(),
             scheduler.given_up(),
             scheduler.tasks_set_aside(),
+            scheduler.recent.rewards(),
         )
 
     def _progress(self) -> Progress:
@@ -140,12 +141,14 @@ class Tree:
         return Progress(
             done=done,
             episodes=msgspec.structs.replace(counts),
-            recent_successes=tuple(self._scheduler.recent_successes),
+            recent_successes=self._scheduler.recent.successes(),
             version=version,
             environments=self._player.slots.statistics(),
             model_slots=self._policy.slots.statistics(),
             given_up=self._scheduler.given_up(),
             tasks_set_aside=self._scheduler.tasks_set_aside(),
+            recent_rewards=self._scheduler.recent.rewards(),
+            warmup=self._store.warmup.share if self._store.is_warming_up else None,
         )
 
 

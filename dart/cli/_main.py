@@ -156,6 +156,9 @@ def _parser() -> argparse.ArgumentParser:
     exporting.add_argument(
         "--successes", action="store_true", help="only those, as chat messages for fine-tuning"
     )
+    exporting.add_argument(
+        "--valid-only", action="store_true", help="of those, leave out replies that did nothing"
+    )
 
     pretending = add(emulate, "serve pretend VMs on loopback, to rehearse a run")
     pretending.add_argument("--port", type=int, default=50003)

@@ -1,6 +1,5 @@
 """The coordinator's side of the learner: it sends each batch, and stores the new version."""
 
-import statistics
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
@@ -15,7 +14,7 @@ from dart.actors import ErrorDict, Fault, Worker, describe
 from dart.algorithm._plugins import Plugin
 from dart.config import Config, ConfigError, names_code
 from dart.learn._batches import Batch, Batcher
-from dart.learn._collapse import CollapseWatch
+from dart.learn._collapse import CollapseWatch, reward_metrics
 from dart.learn._group_filter import GroupFilter
 from dart.learn._options import require_a_reader
 from dart.learn._pool import fill_pool
@@ -244,7 +243,7 @@ class Learner:
         rewards = [result.reward for result in recent]
         if not rewards:  # the settings changed, and no episode has been scored since
             rewards = [member.reward for group in batch.groups for member in group]
-        metrics = {"reward": statistics.mean(rewards)}
+        metrics = reward_metrics(rewards)
         for plugin in self._plugins:
             metrics |= plugin.take_means().result()
         return metrics

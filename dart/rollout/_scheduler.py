@@ -1,6 +1,5 @@
 """Fills each free environment slot with the next episode."""
 
-from collections import deque
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -12,7 +11,6 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.backoff import backoff
-from dart._support.rewards import Score
 from dart._support.runtime import runtime
 from dart.actors import Fault, LeasePool, Signal, headline
 from dart.config import Config
@@ -24,11 +22,11 @@ from dart.rollout._groups import GroupTracker, RolloutRequest
 from dart.rollout._health import Health
 from dart.rollout._machine import MachineWatch, is_machines_fault
 from dart.rollout._player import Player
+from dart.rollout._recent import RecentEpisodes
 from dart.store import Store
 from dart.tasks import TaskSplit
 
 _LAST_WRITE_TIMEOUT = 5
-_RECENT = 100
 _FIRST_RETRY_DELAY = 1.0
 _MAX_RETRY_DELAY = 60
 _DISK_ERRORS = {
@@ -56,8 +54,7 @@ class Scheduler:
     ) -> None:
         self.counts = counts
         """The run's episodes by outcome, including those that the store had at the start."""
-        self.recent_successes: deque[bool] = deque(maxlen=_RECENT)
-        self.recent_scores: deque[Score] = deque(maxlen=_RECENT)
+        self.recent = RecentEpisodes(config, log)
         self._config = config
         self._tasks = {task.id: task for task in (*tasks.train, *tasks.eval)}
         self._planned_groups = config.rollout.passes * len(tasks.train)
@@ -214,8 +211,7 @@ class Scheduler:
             self._log.warning("fault", **facts, error=fault)
         elif episode.reward is not None:
             self.counts.scored += 1
-            self.recent_successes.append(episode.reward >= self._config.rollout.success_at)
-            self.recent_scores.append(Score(episode.reward, episode.scores))
+            self.recent.add(episode, self._tasks[episode.task_id])
             self._log.info("scored", **facts, reward=episode.reward, steps=len(episode.steps))
 
 
