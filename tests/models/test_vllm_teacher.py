@@ -72,9 +72,10 @@ async def test_text(tmp_path):
 @pytest.mark.parametrize("family", ["qwen2.5-vl", "smolvlm"])
 async def test_images(tmp_path, family):
     settings = ["env.observe=screenshot", "agent.max_images=3", "rollout.max_steps=3"]
+    settings += ["policy.processor.backend=pil"]  # so that both resize with one library
     if family == "smolvlm":  # it puts other tokens around an image's
         model = "HuggingFaceTB/SmolVLM-256M-Instruct"
-        settings += ["policy.processor.do_image_splitting=false", "policy.processor.backend=pil"]
+        settings += ["policy.processor.do_image_splitting=false"]
     else:
         model = write_tiny_qwen(tmp_path / "model")
     config = configure(tmp_path, model, *settings)
