@@ -4,6 +4,7 @@ import json
 import shutil
 
 import anyio
+import psutil
 import pytest
 import torch
 from msgspec.structs import replace
@@ -16,8 +17,9 @@ from support.learners import (
     train_config,
     trainer,
 )
-from support.runs import game_config, run_dart, stored_episodes, stored_summary, write_config
+from support.runs import game_config, start_dart, stored_episodes, stored_summary, write_config
 from support.vision import noise_png
+from support.waiting import wait_for
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaForCausalLM
 
 from dart.actors import Fault
@@ -215,8 +217,19 @@ def test_a_local_teacher_that_misreads_screenshots_is_refused(tiny_model, tmp_pa
         load_teacher(policy, blind, screen_size=(160, 210))
 
 
+def kill_the_teacher(run, folder):
+    wait_for((folder / "logs/policy.log").exists, 300)  # which starts after it
+    children = psutil.Process(run.pid).children(recursive=True)
+    *_, teacher = (one for one in children if writes_to(one, "teacher.log"))
+    teacher.kill()
+
+
+def writes_to(process, name):
+    return any(file.path.endswith(name) for file in process.open_files())
+
+
 @pytest.mark.slow
-def test_a_whole_run_reports_the_gap_of_its_own_tokens(
+def test_a_whole_run_outlives_its_teachers_death_and_reports_the_gap(
     tiny_model, teacher_folder, plain_teacher, tmp_path, forked_torch
 ):
     settings = [f"policy.model={tiny_model}", f"teacher.model={teacher_folder}"]
@@ -224,8 +237,11 @@ def test_a_whole_run_reports_the_gap_of_its_own_tokens(
     settings += ["train.groups_per_update=6", "train.max_updates=1", "rollout.passes=3"]
     settings += ["policy.max_tokens=3", "eval.episodes=0"]
     flags = [f"--set={setting}" for setting in settings]
-    result = run_dart("run", write_config(tmp_path), *flags, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
+    with start_dart("run", write_config(tmp_path), *flags, cwd=tmp_path) as run:
+        kill_the_teacher(run, tmp_path / "run")
+        _, said = run.communicate(timeout=300)
+    assert run.returncode == 0, said
+    assert "Restarting the teacher" in said
     gaps = []
     for episode in anyio.run(stored_episodes, config := game_config(tmp_path, None)):
         [step] = episode.steps

@@ -39,6 +39,7 @@ def teacher():
 def configure(tmp_path, vllm, learner, teacher, monkeypatch):
     monkeypatch.setattr("dart.learn.teacher._outage._FIRST_DELAY", 0.01)
     monkeypatch.setattr("dart.learn.teacher._outage._MAX_DELAY", 0.05)
+    monkeypatch.setattr("dart.learn.teacher._outage._QUIET_SECONDS", 0.05)
     defaults = ["train.groups_per_update=2", "rollout.passes=2", "eval.episodes=0"]
     defaults += ["teacher.model=big", f"teacher.urls={teacher.url}", f"teacher.api_key={KEY}"]
     return lambda *more, hooks=None: game_config(tmp_path, vllm, *defaults, *more, hooks=hooks)
@@ -74,6 +75,7 @@ async def test_groups_of_equal_rewards_reach_the_learner_scored(configure, learn
     assert teacher.authorization == f"Bearer {KEY}"
 
 
+@pytest.mark.slow
 @on_one_loop
 async def test_groups_are_scored_before_their_update_is_due(configure, learner, teacher):
     asked = []
@@ -89,6 +91,7 @@ async def test_groups_are_scored_before_their_update_is_due(configure, learner, 
     assert (summary.policy_version, summary.episodes.fault) == (1, 0)
 
 
+@pytest.mark.slow
 @on_one_loop
 @pytest.mark.parametrize(
     ("change", "said"),

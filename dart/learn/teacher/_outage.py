@@ -1,7 +1,6 @@
 """Waits for the teacher's servers to come back. The learner, and so the run, waits meanwhile."""
 
 from collections.abc import Awaitable, Callable
-from itertools import count
 from typing import TypeVar
 
 import anyio
@@ -12,7 +11,8 @@ from dart.actors import Fault, describe, headline
 
 _FIRST_DELAY = 0.1
 _MAX_DELAY = 5
-_FAILURES_BEFORE_PAUSE = 3
+_QUIET_SECONDS = 1
+"""A failure that a retry mends within this time is not worth a line."""
 
 Result = TypeVar("Result")
 
@@ -27,22 +27,24 @@ class Outage:
 
     async def outlast(self, call: Callable[[], Awaitable[Result]]) -> Result:
         """Repeat `call` until it succeeds, for up to the timeout from its first failure."""
-        delays = backoff(_FIRST_DELAY, _MAX_DELAY)
+        began = anyio.current_time()
+        is_held_up = False
         with anyio.CancelScope() as patience:
-            for failures in count():
+            for delay in backoff(_FIRST_DELAY, _MAX_DELAY):
                 try:
                     result = await call()
                 except Fault as fault:
                     cause = fault
                 else:
-                    if failures >= _FAILURES_BEFORE_PAUSE:
+                    if is_held_up:
                         self._resume()
                     return result
-                if failures == 0:
-                    patience.deadline = anyio.current_time() + self._timeout
-                if failures + 1 == _FAILURES_BEFORE_PAUSE:
+                now = anyio.current_time()
+                patience.deadline = min(patience.deadline, now + self._timeout)
+                if not is_held_up and now >= began + _QUIET_SECONDS:
+                    is_held_up = True
                     self._pause(cause)
-                await anyio.sleep(next(delays))
+                await anyio.sleep(delay)
         raise Fault(
             f"the teacher stayed down for {self._timeout:g} s (run.outage_timeout)",
             boundary="teacher",

@@ -92,17 +92,19 @@ def _open_process(config: Config) -> AbstractAsyncContextManager[Worker[TeacherR
         "teacher",
         "dart.learn",
         log=RunFolder(config.run.dir).logs / "teacher.log",
-        env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **allocator_variables(), **_visible_gpus(config)},
+        env=allocator_variables() | _gpu_variables(config),
     )
 
 
-def _visible_gpus(config: Config) -> dict[str, str]:
+def _gpu_variables(config: Config) -> dict[str, str]:
     """By default the teacher joins the learner, since vLLM leaves no room on its own GPUs."""
     assert config.teacher is not None
     assert config.train is not None
-    if config.teacher.device == "auto" and config.train.gpus:
-        return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, config.train.gpus))}
-    return {}
+    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # as nvidia-smi and train.gpus count them
+    if config.teacher.device != "auto":
+        return order
+    gpus = ",".join(map(str, config.train.gpus))
+    return order | {"CUDA_VISIBLE_DEVICES": gpus} if gpus else {}
 
 
 def _device(config: Config) -> str:

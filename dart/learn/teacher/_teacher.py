@@ -30,6 +30,8 @@ class Teacher:
     @staticmethod
     def is_fatal(error: ErrorDict) -> bool:
         """Whether `run` would only fail again. A process that died is worth a restart."""
+        if error["children"]:
+            return any(map(Teacher.is_fatal, error["children"]))
         return not error["retryable"]
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
