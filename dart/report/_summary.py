@@ -15,7 +15,7 @@ from dart.report._rewards import (
 from dart.report._text import format_change, format_error, format_rows
 from dart.store._warmup import PROGRESS, STEPS
 
-_METRICS = ("entropy", "kl", "clip_fraction", "grad_norm", "logprob_gap")
+_METRICS = ("entropy", "kl", "teacher_kl", "clip_fraction", "grad_norm", "logprob_gap")
 _STATES = {"crashed": "crashed (it ended without saying why; the same command resumes it)"}
 
 

@@ -15,7 +15,15 @@ _POINTS = 40
 _GROUPS_A_POINT = 6
 _HEALTH_POINTS = 200
 _BARS = 48
-_HEALTH = ("entropy", "kl", "grad_norm", "clip_fraction", "fresh_logprob_gap", "seconds")
+_HEALTH = (
+    "entropy",
+    "kl",
+    "teacher_kl",
+    "grad_norm",
+    "clip_fraction",
+    "fresh_logprob_gap",
+    "seconds",
+)
 
 
 def overview_page(contents: Contents, time: Page) -> Page:
