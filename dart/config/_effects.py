@@ -12,11 +12,11 @@ CHOOSE_TASKS = _keys(tasks="names file generator root", eval="file held_out spli
 """These count only through the tasks that they give."""
 
 ADDED_TO_EVALUATIONS = _keys(
-    env="settle_after_reset settle_after_action",
+    env="settle_after_reset settle_after_action reload",
     osworld="python",
     policy="tool_parser vllm_args",
 )
-"""These change every episode, and release 0.1.0 left them out of an evaluation's fingerprint."""
+"""These change every episode, and are not in release 0.1.0's fingerprint of an evaluation."""
 
 CHANGE_SCORES = _keys(
     reward="episode options",

@@ -84,6 +84,7 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "env.observe": (_unless(lambda c: c.uses_screenshots, _ANY_ENV),),
     "agent.max_images": (_unless(lambda c: c.uses_screenshots, _ANY_AGENT),),
     "env.browser": (_ENV,),
+    "env.reload": (_ENV,),
     "env.options": (_unless(lambda c: declared(c, "env").options, _ANY_ENV),),
     "osworld.boot_timeout": (_ENV,),
     "osworld.python": (_ENV,),

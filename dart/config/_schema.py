@@ -58,6 +58,8 @@ class EnvConfig(Section, frozen=True, kw_only=True):
     """Chromium or Chrome, as a command or path. By default it is looked up on PATH."""
     options: dict[str, Any] = field(default_factory=dict)
     """Free-form settings for your own environment."""
+    reload: bool = True
+    """Load a MiniWoB++ page anew for every episode. [Reusing it](miniwob.md#speed) is faster."""
 
 
 class OsWorldConfig(Section, frozen=True, kw_only=True):

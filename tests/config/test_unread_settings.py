@@ -69,6 +69,7 @@ CASES = [
     ("env.timeout=500", [MINIWOB, GAME, [*FUNCTION, "agent.reward=json:loads"]], [FUNCTION]),
     ("env.observe=text", [MINIWOB, GAME], [COMMAND]),
     ("env.browser=chrome", [MINIWOB], [OSWORLD, GAME, COMMAND]),
+    ("env.reload=false", [MINIWOB], [OSWORLD, GAME, COMMAND]),
     ("env.options.a=1", [GAME], [MINIWOB, OSWORLD, COMMAND]),
     ("osworld.boot_timeout=9", [OSWORLD], [MINIWOB, GAME]),
     ("osworld.python=sh", [OSWORLD], [MINIWOB]),
