@@ -13,6 +13,9 @@ from typing import NamedTuple
 
 from dart._support.stats import Tally, rate_interval, student_t
 
+UNIT = 2.0**40
+"""Running totals are in this unit, so that none overflows. Dividing by it rounds nothing."""
+
 
 class Rewards(NamedTuple):
     """The rewards of one instance of one task."""
@@ -89,13 +92,13 @@ def reward_range(instances: Sequence[Rewards]) -> tuple[float, float]:
 
 def component_means(weighted: Iterable[tuple[Mapping[str, float], float]]) -> dict[str, float]:
     """Each component's mean over the episodes that have it, from their scores and weights."""
-    values = defaultdict[str, list[float]](list)
-    weights = defaultdict[str, list[float]](list)
+    totals = defaultdict[str, float](float)
+    weights = defaultdict[str, float](float)
     for scores, weight in weighted:
         for name, value in scores.items():
-            values[name].append(value)
-            weights[name].append(weight)
-    return {name: weighted_mean(values[name], weights[name]) for name in sorted(values)}
+            totals[name] += value / UNIT * weight
+            weights[name] += weight
+    return {name: _finite(totals[name] / weights[name] * UNIT) for name in sorted(totals)}
 
 
 def _mean(instances: Sequence[Rewards], weights: Sequence[float]) -> Mean:

@@ -8,9 +8,10 @@ from typing import Any
 
 from sqlalchemy import Connection, case, func
 
+from dart._support.means import UNIT
 from dart.records import Fate
 from dart.store._group_states import PENDING
-from dart.store._rewards import NOT_BINARY, TOTAL, UNIT
+from dart.store._rewards import NOT_BINARY, TOTAL
 from dart.store._rows import RunRows
 from dart.store._tables import episodes, groups
 

@@ -8,13 +8,10 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, case, func
 
-from dart._support.means import Mean, Rewards, component_means, episode_mean, weighted_mean
+from dart._support.means import UNIT, Mean, Rewards, component_means, episode_mean, weighted_mean
 from dart.store._rows import RunRows
 from dart.store._statements import using
 from dart.store._tables import episodes, groups, tasks
-
-UNIT = 2.0**40
-"""Totals are in this unit, so that none overflows. Dividing by a power of two rounds nothing."""
 
 _reward = episodes.c.reward
 TOTAL = func.sum(_reward / UNIT)
