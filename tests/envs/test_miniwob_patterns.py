@@ -54,3 +54,12 @@ def test_task_lists_take_patterns_too(load, tmp_path):
     config = load('tasks.file = "train.json"\neval.file = "eval.json"')
     split = split_tasks(config, find_tasks(config))
     assert (ids(split.train), ids(split.eval)) == (["click-a", "click-b"], ["own/form"])
+
+
+@pytest.mark.parametrize(("name", "count", "set_aside"), [("*", 130, 1), ("hover-shape", 1, 0)])
+def test_a_pattern_sets_aside_the_page_without_a_reward(tmp_path, name, count, set_aside):
+    path = tmp_path / "config.toml"
+    path.write_text(f'policy.model = "m"\nenv.kind = "miniwob"\ntasks.names = ["{name}"]')
+    tasks = find_tasks(dart.load_config(path))
+    assert len(tasks) == count
+    assert [task.id for task in tasks if task.unsupported] == ["hover-shape"] * set_aside

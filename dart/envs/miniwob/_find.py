@@ -18,6 +18,8 @@ _BROWSERS = (
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
 )
+_UNSUPPORTED = {"hover-shape": "its page never gives a reward"}
+"""Pages of the `miniwob` package that a pattern sets aside. One that is named itself is played."""
 
 
 def browser_on_path() -> str | None:
@@ -41,7 +43,8 @@ def find_tasks(config: Config) -> list[Task]:
     pages = {page.relative_to(root).as_posix()[:-5]: page for page in root.rglob("*.html")}
     if not pages:
         raise ConfigError(f"{root}: holds no task page (*.html). Correct tasks.root.")
-    names = expand_patterns(read_task_names(config), pages)
+    listed = read_task_names(config)
+    names = expand_patterns(listed, pages)
     if unknown := [name for name in names if name not in pages]:
         source = task_source(config)
         problems = []
@@ -49,7 +52,12 @@ def find_tasks(config: Config) -> list[Task]:
             problem = "matches no task" if is_pattern(name) else "is not a task"
             problems.append(f"{source}: {name!r} {problem}. {suggest(name, pages)}")
         raise ConfigError(*problems)
-    return [Task(name, {"url": pages[name].as_uri()}, domain=name, varies=True) for name in names]
+    tasks = []
+    for name in names:
+        reason = "" if config.tasks.root or name in listed else _UNSUPPORTED.get(name, "")
+        data = {"url": pages[name].as_uri()}
+        tasks.append(Task(name, data, unsupported=reason, domain=name, varies=True))
+    return tasks
 
 
 def _installed_pages() -> Path:
