@@ -120,11 +120,6 @@ def first_conditions(stored: Mapping[str, Any], now: Mapping[str, str]) -> dict[
     return assumed | _stored_digests(stored, _TRAINING_CONDITIONS)
 
 
-def stored_training_conditions(stored: Mapping[str, Any]) -> dict[str, str]:
-    """Those of `training_conditions` that can be told from a run's stored settings."""
-    return _stored_digests(stored, _TRAINING_CONDITIONS)
-
-
 def _digests(config: Config, keys: Iterable[str]) -> dict[str, str]:
     digests = {}
     for key in keys:

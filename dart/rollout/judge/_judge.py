@@ -64,15 +64,15 @@ class Judge:
         await self._health.wait_until_up()
 
     async def check(self) -> None:
-        """Raise unless the server answers about a made-up episode, with a score or without."""
+        """Raise unless the server answers, if need be about a made-up episode."""
         for delay in islice(backoff(_FIRST_PROBE_DELAY, _MAX_DELAY), _PROBE_RETRIES):
             try:
-                return await self._send_probe()
+                return await self._probe_if_in_doubt()
             except TimedOut:
                 raise
             except Unavailable:
                 await anyio.sleep(delay)
-        return await self._send_probe()
+        return await self._probe_if_in_doubt()
 
     async def try_verdict(self) -> Verdict:
         """Judge the made-up episode, for `dart doctor`."""
@@ -113,7 +113,9 @@ class Judge:
             except Fault as fault:
                 raise JudgeUnusable(str(fault)) from fault.__cause__
 
-    async def _send_probe(self) -> None:
+    async def _probe_if_in_doubt(self) -> None:
+        if self._server.is_answering:  # so that failures at once cost one probe, and not one each
+            return
         try:
             with suppress(Unreadable):
                 await self._server.complete(self._probe.messages)

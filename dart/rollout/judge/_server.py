@@ -84,12 +84,26 @@ class JudgeServer:
         self._longest_wait = longest_wait
         self._turns = anyio.Semaphore(settings.max_concurrent)
         self._not_before = 0.0
+        self.is_answering = False
+        """Whether the request that ended last got an answer."""
 
     def __str__(self) -> str:
         return f"the judge at {self._url}"
 
     async def complete(self, messages: list[dict[str, Any]]) -> str:
         """Return the answer and its reasoning. Raises `Unavailable`, `Refused` or `Unreadable`."""
+        try:
+            choice = await self._request(messages)
+        except Fault:
+            self.is_answering = False
+            raise
+        self.is_answering = True
+        answer = masked(with_reasoning(choice.message.content or "", choice.message.thought))
+        if choice.finish_reason in _CUT_OFF:
+            raise Unreadable(_CUT_OFF[choice.finish_reason], answer)
+        return answer
+
+    async def _request(self, messages: list[dict[str, Any]]) -> _Choice:
         async with self._turns:
             body = await runtime().on_disk(partial(self._encode, messages))
             # Another request may put it off again meanwhile.
@@ -100,7 +114,7 @@ class JudgeServer:
                 wait = min(_retry_after(reply), self._longest_wait)
                 self._not_before = max(self._not_before, anyio.current_time() + wait)
                 raise self._failure(reply)
-        return self._answer_in(reply.content)
+        return self._choice_in(reply.content)
 
     def _encode(self, messages: list[dict[str, Any]]) -> bytes:
         settings = self._settings
@@ -140,16 +154,12 @@ class JudgeServer:
             return Unavailable(message)
         return Refused(f"{message} {_FIXES.get(status, _OTHER_FIX)}")
 
-    def _answer_in(self, body: bytes) -> str:
+    def _choice_in(self, body: bytes) -> _Choice:
         try:
-            choice = msgspec.json.decode(body, type=_Completion).choices[0]
+            return msgspec.json.decode(body, type=_Completion).choices[0]
         except (ValueError, RecursionError):
             said = error_message(body, self._settings.api_key)
             raise Unavailable(f"{self} sent no chat completion, but: {said:.200}") from None
-        answer = masked(with_reasoning(choice.message.content or "", choice.message.thought))
-        if choice.finish_reason in _CUT_OFF:
-            raise Unreadable(_CUT_OFF[choice.finish_reason], answer)
-        return answer
 
 
 def _retry_after(reply: httpx.Response) -> float:

@@ -1,0 +1,1 @@
+"""Whether a length penalty shortens episodes, and whether a failing judge is ever scored."""
