@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -29,6 +30,9 @@ def hash_code(config: Config) -> tuple[str, ...]:
     """Hash the command's scripts, and the modules beside the config that evaluations depend on."""
     settings = (config.agent.kind, config.agent.reward, config.env.kind, config.policy.family)
     scripts = [part for part in config.agent.command if part.endswith(_SCRIPTS)]
+    reward_file = config.agent.reward.rpartition(":")[0]
+    if reward_file.endswith(".py"):
+        scripts.append(os.path.expanduser(reward_file))  # noqa: PTH111 - Path's may raise
     return _hash_files(config, _module_files(*settings, config.reward.episode) + scripts)
 
 

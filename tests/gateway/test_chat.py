@@ -198,6 +198,10 @@ def test_a_file_from_a_package_must_be_named_as_a_module(job):
         load_parts(job([row()], reward="from . import gsm8k"))
 
 
+def test_an_edit_of_the_rewards_file_is_noticed(job):
+    assert job([row()]).origin.code != job([row()], reward=REWARD + "# edited").origin.code
+
+
 def test_a_reply_needs_something_to_score_it(job):
     with pytest.raises(dart.ConfigError, match=r"agent\.reward is missing"):
         job([row()], 'agent.reward=""')
