@@ -67,6 +67,8 @@ class FakeVllm:
         """The text that it gives for the last tokens of any prompt."""
         self.expand: Callable[[list[int], list[str]], list[int]] = lambda tokens, urls: tokens
         """Replaces the placeholders of the images at these data addresses with their tokens."""
+        self.context = 4096
+        """The context length that it states."""
         self.lora = True
         """Whether the routes for adapters exist."""
         self.on_reload: Callable[[str], Answer] = lambda path: (200, {})
@@ -107,6 +109,8 @@ class FakeVllm:
             return self._chat(body)
         if path in ("/v1/completions", "/inference/v1/generate"):
             return self._score(body)
+        if path == "/tokenize":
+            return 200, {"tokens": [1], "count": 1, "max_model_len": self.context}
         if path == "/detokenize":
             return 200, {"prompt": self.prompt_ending}
         if path.startswith("/v1/"):

@@ -194,12 +194,14 @@ async def test_a_server_that_comes_back_with_another_tokenizer_is_not_used(confi
 @on_one_loop
 async def test_steps_that_cannot_be_scored_are_set_aside(configure, teacher):
     too_long = error(400, "This model's maximum context length is 6 tokens.")
-    teacher.score = lambda tokens: too_long if len(tokens) > 5 else [-1.0] * len(tokens)
+    teacher.score = lambda tokens: too_long if tokens.count(2) == 5 else [-1.0] * len(tokens)
+    teacher.context = 8
     policy = PolicyTokens(100, "", image_token=50)
     scorer = Scorer(open_servers(configure(), policy).score, policy, max_length=9, place="")
-    replies = [[2], [2] * 5, [2] * 9, [50], [100]]
+    replies = [[2], [2] * 5, [3] * 7, [2] * 9, [50], [100]]
     assert await scorer.score([Sample([1], reply) for reply in replies]) == [
         [-1.0],
+        "too_long_for_teacher",
         "too_long_for_teacher",
         "too_long",
         "image_token",

@@ -20,6 +20,10 @@ class _Text(Struct):
     prompt: str
 
 
+class _Tokenized(Struct):
+    max_model_len: int
+
+
 class Scored(Struct):
     """An answer on either route. Decoding it, or any part of it, may raise `ValueError`."""
 
@@ -86,6 +90,11 @@ def decode_scored(body: bytes) -> Scored:
 def decode_text(body: bytes) -> str:
     """Decode the answer of /detokenize."""
     return msgspec.json.decode(body, type=_Text).prompt
+
+
+def decode_context(body: bytes) -> int:
+    """The server's context length, from the answer of /tokenize."""
+    return msgspec.json.decode(body, type=_Tokenized).max_model_len
 
 
 def with_placeholders(

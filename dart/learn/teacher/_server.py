@@ -1,7 +1,8 @@
 """One vLLM server as a teacher: asking it for the logprobs of given tokens, and examining it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
 
 import httpx
@@ -15,6 +16,7 @@ from dart.learn.teacher._protocol import (
     IMAGE_ROUTE,
     TEXT_ROUTE,
     Scored,
+    decode_context,
     decode_scored,
     decode_text,
     image_request,
@@ -46,6 +48,7 @@ class TeacherServer:
         self._policy = policy
         self._screen_size = screen_size
         self._folder = RunFolder(config.run.dir)
+        self._context = 0
         self._layouts: dict[_Size, list[int]] = {}
         """The tokens that the server makes of an image of each size."""
 
@@ -53,6 +56,9 @@ class TeacherServer:
         """Raise unless it reads tokens and screenshots as the policy does, and scores them."""
         self._layouts = {}
         await self._require_same_tokenizer(client)
+        body = await self._client.post(client, "/tokenize", model=self._model, prompt="Hi")
+        with self._reading():
+            self._context = decode_context(body)
         tokens = list(range(min(self._policy.count, 4)))
         if self._policy.image_token in tokens:
             tokens.remove(self._policy.image_token)
@@ -64,11 +70,13 @@ class TeacherServer:
 
     async def score(self, client: httpx.AsyncClient, sample: Sample) -> TeacherScore:
         """The logprobs of the sample's reply, or why it has none."""
+        if len(sample.prompt) + len(sample.reply) >= self._context:  # it generates one more token
+            return "too_long_for_teacher"
         try:
             if sample.images and self._policy.placeholder is not None:
                 return await self._score_with_images(client, sample)
             return await self._score_text(client, list(sample.prompt), sample.reply)
-        except ContextFull:
+        except ContextFull:  # it was restarted with a shorter context
             return "too_long_for_teacher"
 
     async def _score_text(
@@ -127,10 +135,8 @@ class TeacherServer:
         """It decodes every id of the policy's. Libraries differ in where they then put spaces."""
         tokens = list(range(self._policy.count))
         body = await self._client.post(client, "/detokenize", model=self._model, tokens=tokens)
-        try:
+        with self._reading():
             theirs = decode_text(body).replace(" ", "")
-        except ValueError as error:
-            raise self._fault(error) from None
         ours = self._policy.text.replace(" ", "")
         if theirs != ours:
             at = next(n for n, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b)
@@ -158,22 +164,23 @@ class TeacherServer:
             )
 
     def _decode(self, body: bytes) -> Scored:
-        try:
+        with self._reading():
             return decode_scored(body)
-        except ValueError as error:
-            raise self._fault(error) from None
 
     def _logprobs(self, scored: Scored, prompt: list[int], reply: list[int]) -> list[float]:
-        try:
+        with self._reading():
             logprobs = scored.logprobs_of(reply, after=len(prompt))
-        except ValueError as error:
-            raise self._fault(error) from None
         if max(logprobs) > _ROUNDING:
             raise self._unfit("returns logits for logprobs. Start it without --logprobs-mode.")
         return logprobs
 
-    def _fault(self, error: ValueError) -> Fault:
-        return Fault(f"{self._client} gave an unusable answer ({error})", boundary="teacher")
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            message = f"{self._client} gave an unusable answer ({error})"
+            raise Fault(message, boundary="teacher") from None
 
     def _unfit(self, problem: str) -> Fault:
         return Fault(f"{self._client} {problem}", boundary="teacher", retryable=False)
