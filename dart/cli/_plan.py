@@ -30,6 +30,8 @@ def plan(config_file: Path, overrides: list[str], earlier: Path | None, as_json:
     forecasts = []
     if not as_json:
         print(f"Mean figures, which [plan] or --from RUN_DIR change:\n{_inputs(inputs)}\n")
+        if config.warmup:
+            print("The plan is for reinforcement learning, and leaves the warm-up out.")
         print("Simulated, with the config's own layout first:")
         print("  ".join([*_HEADINGS, *_PARTS.values(), "bottleneck"]), flush=True)
     for forecast in coming:

@@ -1,5 +1,6 @@
 """What a run keeps: rows in SQLite or MySQL, and files in its folder."""
 
+from dart.store._answers import Backlog, GroupProgress, GroupStats
 from dart.store._folder import RunFolder
 from dart.store._history import Imported
 from dart.store._listing import Attempt, Times
@@ -8,7 +9,7 @@ from dart.store._periods import settings_since
 from dart.store._reader import Reader
 from dart.store._results import Trial, compare, compare_rewards, reward_figures
 from dart.store._retention import keep_within_limit
-from dart.store._store import Backlog, GroupProgress, GroupStats, Store
+from dart.store._store import Store
 from dart.store._successes import is_success_at_set, stored_success_at
 from dart.store._warmup import is_warmup
 

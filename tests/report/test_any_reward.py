@@ -22,7 +22,9 @@ from dart.records import Action, Episode, Group, Step, Task, ToolCall
 from dart.report import export_rows, format_scores, format_summary, read_timeline, to_scores
 from dart.report._chat import Chats
 from dart.report.viewer._episodes import episodes_page
+from dart.report.viewer._snapshot import make_snapshot
 from dart.report.viewer._stored import StoredRun
+from dart.sim._measure import measure
 from dart.store import RunFolder, open_for_reading, open_for_run
 from dart.testing import completion
 
@@ -193,6 +195,10 @@ async def test_reports_set_the_warm_up_apart_from_rl(configure, tmp_path, vllm, 
     assert "49%), before the warm-up" in text
     assert "100%), after the warm-up" in text
     assert "RL added    100.0% before, 0.0% after: -100.0 points (4 pairs" in text
+
+    snapshot = await make_snapshot(StoredRun(RunFolder(config.run.dir)))
+    assert "The warm-up has taken" in snapshot.overview["time"]["advice"]
+    assert len((await measure(config.run.dir, config))["update"].seconds) == 1
 
     comparison = to_scores(await app.evaluate(config, ["base", "best"], app.Observer()))
     assert "mean reward +7 (4 pairs, 95% interval " in format_scores(comparison)

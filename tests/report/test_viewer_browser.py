@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from support import own
+from support.fake_env import Hooks
 from support.own import ADD, ADD_CALL, HI, ask, own_config
 from support.runs import ROOT, game_config, start_dart, write_config
 from support.viewing import DRAG, MARKUP, SCREEN, SPOT, viewing, write_desktop_run
@@ -256,3 +257,15 @@ def test_both_layouts_of_dart_guis_trajectories_open(page):
         open_first(page, url, "task=3299584d-8f11-4457-bf4c-ce98f7600250")
         expect(page.locator(".missing")).to_be_visible()
         expect(page.locator(".captions")).to_have_text("click (178, 14)")
+
+
+def test_a_success_is_what_success_at_says(page, tmp_path, vllm):
+    rewards = iter([-1, -5] * 4)
+    (hooks := Hooks()).reward = lambda _: next(rewards)
+    dart.run(game_config(tmp_path, vllm, "rollout.success_at=-2", hooks=hooks))
+    with viewing(tmp_path / "run") as url:
+        page.goto(url)
+        expect(page.get_by_text("A success is a reward of at least -2")).to_be_visible()
+        open_first(page, url, "result=success")
+        expect(page.locator(".facts .badge")).to_have_text("success")
+        expect(page.locator(".facts").first).to_contain_text("reward -1")

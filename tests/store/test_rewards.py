@@ -6,6 +6,7 @@ from support.runs import game_config, stored_episodes
 from test_store import AWKWARD, episode, group
 
 from dart._support.rewards import Score
+from dart.learn._pool_members import needs_pool
 from dart.store import open_for_run
 from dart.store._group_states import IllegalTransition
 
@@ -70,3 +71,17 @@ async def test_the_pool_follows_success_at_through_resumes(configure):
     for success_at, successes in ((1, ["g-2"]), (-2, ["g-2", "g-1", "g-0"]), (3, [])):
         async with open_for_run(configure(f"rollout.success_at={success_at}")) as (store, _):
             assert await store.history.successes(AWKWARD) == successes
+
+
+@pytest.mark.parametrize(("success_at", "needs", "offers"), [(-3, False, 2), (-1, True, 1)])
+async def test_success_at_says_who_needs_the_pool_and_what_it_offers(
+    configure, success_at, needs, offers
+):
+    config = configure(f"rollout.success_at={success_at}")
+    async with open_for_run(config) as (store, _):
+        await complete(store, group(), episode(0, -2.0), episode(1, -5.0))
+        for reward in (-2, 0):
+            await store.history.add_imported(f"imported{reward}", "other", "folder", reward, [])
+        [stats] = await store.waiting("complete")
+        assert needs_pool(stats, replace(config.data, pool=True)) == needs
+        assert len(await store.history.successes("other")) == offers

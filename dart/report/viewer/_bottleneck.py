@@ -8,7 +8,7 @@ from itertools import pairwise
 from dart.report._timeline import length_of, merged
 from dart.report.viewer._phases import phases_of
 from dart.report.viewer._source import Contents, Page
-from dart.store import Attempt, Times
+from dart.store import Attempt, Times, is_warmup
 
 _SAMPLED_EPISODES = 200
 _SAMPLED_STEPS = 1500
@@ -87,6 +87,8 @@ def time_spent(contents: Contents, sampled: Sequence[Attempt], times: Mapping[st
     elif scale and not phases:
         sentence = _UNKNOWN
         advice = ""
+    if warmup := sum(one.ended_at - one.started_at for one in contents.versions if is_warmup(one)):
+        advice = f"{advice} The warm-up has taken {warmup / active:.0%} of the time.".strip()
     return {
         "sentence": sentence,
         "advice": advice,

@@ -5,7 +5,7 @@ import { count, duration, number, percent, plural, points, words } from "./forma
 
 const HEALTH = {
   entropy: "Entropy, nats",
-  kl: "KL from the base model",
+  kl: "KL from where RL began",
   teacher_kl: "KL to the teacher",
   grad_norm: "Gradient norm",
   clip_fraction: "Share clipped",
