@@ -1,7 +1,6 @@
 """From what the user calls a model or a checkpoint, to the weights and the config to evaluate."""
 
 import hashlib
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,19 @@ import anyio
 from msgspec.structs import replace
 
 from dart._support.files import weights_digest
-from dart.config import Config, ConfigError, read_text
+from dart.app._model import prepare_model, without_training
+from dart.app._progress import Observer
+from dart.app._start import with_start
+from dart.config import Config, ConfigError
+from dart.config._models import (
+    ADAPTER_CONFIG,
+    Adapter,
+    base_of,
+    is_adapter,
+    is_start,
+    read_adapter,
+    refuse_run_folder,
+)
 from dart.policy import Weights, lora_flags
 from dart.records import Summary
 from dart.store import RunFolder
@@ -30,45 +41,85 @@ class EvalTarget:
     may_reload: bool
 
 
-async def find_eval_target(config: Config, wanted: str | None, run: Summary | None) -> EvalTarget:
+async def find_eval_target(
+    config: Config, wanted: str | None, run: Summary | None, observer: Observer | None = None
+) -> EvalTarget:
     """Find what to evaluate: by default the run's newest checkpoint, or else the base model."""
     default = "latest" if run and run.policy_version else "base"
     folder = _locate(config, wanted or default, run)
     version = _own_version(config, folder) if folder else 0
-    policy = config.policy
+    label = f"version {version}" if version else str(folder or config.policy.model)
+    digest = await anyio.to_thread.run_sync(weights_digest, folder) if folder else ""
     weights = None
-    digest = ""
-    if folder:
-        digest = await anyio.to_thread.run_sync(weights_digest, folder)
-        name = f"dart-eval-{digest}"
-        if (folder / "adapter_config.json").is_file():
-            weights = Weights(version, name, adapter=folder)
-            policy = replace(policy, vllm_args=(*lora_flags(_rank(folder)), *policy.vllm_args))
-        elif policy.urls:
-            weights = Weights(version, name, checkpoint=folder)
-        else:
-            policy = replace(policy, model=str(folder))
+    if folder and (folder / ADAPTER_CONFIG).is_file():
+        weights = Weights(version, f"dart-eval-{digest}", adapter=folder)
+    elif folder and config.policy.urls:
+        weights = Weights(version, f"dart-eval-{digest}", checkpoint=folder)
+    config, weights = await _to_serve(config, folder, weights, observer or Observer())
 
-    base = await anyio.to_thread.run_sync(_times_written, policy.model)
-    identity = [digest, policy.model, base, config.run.seed, config.env.kind, config.agent.kind]
+    model = config.model_to_load
+    base = await anyio.to_thread.run_sync(_times_written, model)
+    identity = [digest, model, base, config.run.seed, config.env.kind, config.agent.kind]
     suffix = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
     unnumbered = "checkpoint" if folder else "base"
     stem = f"v{version}" if version else unnumbered
     home = config.run.dir / "evaluations" / f"{stem}-{suffix}"
     trains_full = config.train is not None and config.train.weights == "full"
     return EvalTarget(
-        label=f"version {version}" if version else str(folder or config.policy.model),
-        config=replace(
-            config,
-            warmup=None,
-            teacher=None,
-            train=None,
-            policy=policy,
-            run=replace(config.run, dir=home),
-        ),
+        label=label,
+        config=without_training(config, home),
         weights=weights,
         may_reload=trains_full or bool(weights and weights.checkpoint),
     )
+
+
+async def _to_serve(
+    config: Config, folder: Path | None, weights: Weights | None, observer: Observer
+) -> tuple[Config, Weights | None]:
+    """The config with the model that the servers start with, and what they then load."""
+    if folder and not weights:
+        return _with_model(config, str(folder)), None
+    if not (weights and weights.adapter):
+        return await prepare_model(config, observer), weights
+    folder = weights.adapter
+    adapter = read_adapter(folder)
+    if not adapter.is_plain_lora and not config.policy.urls:
+        return await _with_merged(config, folder, observer), None
+    config = await prepare_model(config, observer)
+    if not weights.version and _lies_on_another_model(config, adapter):
+        if config.policy.urls:
+            raise ConfigError(
+                f"{folder}: was trained on another model than the servers of policy.urls have. "
+                f"Run `dart merge {folder} --out FOLDER`, and evaluate that."
+            )
+        base = base_of(folder)
+        if is_adapter(Path(base)):
+            return await _with_merged(config, folder, observer), None
+        config = _with_model(config, base)
+    if adapter.r < 1:
+        raise ConfigError(f"{folder / ADAPTER_CONFIG}: is not a LoRA adapter's config. Restore it.")
+    flags = (*lora_flags(adapter.largest_rank), *config.policy.vllm_args)
+    return replace(config, policy=replace(config.policy, vllm_args=flags)), weights
+
+
+def _lies_on_another_model(config: Config, adapter: Adapter) -> bool:
+    """Other names may differ and mean one model, but a start is named by what it holds."""
+    base = Path(adapter.base_model_name_or_path or "")
+    if is_start(base):
+        return base.name != Path(config.origin.start).name
+    return bool(config.origin.start) and base != Path(config.policy.model)
+
+
+async def _with_merged(config: Config, adapter: Path, observer: Observer) -> Config:
+    """The merged weights are kept among the evaluations, where no run deletes them."""
+    apart = replace(config.run, dir=config.run.dir / "evaluations")
+    merged = await with_start(replace(_with_model(config, str(adapter)), run=apart), observer)
+    return replace(merged, run=config.run)
+
+
+def _with_model(config: Config, model: str) -> Config:
+    policy = replace(config.policy, model=model)
+    return replace(config, policy=policy, origin=replace(config.origin, start=""))
 
 
 def _own_version(config: Config, folder: Path) -> int:
@@ -93,6 +144,7 @@ def _locate(config: Config, wanted: str, run: Summary | None) -> Path | None:
             folder = Path(wanted).expanduser().resolve(strict=True)
         except (OSError, RuntimeError, ValueError):
             raise ConfigError(f"{wanted[:200]}: is not a folder. {_CHOICES}") from None
+        refuse_run_folder(folder)
     if not (any(folder.glob("*.safetensors")) and any(folder.glob("*config.json"))):
         kept = ", ".join(sorted(one.name for one in config.run.dir.glob("checkpoints/v*")))
         raise ConfigError(
@@ -100,14 +152,6 @@ def _locate(config: Config, wanted: str, run: Summary | None) -> Path | None:
             + (f" The run has {kept}." if kept else "")
         )
     return folder
-
-
-def _rank(adapter: Path) -> int:
-    path = adapter / "adapter_config.json"
-    try:
-        return int(json.loads(read_text(path, max_mib=1))["r"])
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        raise ConfigError(f"{path}: is not a LoRA adapter's config. Restore it.") from None
 
 
 def _times_written(model: str) -> list[float]:

@@ -14,6 +14,7 @@ from dart.app._method_checks import require_scoring
 from dart.app._model import prepare_model
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
+from dart.app._start import pin_start
 from dart.app._tree import Tree
 from dart.config import Config, ConfigError, unread_settings
 from dart.records import RunState, Summary, Task
@@ -36,7 +37,9 @@ async def run_observed(
 ) -> Summary:
     """Run or resume. Whatever goes wrong is raised as a `ConfigError` or a `RemoteError`."""
     try:
-        player, tasks = load_parts(await prepare_model(config, observer))
+        if target is None:  # a target's model is ready
+            config = await prepare_model(config, observer)
+        player, tasks = load_parts(config)
         return await run_parts(player, tasks, observer, target)
     except Exception as exception:  # noqa: BLE001 - raised again as data
         error = describe(exception)
@@ -59,6 +62,8 @@ async def run_parts(
 
     async with open_for_run(config, report_outage, tasks) as (store, reader):
         with open_log(store.folder.logs / "dart.jsonl", observer) as log:
+            if target is None:
+                pin_start(config)
             before = await reader.counts()
             verb = "Resuming" if before.scored else "Starting"
             log.info("run", message=f"{verb} {config.policy.model} in {store.folder.path}")

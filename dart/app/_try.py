@@ -12,7 +12,7 @@ from dart._support.seeds import derive_seed
 from dart.actors import Child, Supervisor
 from dart.app._doctor import using_folder
 from dart.app._method_checks import require_scoring
-from dart.app._model import prepare_model
+from dart.app._model import prepare_model, without_training
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.config import Config, ConfigError, suggest, unread_settings
@@ -34,11 +34,10 @@ async def try_episode(
     if config.policy.gpus and RunFolder(config.run.dir).is_live():
         raise ConfigError(f"{config.run.dir}: a run here is using policy.gpus. Stop it first.")
     config = await prepare_model(config, observer)
-    train = config.train
-    config = replace(config, train=None, run=replace(config.run, dir=config.run.dir / "try"))
-    player, tasks = load_parts(config)
+    training = {name: getattr(config, name) for name in ("warmup", "teacher", "train", "data")}
+    player, tasks = load_parts(without_training(config, config.run.dir / "try"))
     config = player.config
-    for unread in unread_settings(replace(config, train=train)):
+    for unread in unread_settings(replace(config, **training)):
         observer.tell(unread, warning=True)
     task = _choose(config, tasks, wanted)
     output: list[str] = []

@@ -41,6 +41,7 @@ export = _lazy("_inspect", "export")
 status = _lazy("_inspect", "status")
 evaluate = _lazy("_run", "evaluate")
 run = _lazy("_run", "run")
+merge = _lazy("_merge", "merge")
 plan = _lazy("_plan", "plan")
 
 
@@ -159,6 +160,16 @@ def _parser() -> argparse.ArgumentParser:
     exporting.add_argument(
         "--valid-only", action="store_true", help="of those, leave out replies that did nothing"
     )
+
+    merging = add(merge, "write an adapter or a checkpoint as a whole model")
+    merging.add_argument("checkpoint", metavar="CHECKPOINT", help="its folder or Hugging Face name")
+    merging.add_argument("--out", metavar="FOLDER", type=Path, required=True)
+    merging.add_argument(
+        "--dtype",
+        choices=["float32", "bfloat16", "float16"],
+        help="by default, the one that its base had in training",
+    )
+    merging.add_argument("--family", metavar="MODULE:CLASS", default="", help="as policy.family")
 
     pretending = add(emulate, "serve pretend VMs on loopback, to rehearse a run")
     pretending.add_argument("--port", type=int, default=50003)

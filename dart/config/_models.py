@@ -22,10 +22,16 @@ class Adapter(msgspec.Struct):
     revision: str | None = None
     peft_type: str = "LORA"
     r: int = 0
+    rank_pattern: dict[str, int] | None = None
     use_dora: bool = False
     bias: str = "none"
     modules_to_save: Any = None
     trainable_token_indices: Any = None
+
+    @property
+    def largest_rank(self) -> int:
+        """The rank that a server must allow."""
+        return max([self.r, *(self.rank_pattern or {}).values()])
 
     @property
     def is_plain_lora(self) -> bool:
@@ -46,7 +52,7 @@ def is_checkpoint(folder: Path) -> bool:
 
 def is_start(folder: Path) -> bool:
     """Whether the folder is a run's own copy of the weights that it started from."""
-    return folder.is_absolute() and folder.parent.name == STARTS
+    return folder.parent.name == STARTS and bool(re.fullmatch(r"[0-9a-f]{12}", folder.name))
 
 
 def read_adapter(folder: Path) -> Adapter:

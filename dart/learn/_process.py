@@ -87,7 +87,7 @@ def load_request(
 ) -> Load:
     """The learner's first request, for a run in `folder`."""
     return Load(
-        model=config.policy.model,
+        model=config.model_to_load,
         settings=settings,
         folder=str(folder),
         image_settings=config.image_settings,

@@ -31,7 +31,8 @@ class Policy:
         self._full = may_reload or bool(config.train and config.train.weights == "full")
         self._turns = Turns()
         self.slots = LeasePool(config.policy.max_concurrent)
-        self.base = self.current = Weights(0, config.policy.model)
+        served = config.policy.model if config.policy.urls else config.model_to_load
+        self.base = self.current = Weights(0, served)
         self.published = Signal()
         log = log or structlog.wrap_logger(structlog.ReturnLogger())
         self.servers = Servers(config, self.base, self._newest, log, may_reload=self._full)

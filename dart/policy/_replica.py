@@ -10,6 +10,7 @@ import httpx
 
 from dart._support.templates import SystemRole
 from dart.actors import Fault, Signal
+from dart.config._models import is_adapter
 from dart.policy._protocol import Completion, decode_chat
 from dart.policy._server_client import Refused, ServerClient, Unanswered, unfit
 from dart.policy._thinking import PromptEndings
@@ -187,7 +188,7 @@ class Replica:
             if refusal.status != 404:
                 raise
             if wanted.adapter is None:
-                raise unfit(f"{refusal} Check policy.model and policy.urls.") from None
+                raise unfit(f"{refusal} {_advice_on_name(self._base.name)}") from None
         self._adapters.discard(wanted.name)  # a restarted server has forgotten it
         await self._load_adapter(client, wanted)
         return await self.server_client.send(client, _CHAT, body)
@@ -244,6 +245,15 @@ class Replica:
                 raise Fault(f"{self} has lost the weights {weights.name}", boundary="policy")
             if not weights.checkpoint and label.startswith("dart-"):
                 raise unfit(f"{self} holds the weights {label} of another run. Restart it.")
+
+
+def _advice_on_name(model: str) -> str:
+    if is_adapter(Path(model)):
+        return (
+            f"policy.model is an adapter. Run `dart merge {model} --out FOLDER`, "
+            "serve that folder, and name it in policy.model."
+        )
+    return "Check policy.model and policy.urls."
 
 
 def _has_left_over_weights(completion: Completion, wanted: Weights) -> bool:

@@ -65,7 +65,7 @@ def serve_command(config: Config, port: int) -> list[str]:
     ours = [part for pair in flags.items() for part in pair]
     if config.uses_gateway:
         ours += ["--enable-auto-tool-choice", "--tool-call-parser", policy.tool_parser]
-    return [find_vllm(config), "serve", policy.model, *ours, *lora, *policy.vllm_args]
+    return [find_vllm(config), "serve", config.model_to_load, *ours, *lora, *policy.vllm_args]
 
 
 @asynccontextmanager

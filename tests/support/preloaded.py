@@ -20,7 +20,7 @@ from pathlib import Path
 
 from support.runs import ROOT
 
-MODULES = ("dart.learn", "dart.policy.embedded._server")
+MODULES = ("dart.learn", "dart.policy.embedded._server", "dart.policy.writer")
 _HAND_OVER = f"""
 import sys
 if sys.orig_argv[-2:-1] and sys.orig_argv[-2] in {MODULES} and sys.orig_argv[-1].isdigit():

@@ -44,7 +44,7 @@ async def open_embedded_server(
     policy = config.policy
     key = secrets.token_urlsafe()
     request = Start(
-        policy.model,
+        config.model_to_load,
         policy.device,
         config.image_settings,
         key,

@@ -1,5 +1,6 @@
 """A child process that writes a model's folder, since that takes torch."""
 
+import importlib.util
 import tempfile
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from dart._support.files import flush_to_disk
 from dart.actors import open_worker
 from dart.config import ConfigError
 
-__all__ = ["Build", "write_model"]
+__all__ = ["Build", "Copy", "Merge", "find_hub_adapter", "write_model"]
 
+_MODULE = "dart.policy.writer"
 _TIMEOUT = 4 * 3600  # a model may have to be downloaded
 
 
@@ -21,14 +23,47 @@ class Build(Struct, tag=True):
     config_file: str | None
 
 
-class Write(Struct):
-    """The request: do `job` into the empty `folder`. The answer is lines for the user."""
+class Merge(Struct, tag=True):
+    """Write `model` with its adapters merged in."""
 
-    job: Build
+    model: str
+    dtype: str
+    """Empty for the base's. `auto` is that too, but float32 on a machine without a GPU."""
+    family: str
+    config_file: str | None
+
+
+class Copy(Struct, tag=True):
+    """Copy a whole model, without the state that a resume needs."""
+
+    source: str
+    links: bool = False
+    """Whether the weights may be hard links, which take no room."""
+
+
+class Write(Struct, tag=True):
+    """Do `job` into the empty `folder`. The answer is lines for the user."""
+
+    job: Build | Merge | Copy
     folder: str
 
 
-async def write_model(job: Build, folder: Path, log: Path) -> list[str]:
+class Fetch(Struct, tag=True):
+    """Download `model` if it is an adapter on the Hub. The answer is its folder, or empty."""
+
+    model: str
+
+
+async def find_hub_adapter(model: str, log: Path) -> Path | None:
+    """The downloaded folder of `model`, if that is an adapter's name on the Hub."""
+    if importlib.util.find_spec("huggingface_hub") is None:  # a vLLM elsewhere loads the model
+        return None
+    async with open_worker("model writer", _MODULE, log=log) as worker:
+        folder = await worker.call(Fetch(model), str, timeout=_TIMEOUT)
+    return Path(folder) if folder else None
+
+
+async def write_model(job: Build | Merge | Copy, folder: Path, log: Path) -> list[str]:
     """Make `folder`, which appears whole or not at all. Gives lines for the user."""
     # The worker's scratch folder is removed even if this process is killed.
     with _scratch_beside(folder) as scratch:
@@ -36,7 +71,7 @@ async def write_model(job: Build, folder: Path, log: Path) -> list[str]:
         partial.mkdir()
         async with open_worker(
             "model writer",
-            __name__,
+            _MODULE,
             log=log,
             env={"TMPDIR": tempfile.gettempdir()},
             scratch=scratch,

@@ -1,32 +1,78 @@
 """The writer's process."""
 
+import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
 from dart._support.blame import PluginError, defined_at, raised_by
 from dart._support.files import flush_to_disk
+from dart._support.imports import without_collections
 from dart.actors import serve_parent
 from dart.config import import_code
-from dart.policy.writer import Build, Write
+from dart.config._models import fetch_adapter
+from dart.policy._checkpoint import require_whole
+from dart.policy.writer import Build, Copy, Fetch, Merge, Write
 
 _BUILDER = "policy.builder"
 
 
-async def _answer(request: Write) -> list[str]:
+async def _answer(request: Write | Fetch) -> list[str] | str:
     """Blocks the loop, since the parent asks only this."""
-    return _write(request)
+    if isinstance(request, Fetch):
+        return str(fetch_adapter(request.model) or "")
+    return _write(request.job, Path(request.folder))
 
 
-def _write(request: Write) -> list[str]:
-    folder = Path(request.folder)
-    _build(request.job, folder)
-    for path in folder.glob("*.safetensors"):
-        shutil.copymode(next(folder.glob("*config.json")), path)  # written for its owner alone
+def _write(job: Build | Merge | Copy, folder: Path) -> list[str]:
+    notes = []
+    if isinstance(job, Build):
+        _build(job, folder)
+    elif isinstance(job, Merge):
+        notes = _merge(job, folder)
+    else:
+        _copy(job, folder)
+    if not isinstance(job, Copy):  # safetensors writes for the owner alone
+        for path in folder.glob("*.safetensors"):
+            shutil.copymode(next(folder.glob("*config.json")), path)
     for path in (*folder.rglob("*"), folder):
         flush_to_disk(path)
-    return []
+    return notes
+
+
+def _merge(job: Merge, folder: Path) -> list[str]:
+    with without_collections():  # only this job needs torch
+        import torch
+
+        from dart.models._load import find_family
+        from dart.models._merge import base_dtype, write_merged
+
+    family = find_family(job.model, {}, job.family, job.config_file)
+    wanted = job.dtype
+    if wanted == "auto":
+        wanted = "" if torch.cuda.is_available() else "float32"
+    dtype = getattr(torch, wanted) if wanted else base_dtype(family, job.model)
+    return write_merged(family, job.model, dtype, folder)
+
+
+def _copy(job: Copy, folder: Path) -> None:
+    def link_or_copy(source: str, target: str) -> None:
+        if job.links and source.endswith(".safetensors"):
+            with suppress(OSError):  # such as across file systems
+                os.link(source, target)
+                return
+        shutil.copy(source, target)
+
+    shutil.copytree(
+        job.source,
+        folder,
+        ignore=shutil.ignore_patterns("state", ".*"),
+        copy_function=link_or_copy,
+        dirs_exist_ok=True,
+    )
+    require_whole(Path(job.source), job.source)  # its run may have been deleting it
 
 
 def _build(job: Build, folder: Path) -> None:
@@ -45,4 +91,4 @@ def _build(job: Build, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    anyio.run(serve_parent, Write, _answer)
+    anyio.run(serve_parent, Write | Fetch, _answer)
