@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import anyio
 import pytest
@@ -10,6 +11,7 @@ from peft import AutoPeftModelForCausalLM
 from support.adapters import gap, plain_model, with_adapter, write_adapter
 from support.fake_env import Game
 from support.learners import plain_logprobs, random_groups, trainer
+from support.real_vllm import PROGRAM
 from support.runs import ROOT, run_dart, stored_episodes, write_config
 
 import dart
@@ -18,8 +20,10 @@ from dart.app._eval_target import find_eval_target
 from dart.app._parts import load_parts
 from dart.config import Needs
 from dart.learn._requests import Update
+from dart.testing import write_tiny_qwen3_vl
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("forked_torch")]
+pytestmark = pytest.mark.slow
+forked = pytest.mark.usefixtures("forked_torch")
 
 SETTINGS = """
 policy.max_tokens = 2
@@ -30,9 +34,10 @@ train = { learning_rate = 0.01, groups_per_update = 2, max_updates = 1, entropy_
 """
 
 
-def command(name, folder, model, *overrides, flags=(), code=0):
+def command(name, folder, model, *overrides, flags=(), code=0, **options):
     settings = [f"--set={one}" for one in (f"policy.model={model}", *overrides)]
-    result = run_dart(name, write_config(folder, text=SETTINGS), *settings, *flags, cwd=folder)
+    config = write_config(folder, text=SETTINGS)
+    result = run_dart(name, config, *settings, *flags, cwd=folder, **options)
     assert result.returncode == code, result.stdout + result.stderr
     return result.stdout + result.stderr
 
@@ -55,6 +60,7 @@ def sampling_gap(run, model, version=0):
     return max(gaps)
 
 
+@forked
 def test_a_run_starts_from_anothers_adapter_and_outlives_it(tmp_path, tiny_model):
     source = checkpoint_of(tiny_model, tmp_path, "lora")
     merged = with_adapter(tiny_model, source).merge_and_unload()
@@ -82,6 +88,7 @@ def test_a_run_starts_from_anothers_adapter_and_outlives_it(tmp_path, tiny_model
     assert gap(plain_model(tmp_path / "whole"), by_peft) < 1e-4
 
 
+@forked
 def test_a_full_checkpoint_is_kept_without_its_optimizer(tmp_path, tiny_model):
     source = checkpoint_of(tiny_model, tmp_path, "full")
     expected = plain_model(source)
@@ -94,6 +101,7 @@ def test_a_full_checkpoint_is_kept_without_its_optimizer(tmp_path, tiny_model):
     command("try", tmp_path, source)
 
 
+@forked
 def test_vllm_is_started_with_the_merged_weights(tmp_path, tiny_model):
     adapted = write_adapter(plain_model(tiny_model), tmp_path / "adapter", use_dora=True)
     program = tmp_path / "vllm"
@@ -106,6 +114,22 @@ def test_vllm_is_started_with_the_merged_weights(tmp_path, tiny_model):
     assert gap(plain_model(served), adapted) < 1e-4
 
 
+@pytest.mark.vllm
+@pytest.mark.skipif(not PROGRAM, reason="DART_TEST_VLLM does not name a vllm command")
+def test_a_real_vllm_serves_a_merged_vision_model_and_the_next_adapter(tmp_path):
+    base = write_tiny_qwen3_vl(tmp_path / "base")
+    adapted = write_adapter(plain_model(base), tmp_path / "adapter", use_dora=True)
+    settings = ["policy.gpus=0", f"policy.vllm={Path.cwd() / PROGRAM}", "train.device=cpu"]
+    settings += ["policy.vllm_args=--max-model-len=4096"]
+    command("run", tmp_path, "./adapter", *settings, timeout=1200)
+    run = tmp_path / "run"
+    [start] = run.glob("start/*/")
+    trained = with_adapter(start, run / "checkpoints" / "v000001")
+    gaps = [sampling_gap(run, adapted), sampling_gap(run, trained, version=1)]
+    print(gaps, off := sampling_gap(run, plain_model(base)))
+    assert max(gaps) < 1e-3 < 0.05 < off
+
+
 def test_what_cannot_be_a_start_is_refused_with_the_fix(tmp_path, tiny_model, vllm):
     source = checkpoint_of(tiny_model, tmp_path, "lora")
     earlier = source.parents[1]
@@ -115,6 +139,7 @@ def test_what_cannot_be_a_start_is_refused_with_the_fix(tmp_path, tiny_model, vl
     assert f"dart merge {source} --out" in said
 
 
+@forked
 def test_a_merge_overwrites_nothing_and_leaves_no_half_folder(tmp_path, tiny_model):
     write_adapter(plain_model(tiny_model), adapter := tmp_path / "adapter")
     result = run_dart("merge", adapter, "--out", tiny_model, cwd=tmp_path)
@@ -127,7 +152,8 @@ def test_a_merge_overwrites_nothing_and_leaves_no_half_folder(tmp_path, tiny_mod
 
 def test_an_evaluation_drops_the_settings_that_need_training(tmp_path, vllm, monkeypatch):
     """A plug-in's default makes the config be checked again."""
-    monkeypatch.setattr(Game, "needs", Needs(defaults={"policy.max_tokens": 7}), raising=False)
+    declared = Needs(defaults={"policy.max_tokens": 7})(type("Game", (Game,), {}))
+    monkeypatch.setattr("support.fake_env.Game", declared)
     text = 'train.kl = 0\ndata.filter = "builtins:bool"\nwarmup.generator = "builtins:list"'
     config = dart.load_config(write_config(tmp_path, vllm, text))
     target = anyio.run(find_eval_target, config, None, None, Observer())
