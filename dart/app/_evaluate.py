@@ -50,7 +50,7 @@ async def evaluate(config: Config, wanted: Sequence[str | None], observer: Obser
         async with open_for_reading(config.run.dir, config.store.url) as reader:
             run = await reader.summary()
             trained = await reader.trained_tasks()
-    targets = [await find_eval_target(config, name, run) for name in wanted]
+    targets = [await find_eval_target(config, name, run, observer) for name in wanted]
     _, tasks = load_parts(targets[0].config)
     split = split_tasks(config, tasks)
     is_trained = config.train or any(target.weights for target in targets)

@@ -25,7 +25,7 @@ PARTIAL_CHECKPOINT = ".partial"
 _BLOB = re.compile(r"[0-9a-f]{64}\.png")
 _CHECKPOINT = re.compile(r"v([0-9]{6,})")
 _CONTENTS = """run.json vms.json scratch lock dart.db dart.db-wal dart.db-shm blobs checkpoints logs
-    evaluations trial try metrics"""
+    evaluations trial try metrics start"""
 
 
 class Manifest(msgspec.Struct, kw_only=True):
