@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from dart._support.reasoning import CLOSING, OPENING, split_reasoning, with_reasoning
+from dart._support.reasoning import CLOSING, OPENING, with_reasoning
 from dart.agents import images_in
+from dart.agents._validity import is_valid_step
 from dart.config import ConfigError, built_in_needs, stored_needs
-from dart.records import Episode, Image, Message, Step
+from dart.records import Episode, Image, Message
 from dart.store import RunFolder, stored_success_at
 
 
@@ -37,19 +37,6 @@ def _with_reasoning_inline(message: Message) -> Message:
     return replace(message, parts=(text,))
 
 
-def _is_sound_reply(step: Step) -> bool:
-    """For your own agent: it says or calls something, and each call fits a tool on offer."""
-    offered = {tool["function"]["name"] for tool in step.tools}
-    for call in step.tool_calls:
-        try:
-            msgspec.json.decode(call.arguments, type=dict)
-        except (msgspec.DecodeError, RecursionError):
-            return False
-        if call.name not in offered:
-            return False
-    return bool(step.tool_calls or split_reasoning(step.reply)[1].strip())
-
-
 class Chats:
     """One row for each step, since each has a prompt of its own. The last message is its reply."""
 
@@ -69,7 +56,9 @@ class Chats:
         if episode.split != "train" or episode.reward is None or episode.reward < self._success_at:
             return
         for number, step in enumerate(episode.steps):
-            if step.finish_reason == "length" or (self._valid_only and not self._is_valid(step)):
+            if step.finish_reason == "length":
+                continue
+            if self._valid_only and not is_valid_step(step, uses_gateway=self.has_tools):
                 continue
             text = self._training_reply(step.reply) if self._training_reply else step.reply
             reply = Message("assistant", (text,), tuple(step.tool_calls), reasoning=step.reasoning)
@@ -87,9 +76,6 @@ class Chats:
                     "export again if the run has only just begun."
                 )
             yield row | {"tools": step.tools} if self.has_tools else row
-
-    def _is_valid(self, step: Step) -> bool:
-        return _is_sound_reply(step) if self.has_tools else bool(step.actions)
 
     def _to_chat(self, message: Message) -> dict[str, Any]:
         if message.reasoning:

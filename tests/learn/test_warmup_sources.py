@@ -126,6 +126,15 @@ async def test_a_source_with_nothing_to_learn_says_why(read):
         await read(GOOD | {"task_id": "two"})
 
 
+@pytest.mark.slow
+async def test_a_success_is_learned_without_its_invalid_steps(tmp_path, vllm):
+    replies = iter(["Hm.", "type a"] * 8)
+    vllm.reply = lambda _: completion(next(replies))
+    await dart.arun(game_config(tmp_path, vllm, "run.dir=earlier", "env.max_concurrent=1"))
+    found = await gathered(game_config(tmp_path, vllm, "train.kl=0", "warmup.data=earlier"))
+    assert [one.reply for one in found] == ["type a"] * 4
+
+
 def chats(config):
     yield {"prompt": "Seed?", "completion": str(config.run.seed)}
 

@@ -9,6 +9,7 @@ import msgspec
 
 from dart._support.runtime import runtime
 from dart.agents import images_in
+from dart.agents._validity import is_valid_step
 from dart.config import ConfigError
 from dart.learn._demonstrations import copy_images, demonstration_of, require_same_meaning
 from dart.learn._recordings import recordings_agent, replay
@@ -89,8 +90,8 @@ def take_steps(steps: Sequence[Step], source: str, into: Collected) -> None:
     for step in steps:
         if step.finish_reason == "length":
             into.left_out["replies that the token limit cut short"] += 1
-        elif not (step.actions or into.config.uses_gateway):
-            into.left_out["replies that gave no action"] += 1
+        elif not is_valid_step(step, uses_gateway=into.config.uses_gateway):
+            into.left_out["invalid replies"] += 1
         else:
             into.add(demonstration_of(step, into.config, source))
 
