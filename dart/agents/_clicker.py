@@ -8,7 +8,7 @@ from dart.agents._parsers import parse_point
 from dart.config import Config, Needs
 from dart.records import Action, Image, Message, Observation, Step
 
-_QUESTIONS = {
+QUESTIONS = {
     "label": "Which button should be clicked? Answer with its label.",
     "point": "Where should be clicked? Answer with X,Y.",
 }
@@ -28,7 +28,7 @@ class Clicker:
         """Show the screenshots alone, so that the model has to read the task from them."""
         if screenshot is None:
             raise ValueError("the clicker needs screenshots, and the environment gave none")
-        question = Message("user", (screenshot, _QUESTIONS[self._click_by]))
+        question = Message("user", (screenshot, QUESTIONS[self._click_by]))
         return [*self._window.messages(history), question]
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:

@@ -6,7 +6,7 @@ a size, and `processor={"image_std": [1, 1, 1]}` the normalisation.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,15 +77,18 @@ def write_tiny_qwen3_vl(
     folder: Path,
     *,
     moe: bool = False,
+    words: Sequence[str] = (),
     text: Settings = None,
     vision: Settings = None,
     processor: Settings = None,
 ) -> Path:
     """Write a Qwen3-VL with two levels of DeepStack features into `folder`, and give the folder.
 
-    Its template writes tool calls as JSON, and has no thinking. `moe` gives it experts.
+    Its template writes tool calls as JSON, and has no thinking. `moe` gives it experts. Each of
+    `words` becomes a single token.
     """
     tokenizer = _tokenizer(_qwen_templates.QWEN3_VL)
+    tokenizer.add_tokens(list(words))
     rope = _ROPE | {"mrope_section": [12, 10, 10], "mrope_interleaved": True}
     sizes: dict[str, Any] = text_sizes(tokenizer) | {
         "num_hidden_layers": 3,

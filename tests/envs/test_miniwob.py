@@ -13,11 +13,21 @@ from support.runs import game_config
 import dart
 from dart.actors import describe
 from dart.envs import create_provider
+from dart.envs.miniwob._find import find_tasks
 from dart.records import Action
 from dart.testing import completion
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 TASKS = "click-button,click-option,enter-text,drag-box,click-scroll-list,click-dialog,click-tab"
+COUNTING_PAGE = """
+<script src="CORE/core.js"></script>
+<script>
+  let episodes = 0;
+  var genProblem = () => (query.textContent = ++episodes);
+  window.onload = () => core.startEpisode();
+</script>
+<div id="wrap"><div id="query"></div></div>
+"""
 
 
 @pytest.fixture(scope="module")
@@ -129,6 +139,47 @@ async def test_screenshots(tmp_path, vllm):
     picture = Image.open(io.BytesIO(seen.screenshot)).convert("RGB")
     assert (picture.size, picture.getpixel((158, 2))) == ((160, 210), (255, 255, 0))
     assert (seen.instruction, seen.text) == ('Click on the "previous" button.', "")
+
+
+async def test_the_caret_is_in_no_screenshot(tmp_path, vllm):
+    async for opening in opener(config(tmp_path, vllm, "env.observe=screenshot")):
+        async with opening("enter-text") as page:
+            await click(page, "textbox")
+            screenshots = set()
+            for _ in range(4):  # it blinks once a second
+                screenshots.add((await page.observe()).screenshot)
+                await anyio.sleep(0.25)
+    assert len(screenshots) == 1
+
+
+async def test_a_reused_page_shows_what_a_new_one_does(tmp_path, vllm):
+    settings = "tasks.names=click-test", "env.observe=screenshot", "env.reload=false"
+    seen = []
+    async for opening in opener(config(tmp_path, vllm, *settings)):
+        for seed in (1, 2, 1, 1):
+            async with opening("click-test", seed) as page:
+                seen.append(await page.observe())
+                assert await page.score("max_steps") == 0
+                assert await click(page, "Click Me!")
+                assert await page.score("done") == 1
+    assert seen[0] == seen[2] == seen[3] != seen[1]
+
+
+@pytest.mark.parametrize(("reload", "counts"), [("true", "1111"), ("false", "1213")])
+async def test_only_a_page_of_the_same_task_is_reused(tmp_path, vllm, reload, counts):
+    core = find_tasks(config(tmp_path))[0].data["url"].replace("miniwob/click-button.html", "core")
+    for name in "ab":
+        (tmp_path / f"{name}.html").write_text(COUNTING_PAGE.replace("CORE", core))
+    settings = "tasks.names=a,b", "tasks.root=.", f"env.reload={reload}"
+    seen = ""
+    async for opening in opener(config(tmp_path, vllm, *settings)):
+        async with opening("a") as page:
+            seen += (await page.observe()).instruction
+        async with opening("a") as first, opening("b") as second:
+            seen += (await first.observe()).instruction + (await second.observe()).instruction
+        async with opening("a") as page:
+            seen += (await page.observe()).instruction
+    assert seen == counts
 
 
 @pytest.mark.parametrize(

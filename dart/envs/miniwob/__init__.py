@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dart.config import Config, Conflict, Needs
 from dart.envs._base import EnvProvider
 
+SCREEN_SIZE = (160, 210)
+
 
 def _conflicts(config: Config) -> Iterator[Conflict]:
     tasks = config.tasks
@@ -16,13 +18,14 @@ def _conflicts(config: Config) -> Iterator[Conflict]:
 
 
 @Needs(
-    screen_size=(160, 210),
+    screen_size=SCREEN_SIZE,
     reads=[
         "tasks.root",
         "env.settle_after_reset",
         "env.settle_after_action",
         "env.observe",
         "env.browser",
+        "env.reload",
     ],
     conflicts=_conflicts,
     extras=["browser"],

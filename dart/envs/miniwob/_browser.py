@@ -1,11 +1,13 @@
 """The browser process: one Chromium, with a page for each running episode."""
 
+import base64
 import sys
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import anyio
 import msgspec
-from playwright.async_api import BrowserContext, Page, Playwright, async_playwright
+from playwright.async_api import BrowserContext, CDPSession, Page, Playwright, async_playwright
 
 from dart.actors import Fault, serve_parent
 from dart.envs.miniwob._input import HEIGHT, WIDTH, perform
@@ -13,6 +15,7 @@ from dart.envs.miniwob._requests import Act, Close, Launch, Observe, Open, Ping,
 from dart.records import Observation
 
 _QUIET_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+_OFF_THE_PAGE = (-1, -1)
 
 
 class _Browser:
@@ -24,6 +27,7 @@ class _Browser:
         self._suspect: set[int] = set()
         """Tabs not to reuse, such as those with a request that has not returned normally."""
         self._spare: list[Page] = []  # a new page costs a renderer process
+        self._sessions = WeakKeyDictionary[Page, CDPSession]()
         self.disconnected = anyio.Event()
 
     async def handle(self, request: Request) -> object:
@@ -72,17 +76,27 @@ class _Browser:
             return await page.evaluate("cap => dartPage.settle(cap)", request.settle)
         seen = msgspec.json.decode(await page.evaluate("dartPage.observe()"), type=Observation)
         if request.screenshot:  # the elements stay, so that a reply can name one
-            return Observation(seen.instruction, "", seen.elements, await page.screenshot())
+            return Observation(seen.instruction, "", seen.elements, await self._capture(page))
         return seen
+
+    async def _capture(self, page: Page) -> bytes:
+        """Ask Chromium directly, which takes half the time of Playwright's `screenshot`."""
+        if page not in self._sessions:
+            self._sessions[page] = await self._context.new_cdp_session(page)
+        answer = await self._sessions[page].send("Page.captureScreenshot", {"format": "png"})
+        return base64.b64decode(answer["data"])
 
     async def _open(self, request: Open) -> bool:
         self._pages[request.tab] = None
-        page = self._spare.pop() if self._spare else await self._context.new_page()
+        page = self._take_spare(request.url) or await self._context.new_page()
         if request.tab not in self._pages:  # closed in the meantime
             await page.close()
             return False
         self._pages[request.tab] = page
-        await page.goto(request.url)
+        if request.reload or page.url != request.url:
+            await page.goto(request.url)
+        else:
+            await page.mouse.move(*_OFF_THE_PAGE)  # what lies under the pointer is highlighted
         arguments = [str(request.seed), request.settle]
         if not await page.evaluate("([seed, cap]) => dartPage.start(seed, cap)", arguments):
             raise Fault(
@@ -91,6 +105,11 @@ class _Browser:
                 retryable=False,
             )
         return True
+
+    def _take_spare(self, url: str) -> Page | None:
+        """Prefer a page that already shows `url`."""
+        self._spare.sort(key=lambda page: page.url == url)
+        return self._spare.pop() if self._spare else None
 
     async def _close(self, tab: int) -> None:
         page = self._pages.pop(tab, None)

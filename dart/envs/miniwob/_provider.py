@@ -54,11 +54,12 @@ class MiniWob(EnvProvider):
     async def open(self, task: Task, seed: int) -> AsyncIterator[Environment]:
         worker = self._running_worker()
         tab = next(self._tabs)
+        url = task.data["url"]
         settings = self.config.env
         try:
             async with self._starting.lease():
                 marks = {"booting": runtime().now()}
-                request = Open(tab, task.data["url"], seed, settings.settle_after_reset)
+                request = Open(tab, url, seed, settings.settle_after_reset, settings.reload)
                 await worker.call(request, bool, timeout=settings.timeout)
             yield _Tab(worker, tab, self.config, marks, screenshots=self._screenshots)
         finally:

@@ -19,6 +19,8 @@ class Open(Struct, tag=True):
     url: str
     seed: int
     settle: float
+    reload: bool
+    """False lets the episode start in a page that has played this task before."""
 
 
 class Observe(Struct, tag=True):

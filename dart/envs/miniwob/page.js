@@ -9,6 +9,11 @@ window.dartPage = (() => {
   const tidy = (text) => String(text ?? "").replace(/\s+/g, " ").trim().toWellFormed();
   const frame = () => new Promise(requestAnimationFrame);
 
+  // The caret blinks, so it would make two screenshots of one state differ.
+  const noCaret = new CSSStyleSheet();
+  noCaret.replaceSync("* { caret-color: transparent !important; }");
+  document.adoptedStyleSheets = [noCaret];
+
   // Following a link or sending a form would leave the task, and lose its reward.
   addEventListener("submit", (event) => event.preventDefault());
   addEventListener("click", (event) => {
@@ -110,6 +115,7 @@ window.dartPage = (() => {
     if (typeof core === "undefined" || !core.startEpisodeReal) return false;
     // This panel lies beside the task, and a page that scrolls sideways would show it.
     document.getElementById("reward-display").style.display = "none";
+    if (core.ept0) document.activeElement?.blur(); // the page is being reused
     Math.seedrandom(seed);
     // The page's own time limit would turn a slow model server into a reward.
     core.EPISODE_MAX_TIME = MAX_TIMER_MS;

@@ -1,0 +1,1 @@
+"""The `grounding` preset, beside what a policy wins that does not look."""
