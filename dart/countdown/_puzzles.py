@@ -1,7 +1,6 @@
 """Puzzles that are small enough for a 135M-parameter model, and solved ones for its warm-up."""
 
 import itertools
-import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +8,9 @@ from dart.config import Config
 from dart.countdown._reward import evaluate
 from dart.tasks import split_tasks, table_tasks
 
-_NUMBERS = range(9, 1, -1)
+_NUMBERS = range(12, 4, -1)
 _SIGNS = "+-*"
-_DEMONSTRATIONS = 192
-_RULES = "Combine the three numbers with + - * / to reach the target. Reply with the expression."
+_RULES = "Write an expression that uses each number once."
 
 
 def puzzles() -> list[dict[str, Any]]:
@@ -28,7 +26,7 @@ def puzzles() -> list[dict[str, Any]]:
 
 
 def demonstrations(config: Config) -> list[dict[str, Any]]:
-    """Return some of the run's training puzzles with a solution, and never a held-out one."""
+    """Return the run's training puzzles with their solutions, and never a held-out one."""
     split = split_tasks(config, table_tasks(config, lambda note: None))
     solved = []
     for task in split.train:
@@ -37,8 +35,7 @@ def demonstrations(config: Config) -> list[dict[str, Any]]:
         if solution and "eval" not in task.splits:
             reply = {"role": "assistant", "content": solution}
             solved.append({"messages": [*task.data["prompt"], reply]})
-    random.Random(config.run.seed).shuffle(solved)
-    return solved[:_DEMONSTRATIONS]
+    return solved
 
 
 def _solutions(numbers: Sequence[int]) -> dict[int, str]:
