@@ -73,7 +73,7 @@ def main() -> None:
         results, tokens = anyio.run(sample_both, both), {}
         learner = new_trainer(both[1])
         for drop, (samples, prefill) in results.items():
-            packs = learner._pack([TrainingSample(sample) for sample in samples])
+            packs = learner._feeder.pack([TrainingSample(sample) for sample in samples])
             tokens[drop] = prefill, sum(len(pack.keys) for pack in packs)
             print(
                 f"Dropping {drop}: vLLM prefilled {prefill:.0f} tokens, the learner takes "

@@ -34,6 +34,11 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def host_memory() -> int:
+    """Count the bytes of this machine's memory."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def is_short_of_files() -> bool:
     """Tell whether this process has all but used up its open files."""
     try:

@@ -3,6 +3,7 @@
 from dart.app._doctor import Finding, examine, prepare
 from dart.app._evaluate import EvalResult, Examination, evaluate
 from dart.app._library import Run, arun, open_run, run
+from dart.app._nvidia import local_card
 from dart.app._progress import Observer, Progress
 from dart.app._run import backend_options, run_observed, run_parts
 from dart.app._try import try_episode
@@ -18,6 +19,7 @@ __all__ = [
     "backend_options",
     "evaluate",
     "examine",
+    "local_card",
     "open_run",
     "prepare",
     "run",

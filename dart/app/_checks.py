@@ -7,25 +7,29 @@ from functools import partial
 import anyio
 from structlog.typing import FilteringBoundLogger
 
-from dart.actors import Fault, deadline
+from dart.actors import Fault
+from dart.app._gpu_checks import check_gpus
 from dart.config import Config, needs_of, require_extra
 from dart.envs import Check
 from dart.learn.teacher import check_teacher
 from dart.metrics import sinks_of
-from dart.policy import Policy, find_vllm
+from dart.policy import Policy
 from dart.records import Task
 from dart.rollout import Player
-from dart.store import check_database
+from dart.sizing import GIB, checkpoint_bytes, size_of
+from dart.store import RunFolder, check_database
 
-_GIB = 2**30
-_MIN_FREE = _GIB // 4
+_MIN_FREE = GIB // 4
+_WORTH_NAMING = GIB // 10
 _SCREENSHOT_BYTES_PER_PIXEL = 400_000 / (1920 * 1080)
-_BUSY_MIB = 2048
 
 
 def local_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
     """Return the checks of this machine's GPUs and disk."""
-    return [Check("GPUs", partial(_gpus, config)), Check("disk", partial(_disk, config, tasks))]
+    return [
+        Check("GPUs", partial(check_gpus, config)),
+        Check("disk", partial(_disk, config, tasks)),
+    ]
 
 
 def model_checks(config: Config) -> list[Check]:
@@ -65,46 +69,38 @@ async def _start_servers(config: Config, log: FilteringBoundLogger) -> str:
     return f"started {which} and generated with {config.policy.model}"
 
 
-async def _gpus(config: Config) -> str:
-    wanted = dict.fromkeys(config.policy.gpus, "policy.gpus")
-    if config.train and config.train.device != "cpu":
-        wanted |= dict.fromkeys(config.train.gpus, "train.gpus")
-    if not wanted:
-        return "the config names none"
-    program = f"; vLLM is {find_vllm(config)}" if config.policy.gpus else ""
-    if not shutil.which("nvidia-smi"):
-        return f"not checked, since nvidia-smi is missing{program}"
-    query = ["--query-gpu=index,memory.used,memory.total", "--format=csv,noheader,nounits"]
-    with deadline(60, "nvidia-smi"):
-        result = await anyio.run_process(["nvidia-smi", *query], check=False)
-    output = (result.stdout + result.stderr).decode(errors="replace").strip()
-    if result.returncode:
-        raise Fault(f"nvidia-smi failed: {output[:300]} Check the NVIDIA driver.")
-    cards = {row[0]: row[1:] for row in (line.split(", ") for line in output.splitlines())}
-    notes = []
-    for number, key in wanted.items():
-        gpu = str(number)
-        if len(cards.get(gpu, ())) != 2:
-            raise Fault(f"there is no GPU {gpu}. Set {key} to some of {', '.join(cards)}.")
-        used, total = cards[gpu]
-        note = f"{gpu} has {total} MiB"
-        if used.isdigit() and int(used) > _BUSY_MIB:
-            note += f", of which {used} are in use (free them)"
-        notes.append(note)
-    return "; ".join(notes)
-
-
 async def _disk(config: Config, tasks: Sequence[Task]) -> str:
     folder = next(path for path in (config.run.dir, *config.run.dir.parents) if path.exists())
     free = shutil.disk_usage(folder).free
     if free < _MIN_FREE:
         raise Fault(f"{folder} has only {free >> 20} MiB free. Make room, or move run.dir.")
-    found = f"{free / _GIB:.0f} GiB free in {folder}"
-    needed = _screenshot_bytes(config, tasks)
-    if not needed:
-        return found
-    advice = ", so move run.dir or lower rollout.passes" if needed > free else ""
-    return f"{found}; screenshots may take {needed / _GIB:.1f} GiB{advice}"
+    found = f"{free / GIB:.0f} GiB free in {folder}"
+    screenshots = _screenshot_bytes(config, tasks)
+    if screenshots:
+        found += f"; screenshots may take {screenshots / GIB:.1f} GiB"
+    count, each = _checkpoints_to_come(config)
+    if each > free:
+        raise Fault(
+            f"{folder} has {free / GIB:.0f} GiB free, and one checkpoint takes about "
+            f"{each / GIB:.0f}. Make room, move run.dir, or train an adapter."
+        )
+    if count * each >= _WORTH_NAMING:
+        found += f"; {count} checkpoints may take {count * each / GIB:.1f} GiB"
+    if screenshots + count * each > free:
+        setting = "rollout.passes" if screenshots > count * each else "train.keep_checkpoints"
+        found += f", so move run.dir or lower {setting}"
+    return found
+
+
+def _checkpoints_to_come(config: Config) -> tuple[int, float]:
+    """How many more may lie on the disk at once, and the bytes of each. Both are 0 if unknown."""
+    size = size_of(config.model_to_load)
+    if not (config.train and size):
+        return 0, 0
+    # Beside the newest ones: the best, the one being written, and the warm-up's last.
+    most = config.train.keep_checkpoints + (3 if config.warmup else 2)
+    present = len(list(RunFolder(config.run.dir).path.glob("checkpoints/v*")))
+    return max(most - present, 1), checkpoint_bytes(size, config.train)
 
 
 def _screenshot_bytes(config: Config, tasks: Sequence[Task]) -> float:

@@ -12,13 +12,16 @@ from structlog.typing import FilteringBoundLogger
 from dart.actors import ErrorDict, Fault, describe
 from dart.agents import as_shown
 from dart.app._checks import database_check, local_checks, model_checks, slow_checks
+from dart.app._gpu_checks import check_driver, memory_needs
 from dart.app._log import open_log
 from dart.app._method_checks import method_checks
 from dart.app._model import prepare_model
+from dart.app._nvidia import read_gpus
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
 from dart.app._warmup_check import warmup_checks
 from dart.config import Config, ConfigError, unread_settings
+from dart.config._gpus import learner_gpus
 from dart.envs import Check
 from dart.learn import try_training
 from dart.records import Task
@@ -73,13 +76,15 @@ async def examine(
     passed = {check.name: await _run_check(check, report) for check in other_checks}
     if player is None:
         return
+    if passed["GPUs"] and (config.policy.gpus or learner_gpus(config)):
+        passed["driver"] = await _examine_gpus(config, report)
 
     blocked = set()
     if not all(env_passed):
         blocked.add("VM")
     if not (has_model and passed["GPUs"]):
         blocked |= {"model", "training"}
-    if not passed.get("model", True):
+    if not (passed.get("model", True) and passed.get("driver", True)):
         blocked.add("training")
     last_checks = partial(_last_checks, player, report, train=train)
     if RunFolder(config.run.dir).is_live():
@@ -119,6 +124,13 @@ def _last_checks(
         checks = [check for check in checks if check.name != "model"]
         checks.append(Check("training", partial(_try_training, player, report, log)))
     return checks
+
+
+async def _examine_gpus(config: Config, report: Report) -> bool:
+    """Report the estimates of memory and the check of the driver, and tell whether that passed."""
+    for need in memory_needs(config, await read_gpus() or {}):
+        report(Finding("memory", need.text, warning=not need.fits))
+    return not learner_gpus(config) or await _run_check(Check("driver", check_driver), report)
 
 
 async def _run_check(check: Check, report: Report) -> bool:

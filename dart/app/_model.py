@@ -6,6 +6,7 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
+from dart.app._download import download_model
 from dart.app._progress import Observer
 from dart.app._start import with_start
 from dart.config import Config, ConfigError, place_of
@@ -14,10 +15,12 @@ from dart.store import RunFolder
 
 
 async def prepare_model(config: Config, observer: Observer) -> Config:
-    """Build the model, or take a copy of it, as needed. Go on with the config that this gives."""
+    """Build, copy or download the model, as needed. Go on with the config that this gives."""
     if config.policy.builder:
         await _build(config, observer)
-    return await with_start(config, observer)
+    config = await with_start(config, observer)
+    await download_model(config, observer)
+    return config
 
 
 def without_training(config: Config, folder: Path) -> Config:

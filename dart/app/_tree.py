@@ -70,7 +70,8 @@ class Tree:
                 _vital("publisher", partial(publish_versions, config, store, policy, log))
             ]
             solve = partial(play_solver, player, policy, tasks.train)
-            learner = Learner(config, tasks, store, log, self._scheduler.sampler, solve)
+            sampler = self._scheduler.sampler
+            learner = Learner(config, tasks, store, log, sampler, solve, policy.servers.shared_gpus)
             if teacher := learner.teacher:
                 teaching = [_service("teacher", teacher.run, is_fatal=teacher.is_fatal)]
                 teachers = [_vital("teaching", Supervisor(teaching, budget=_SERVICE_BUDGET))]

@@ -9,6 +9,7 @@ import anyio
 from dart import app
 from dart.actors import Fault, describe
 from dart.cli._exit import BAD_INPUT, FAULT, FINISHED, INTERRUPTED
+from dart.cli._plan import split_finding
 from dart.cli._signals import until_signalled
 from dart.cli._terminal import Lines
 from dart.config import ConfigError, load_config
@@ -40,6 +41,8 @@ def doctor(config_file: Path, overrides: list[str], train: bool) -> int:
         return max(codes)
 
     code = anyio.run(until_signalled, examine, Lines(), **app.backend_options(config))
+    if code in (FINISHED, FAULT) and (split := split_finding(config)):
+        report(split)
     return INTERRUPTED if code is None else code
 
 

@@ -3,11 +3,13 @@
 import json
 from pathlib import Path
 
+import anyio
 import msgspec
+from msgspec.structs import replace
 
-from dart import sim
+from dart import app, sim
 from dart.cli._exit import FINISHED
-from dart.config import load_config, with_plugin_defaults
+from dart.config import Config, load_config, with_plugin_defaults
 from dart.sim import Forecast, Input
 
 _HEADINGS = ("VMs", "servers", "learner GPUs", "episodes/h", "trained/h")
@@ -18,18 +20,23 @@ _REMEDIES = {
     "boots": "VMs wait for their turn to boot. Raise env.max_starting if the host can take it.",
     "model servers": "More GPUs for the policy, or shorter prompts, would speed it up.",
     "model slots": "Episodes wait though the servers have room. Raise policy.max_concurrent.",
-    "learner": "More GPUs for the learner, or a lower train.max_samples, would speed it up.",
+    "learner": "More GPUs for the learner, or a higher agent.drop_images, would speed it up.",
     "publishing": "Loading weights takes longest. Train an adapter, or larger batches.",
     "staleness": "Sampling and training wait for each other. Raise train.max_staleness.",
+    "turns": "Sampling and training take turns. Only more GPUs would speed it up much.",
 }
+_TOO_LARGE = "The learner would not fit these cards. See docs/gpus.md."
+_ABOUT_AS_FAST = 0.96
 
 
 def plan(config_file: Path, overrides: list[str], earlier: Path | None, as_json: bool) -> int:
-    config = with_plugin_defaults(load_config(config_file, overrides))
+    config = _with_local_card(with_plugin_defaults(load_config(config_file, overrides)))
     inputs, coming = sim.plan(config, earlier)
     forecasts = []
     if not as_json:
         print(f"Mean figures, which [plan] or --from RUN_DIR change:\n{_inputs(inputs)}\n")
+        if any(one.source == "estimated" for one in inputs):
+            print(f"Estimates are for {_hardware(config)}.")
         if config.warmup:
             print("The plan is for reinforcement learning, and leaves the warm-up out.")
         print("Simulated, with the config's own layout first:")
@@ -51,10 +58,52 @@ def plan(config_file: Path, overrides: list[str], earlier: Path | None, as_json:
     return FINISHED
 
 
+def split_finding(config: Config) -> app.Finding | None:
+    """For `dart doctor`: whether another split of the config's GPUs would idle less."""
+    config = _with_local_card(with_plugin_defaults(config))
+    forecasts = sim.compare_splits(config)
+    if not forecasts:
+        return None
+    own = forecasts[0]
+    best = sim.best(forecasts)
+    basis = f"Simulated for {_hardware(config)}; see `dart plan`."
+    assert own.trained_per_hour is not None and best.trained_per_hour is not None
+    if own.fits == best.fits and own.trained_per_hour >= _ABOUT_AS_FAST * best.trained_per_hour:
+        return app.Finding("split", f"none is faster than this one, {_busy(own)}. {basis}")
+    gain = f"{best.trained_per_hour:.0f} episodes an hour, and this one {own.trained_per_hour:.0f}"
+    if not own.fits and best.fits:
+        gain = f"{best.trained_per_hour:.0f} episodes an hour, and fit in memory"
+    return app.Finding("split", f"{_split(best)} would train {gain}. {basis}", warning=True)
+
+
+def _with_local_card(config: Config) -> Config:
+    if config.plan.card:
+        return config
+    card = anyio.run(app.local_card)
+    return replace(config, plan=replace(config.plan, card=card))
+
+
+def _hardware(config: Config) -> str:
+    card = config.plan.card or sim.USUAL_CARD
+    learner = f" and a learner at {config.plan.share_of_peak:.0%} of its peak"
+    return f'plan.card = "{card}"{learner if config.train else ""}'
+
+
+def _busy(one: Forecast) -> str:
+    servers = one.use["model servers"]
+    return f"whose servers work {servers:.0%} of the time and its learner {one.use['learner']:.0%}"
+
+
+def _split(one: Forecast) -> str:
+    split = _count(one.servers, "model server")
+    if one.learner_gpus:
+        split += f", {_count(one.learner_gpus, 'GPU')} for the learner"
+    return f"{split}, in turns" if one.takes_turns else split
+
+
 def _advice(one: Forecast) -> str:
-    learner = f", {_count(one.learner_gpus, 'GPU')} for the learner" * bool(one.learner_gpus)
-    layout = f"{_count(one.vms, 'VM')}, {_count(one.servers, 'model server')}{learner}"
-    return f"{layout}. {_REMEDIES[one.bottleneck]}"
+    remedy = _REMEDIES[one.bottleneck] if one.fits else _TOO_LARGE
+    return f"{_count(one.vms, 'VM')}, {_split(one)}. {remedy}"
 
 
 def _inputs(inputs: list[Input]) -> str:
@@ -75,7 +124,11 @@ def _row(one: Forecast) -> str:
     cells = [one.vms, one.servers, one.learner_gpus or "-", round(one.episodes_per_hour), trained]
     cells += [f"{one.use[part]:.0%}" if part in one.use else "-" for part in _PARTS]
     widths = map(len, [*_HEADINGS, *_PARTS.values()])
-    return "  ".join([*(f"{c:>{w}}" for c, w in zip(cells, widths, strict=True)), one.bottleneck])
+    padded = [f"{cell:>{width}}" for cell, width in zip(cells, widths, strict=True)]
+    row = "  ".join([*padded, one.bottleneck])
+    if one.learner_gib:
+        row += f"; the learner needs {one.learner_gib:.0f} GiB a card"
+    return row if one.fits else f"{row}, which is too much"
 
 
 def _count(number: int, thing: str) -> str:

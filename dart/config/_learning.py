@@ -29,9 +29,12 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     """Linear layers of the language model, such as `q_proj`, or `experts`. By default all that
     servers apply an adapter to."""
     groups_per_update: Count = 4
-    """Groups in one update."""
+    """Groups in one update, unless fewer fill `update_tokens`."""
+    update_tokens: Count | None = None
+    """Tokens that one update may compute. Groups that do not fit wait for the next one."""
     max_samples: Count = 768
-    """Steps in one update. Past that, they are chosen at random."""
+    """Steps in one update. Past that, they are chosen at random. With `update_tokens`, there is no
+    such limit unless you set this."""
     optimizer_steps: Count = 1
     """An update's steps are split into this many mini-batches."""
     max_staleness: Whole = 2
@@ -67,8 +70,15 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     """A step with more tokens in its prompt and reply is set aside."""
     micro_batch_tokens: Count = 4096
     """Tokens in one forward pass; a longer step goes alone. Halved when memory runs out."""
-    gradient_checkpointing: bool | Literal["auto"] = True
-    """Saves memory, and costs a second forward pass. `auto` pays only where a GPU is too full."""
+    gradient_checkpointing: bool | Literal["auto", "offload"] = True
+    """Saves memory, and costs a second forward pass. `auto` pays only where a GPU is too full, and
+    `offload` also keeps each layer's input in host memory."""
+    shard: bool | Literal["auto"] = "auto"
+    """Whether several GPUs split the model among them. `auto` gives each a whole copy for LoRA,
+    if that fits."""
+    image_cache_gib: Positive | None = None
+    """Host memory in each process for the images of an update. By default, all processes together
+    take up to an eighth of the machine's."""
     compile: bool = False
     """Fuse the model's kernels with `torch.compile`. It adds a minute or two to the start."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -76,7 +86,8 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     device: Name = "auto"
     """The learner's torch device. `auto` takes CUDA, then MPS, then the CPU."""
     gpus: tuple[Whole, ...] = ()
-    """The learner's GPUs, numbered as by `nvidia-smi`. Several run under torchrun with FSDP2."""
+    """The learner's GPUs, numbered as by `nvidia-smi`. On one of `policy.gpus`, the two take
+    turns."""
     torchrun_args: tuple[str, ...] = ()
     """torchrun's rendezvous flags, for several nodes."""
     keep_checkpoints: Annotated[int, Meta(ge=2)] = 3
@@ -85,6 +96,11 @@ class TrainConfig(Section, frozen=True, kw_only=True):
     """Seconds that one update may take."""
     options: dict[str, Any] = field(default_factory=dict)
     """Free-form settings for your own functions that have a parameter called `options`."""
+
+    @property
+    def processes(self) -> int:
+        """How many processes the learner has on this machine."""
+        return max(len(self.gpus), 1)
 
     @property
     def is_built_in(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from dart.config._code import names_code
+from dart.config._gpus import leaves_room
 from dart.config._learning import TrainConfig
 from dart.config._problems import Conflict, suggest
 from dart.config._schema import Config
@@ -14,7 +15,6 @@ from dart.config._schema import Config
 _DISTORTING = re.compile(
     r"--logits.processors|--masked.token.ids|masked_token_ids|(raw|processed)_logits"
 )
-_SHARED_GPU = re.compile(r"--gpu.memory.utilization[= ]0?\.[0-5]")
 _SAMPLERS = ("shuffle", "frontier")
 _BUILT_IN = {"loss": ("grpo", "gspo", "cispo"), "advantage": ("episode", "step", "dr_grpo", "rloo")}
 
@@ -31,6 +31,14 @@ def with_method_defaults(config: Config) -> Config:
     if config.train.is_built_in and not (config.data.filter or config.teacher):
         return config
     return replace(config, data=replace(config.data, drop_no_signal=False))
+
+
+def caps_samples(config: Config) -> bool:
+    """Whether `train.max_samples` holds. Its default gives way to `train.update_tokens`."""
+    train = config.train
+    if train is None or not train.update_tokens or "train.max_samples" in config.origin.written:
+        return True
+    return train.max_samples != TrainConfig().max_samples
 
 
 def learning_conflicts(config: Config) -> Iterator[Conflict]:
@@ -156,13 +164,15 @@ def _gpus(config: Config, train: TrainConfig) -> Iterator[Conflict]:
             ("train.gpus",),
             "is missing, and train.torchrun_args needs it. Name this node's GPUs.",
         )
-    if train.device in ("cpu", "mps") or _SHARED_GPU.search(" ".join(config.policy.vllm_args)):
+    if train.shard is False and train.weights == "full":
+        yield ("train.shard", "train.weights"), "can be false only for LoRA. Remove it."
+    if train.gpus or train.device in ("cpu", "mps") or leaves_room(config.policy):
         return
     index = train.device.partition(":")[2]
-    used = train.gpus or (int(index) if index.isdigit() else 0,)
-    if shared := sorted(set(used) & set(config.policy.gpus)):
+    used = int(index) if index.isdigit() else 0
+    if used in config.policy.gpus:
         yield (
             ("train.gpus", "policy.gpus"),
-            f"must keep the learner off GPU {shared[0]}, which vLLM fills. Give each its own, or "
-            'share it with policy.vllm_args = ["--gpu-memory-utilization", "0.4"].',
+            f"must keep the learner off GPU {used}, which vLLM fills. Give each its own, or "
+            f"write train.gpus = [{used}] to have the two take turns on it.",
         )

@@ -105,9 +105,14 @@ def local_copy(model: str) -> Path | None:
     return repository / "snapshots" / main.read_text().strip() if _is_file(main) else None
 
 
+def is_hub_name(model: str) -> bool:
+    """Whether it has the form `owner/name`, and is no folder."""
+    return bool(re.fullmatch(r"\w[\w.-]{0,95}/[\w.-]{1,96}", model)) and not Path(model).is_dir()
+
+
 def may_be_hub_adapter(model: str) -> bool:
     """Whether only the Hub can tell: it is a name of that form, and not cached as a model."""
-    if not re.fullmatch(r"\w[\w.-]{0,95}/[\w.-]{1,96}", model) or Path(model).is_dir():
+    if not is_hub_name(model):
         return False
     cached = local_copy(model)
     return not (cached and _is_file(cached / "config.json"))

@@ -1,6 +1,6 @@
 """What `dart plan` is told about the machine and the work."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -10,6 +10,11 @@ from dart.config._section import Count, NonNegative, Positive, Section, Share
 class PlanConfig(Section, frozen=True, kw_only=True):
     max_vms: Annotated[int, Meta(ge=1, le=1024)] | None = None
     """The most VMs to consider. By default four times `env.max_concurrent`."""
+    card: Literal["h200", "h100", "a100", "l40s", "a6000", "rtx4090", "rtx3090"] | None = None
+    """The kind of GPU that times and memory are estimated for. By default this machine's, or else
+    `h100`."""
+    share_of_peak: Share = 0.3
+    """The share of that card's peak that the learner reaches, as `python -m bench.gpu` reports."""
     boot: NonNegative | None = None
     """Seconds for a VM to boot. Every time here is a median."""
     setup: NonNegative | None = None

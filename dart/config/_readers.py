@@ -70,6 +70,7 @@ _LOCAL_TEACHER = _only(lambda c: c.teacher and not c.teacher.urls, "teacher.urls
 _REMOTE_TEACHER = _only(lambda c: c.teacher and c.teacher.urls, "teacher.urls is not set")
 _REWARDED = _only(lambda c: not c.teacher or c.teacher.reward_weight, "teacher.reward_weight is 0")
 _REWARD_FUNCTION = _only(lambda c: c.reward.episode or c.reward.group, "[reward] names no function")
+_ONE_PROCESS = "the learner has one process"
 
 CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "tasks.generator": (_only(lambda c: not c.tasks.file, "tasks.file takes its place"),),
@@ -128,6 +129,10 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "train.lora_rank": (_LORA,),
     "train.lora_alpha": (_LORA,),
     "train.lora_targets": (_LORA,),
+    "train.shard": (
+        _only(lambda c: c.train and (c.train.processes > 1 or c.train.torchrun_args), _ONE_PROCESS),
+    ),
+    "train.image_cache_gib": (_IMAGES,),
     "train.importance_cap": (_TRUNCATED,),
     "train.clip_low": (_CLIPPED,),
     "train.dual_clip": (_CLIPPED,),
@@ -168,13 +173,15 @@ UNCONDITIONAL = {
         "weights learning_rate weight_decay groups_per_update max_samples optimizer_steps "
         "max_staleness max_updates loss average importance clip_high entropy_bonus "
         "kl max_grad_norm max_length micro_batch_tokens gradient_checkpointing compile dtype "
-        "device gpus torchrun_args keep_checkpoints timeout options lr_schedule lr_warmup"
+        "device gpus torchrun_args keep_checkpoints timeout options lr_schedule lr_warmup "
+        "update_tokens"
     ),
     "data": "sampler weights filter dynamic_rollouts dynamic_steps",
     "eval": "episodes file held_out",
     "metrics": "tensorboard wandb",
     "plan": (
-        "max_vms boot setup generate act score stop update publish spread steps server_calls signal"
+        "max_vms boot setup generate act score stop update publish spread steps server_calls "
+        "signal card share_of_peak"
     ),
 }
 """The other settings, by section. Some command always follows each, or the config is refused."""

@@ -15,13 +15,15 @@ from dart._support.imports import without_collections
 from dart.actors import describe, serve_parent
 from dart.learn._requests import (
     FAILURE_FILE,
+    AwaitSave,
     CheckPlugins,
     DescribePolicy,
     Imitate,
     Load,
     LoadTeacher,
+    ModelRequest,
+    Prepare,
     Request,
-    Score,
     Teach,
     Update,
 )
@@ -54,9 +56,13 @@ class _Learner:
             )
 
     async def _relay(self, request: Request) -> object:
-        """Blocks the loop, since the parent asks one thing at a time."""
+        """The parent asks one thing at a time, except that it awaits a save during an update."""
+        if isinstance(request, AwaitSave):
+            return await anyio.to_thread.run_sync(self._trainer.saving[request.checkpoint].finish)
         if self._process_group.world_size > 1:
             self._process_group.broadcast_from_leader(msgspec.msgpack.encode(request))
+        if isinstance(request, Update) and request.saves_later:
+            return await anyio.to_thread.run_sync(self._handle, request)
         return self._handle(request)
 
     def _handle(self, request: Request) -> object:
@@ -77,17 +83,24 @@ class _Learner:
             self._logs = RunFolder(Path(request.folder)).logs
             self._trainer = Trainer(request, self._process_group)
             return self._trainer.notes
-        if isinstance(request, Update):
-            return self._trainer.update(request)
-        if isinstance(request, Imitate):
-            return self._trainer.imitate(request)
-        if isinstance(request, Score):
-            return self._trainer.score(request.samples)
-        if not self._process_group.leads:
+        if isinstance(request, ModelRequest):
+            with self._trainer.on_device():
+                return self._compute(request)
+        if isinstance(request, AwaitSave) or not self._process_group.leads:
             return None
         return self._trainer.tokenize(
             request.steps, request.template, request.tools, request.tool_style
         )
+
+    def _compute(self, request: ModelRequest) -> object:
+        if isinstance(request, Update):
+            return self._trainer.update(request)
+        if isinstance(request, Imitate):
+            return self._trainer.imitate(request)
+        if isinstance(request, Prepare):
+            self._trainer.prepare(request.episodes)
+            return True
+        return self._trainer.score(request.samples)
 
     def _answer_as_teacher(self, request: DescribePolicy | LoadTeacher | Teach) -> object:
         if isinstance(request, DescribePolicy):

@@ -1,10 +1,8 @@
 """Stored groups, read into the form that the learner takes."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from dart._support.tokens import PackedIds
-from dart.actors import Fault
 from dart.agents import images_in
 from dart.learn._episodes import without_prompt_ids
 from dart.learn._requests import Trajectory
@@ -30,19 +28,9 @@ class GroupPrefetcher:
             if id not in self._groups:
                 self._groups[id] = await self._read(id)
 
-    async def prefetch_during_update(self, batch: Sequence[GroupStats]) -> None:
-        """Prefetch all but `batch` until cancelled. After a fault, `take` reads again."""
-        in_use = {group.id for group in batch}
-        while True:
-            changed = self._store.changes.subscribe()
-            with suppress(Fault):
-                ready = await self._store.waiting("ready")
-                await self.prefetch([group for group in ready if group.id not in in_use])
-            await changed.wait()
-
-    async def take(self, id: str) -> list[Trajectory]:
+    async def members(self, id: str) -> list[Trajectory]:
         """A group's members, which are read now if they were not prefetched."""
-        return self._groups.pop(id, None) or await self._read(id)
+        return list(self._groups.get(id) or await self._read(id))
 
     async def _read(self, id: str) -> list[Trajectory]:
         episodes = await self._store.scored_episodes(id)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
+from typing import TypeVar, cast
 
 import msgspec
 from structlog.typing import FilteringBoundLogger
@@ -14,11 +15,14 @@ from structlog.typing import FilteringBoundLogger
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, RemoteError, Worker, open_worker
 from dart.config import Config, TrainConfig
+from dart.config._learning_checks import caps_samples
 from dart.learn._options import learner_must_take_options
-from dart.learn._requests import FAILURE_FILE, Load, Request
+from dart.learn._requests import FAILURE_FILE, Load, ModelRequest, Request
+from dart.policy import SharedGpus
 from dart.store import RunFolder
 
-_LOAD_TIMEOUT = 3600  # the model may have to be downloaded
+_LOAD_TIMEOUT = 3600
+_Reply = TypeVar("_Reply")
 
 
 def tell_once(log: FilteringBoundLogger) -> Callable[[str], object]:
@@ -34,15 +38,20 @@ async def open_learner(
     checkpoint: Path | None,
     tell: Callable[[str], object] = lambda line: None,
     warmup_version: int = 0,
+    *,
+    fitting_length: int | None = None,
+    shared_gpus: SharedGpus | None = None,
 ) -> AsyncIterator[Worker[Request]]:
     """A learner that has loaded the model, and `checkpoint` if there is one.
 
     `tell` gets its lines about what it trains and what it has switched off.
     """
     load = load_request(config, settings, folder.path, checkpoint)
+    load.fitting_length = fitting_length
+    load.takes_turns = shared_gpus is not None
     if warmup_version:
-        reference = str(folder.checkpoint(warmup_version))
-        load = msgspec.structs.replace(load, warmup_version=warmup_version, reference=reference)
+        load.warmup_version = warmup_version
+        load.reference = str(folder.checkpoint(warmup_version))
     failure = folder.logs / FAILURE_FILE
     failure.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="dart-") as meeting_place:
@@ -57,6 +66,8 @@ async def open_learner(
                 launch_timeout=_LOAD_TIMEOUT,
                 scratch=meeting_place,
             ) as worker:
+                if shared_gpus:
+                    worker = cast(Worker[Request], _InTurns(worker, shared_gpus))
                 for line in await worker.call(load, list[str], timeout=_LOAD_TIMEOUT):
                     tell(line)
                 yield worker
@@ -65,11 +76,35 @@ async def open_learner(
                 first = msgspec.json.decode(failure.read_bytes(), type=ErrorDict)
                 raise RemoteError(first) from None
             raise
+        finally:
+            if shared_gpus:
+                shared_gpus.give_back()
+
+
+class _InTurns:
+    """A learner that has its GPUs only during a request.
+
+    After a failed request its memory may be full, so the turn then ends only with its process.
+    """
+
+    def __init__(self, worker: Worker[Request], gpus: SharedGpus) -> None:
+        self._worker = worker
+        self._gpus = gpus
+
+    async def call(self, request: Request, reply: type[_Reply], *, timeout: float) -> _Reply:
+        if not isinstance(request, Load | ModelRequest):
+            return await self._worker.call(request, reply, timeout=timeout)
+        await self._gpus.take()
+        answer = await self._worker.call(request, reply, timeout=timeout)
+        self._gpus.give_back()
+        return answer
 
 
 def ran_out_of_memory(error: ErrorDict) -> bool:
     """Whether the learner's error says so. A dead process's last words do not count."""
     if error["type"] in ("OutOfMemoryError", "MemoryError"):
+        return True
+    if any(map(ran_out_of_memory, error["children"])):
         return True
     says_so = any(words in error["message"] for words in ("out of memory", "can't allocate memory"))
     return says_so and error["type"] != "ProcessExited"
@@ -97,6 +132,7 @@ def load_request(
         family=config.policy.family,
         config_file=str(config.origin.file) if config.origin.file else None,
         must_take_options=learner_must_take_options(config),
+        caps_samples=caps_samples(config),
     )
 
 

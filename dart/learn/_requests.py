@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from dart.actors import Fault
 from dart.config import TrainConfig
-from dart.records import Episode, Message, Sample
+from dart.records import Episode, Image, Message, Sample
 
 FAILURE_FILE = "learner-failure.json"
 """In the run's logs. One process's failure breaks the others, and this holds the first."""
@@ -34,6 +34,11 @@ class Trajectory(Struct):
     """One for each sample. Empty without a teacher, and for the pool's episodes."""
 
 
+def images_of(trajectory: Trajectory) -> list[Image]:
+    """Each image that the episode's steps show, once and in order."""
+    return list(dict.fromkeys(image for sample in trajectory.samples for image in sample.images))
+
+
 class Load(Struct, tag=True):
     """The first request: load the model, and resume from `checkpoint` if there is one.
 
@@ -57,6 +62,12 @@ class Load(Struct, tag=True):
     """The version with which the warm-up ended. The learning rate's schedule begins there."""
     reference: str | None = None
     """That version's checkpoint. The KL term compares with it, and without it with `model`."""
+    caps_samples: bool = True
+    """Whether `settings.max_samples` holds."""
+    fitting_length: int | None = None
+    """Once memory has run out on a single step, the most tokens that a step may have."""
+    takes_turns: bool = False
+    """Whether the learner leaves its GPUs empty between requests."""
 
 
 class CheckPlugins(Struct, tag=True):
@@ -77,6 +88,20 @@ class Update(Struct, tag=True):
     reward_weight: float = 1
     teacher_weight: float = 0
     """With `reward_weight`, how much each of the two parts of a token's advantage counts."""
+    saves_later: bool = False
+    """Whether the answer may come while the checkpoint is still being written."""
+
+
+class AwaitSave(Struct, tag=True):
+    """Wait until `checkpoint` is whole. The answer is its digest. An update may run meanwhile."""
+
+    checkpoint: str
+
+
+class Prepare(Struct, tag=True):
+    """Encode the images of episodes that the next update will have."""
+
+    episodes: list[list[Image]]
 
 
 class Imitate(Struct, tag=True):
@@ -99,6 +124,8 @@ class Updated(Struct):
     """Trajectories of which no step was trained on, each with the reason."""
     notes: list[str] = []
     """All lines for the user so far. A compiled pass is checked only when an update needs it."""
+    is_saving: bool = False
+    """If so, `digest` is empty, and `AwaitSave` gives it."""
 
 
 class Score(Struct, tag=True):
@@ -164,4 +191,6 @@ class Teach(Struct, tag=True):
 
 
 TeacherRequest = DescribePolicy | LoadTeacher | Teach
-Request = CheckPlugins | Load | Imitate | Update | Score | Tokenize | TeacherRequest
+ModelRequest = Imitate | Prepare | Update | Score
+"""These compute with the model, and so need its GPUs."""
+Request = CheckPlugins | Load | ModelRequest | AwaitSave | Tokenize | TeacherRequest

@@ -15,7 +15,7 @@ from dart.agents import create_agent, images_in
 from dart.agents._unsampled import unsampled_step
 from dart.config import Config
 from dart.learn._collapse import MAX_FRESH_GAP
-from dart.learn._learner import MEMORY_ADVICE
+from dart.learn._memory import MEMORY_ADVICE
 from dart.learn._process import open_learner, ran_out_of_memory, tell_once
 from dart.learn._requests import Request, Score, Trajectory, Update, Updated
 from dart.policy import ContextFull, Policy, Weights, encode_image
@@ -44,7 +44,10 @@ async def try_training(
             settings = replace(
                 config.train, learning_rate=_LEARNING_RATES[config.train.weights], lr_warmup=0
             )
-            async with open_learner(config, settings, folder, None, tell) as worker:
+            shared = policy.servers.shared_gpus
+            async with open_learner(
+                config, settings, folder, None, tell, shared_gpus=shared
+            ) as worker:
                 samples = await trial.sample()
                 weights, gap = await trial.update(worker, samples, tell)
                 await trial.publish(worker, weights, noise=gap, first=samples[0])
@@ -79,7 +82,7 @@ class _Trial:
 
     async def sample(self) -> list[Sample]:
         """Two samples for each learner process. Each shows other images, as episodes do."""
-        count = 2 * max(len(self._settings.gpus), 1)
+        count = 2 * self._settings.processes
         words = self._config.policy.max_tokens
         samples: list[Sample] = []
         while len(samples) < count:

@@ -2,7 +2,7 @@
 
 import io
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
@@ -16,6 +16,9 @@ from dart.models._family import VisionFamily
 
 _MAX_BYTES = 2 * 2**30
 _MAX_IMAGES = 512
+_MAX_IMAGES_OF_AN_UPDATE = 100_000
+_SHARE_AHEAD = 0.8
+"""The rest of the room is for the images that an update has to encode after all."""
 _MAX_PREFETCHED = 10  # 50 MB each at 1080p
 _THREADS_FOR_A_GPU = 4
 
@@ -37,6 +40,10 @@ class FeatureCache:
 
     def __init__(self, family: VisionFamily, model: Any) -> None:
         self.images_encoded = 0
+        self.room: float | None = None
+        """Bytes that it may hold from one `trim` to the next, in place of its lasting limit."""
+        self._bytes = 0
+        self._bytes_ahead = 0
         self._family = family
         self._model = model
         self._on_gpu = model.device.type == "cuda"
@@ -59,16 +66,34 @@ class FeatureCache:
         """Its features on the model's device, with one row for each image token."""
         if picture.sha256 in self._features:
             self._features.move_to_end(picture.sha256)
-            return self._features[picture.sha256].to(self._model.device, non_blocking=self._on_gpu)
+            return self._features[picture.sha256].to(self._model.device)
         features = self._encode(picture)
-        # Only the GPU reads this copy, in the order of its queue, so nothing has to wait for it.
-        self._features[picture.sha256] = features.to("cpu", non_blocking=self._on_gpu)
-        self._evict()
+        self._features[picture.sha256] = features.cpu()
+        self._bytes += features.nbytes
+        if self.room is None:
+            self.trim()
+        else:
+            self._evict(self.room, _MAX_IMAGES_OF_AN_UPDATE)
         return features
+
+    def encode_ahead(self, pictures: Sequence[Picture]) -> None:
+        """Encode these now, as far as there is room to keep them until they are needed."""
+        for number, picture in enumerate(pictures):
+            self.prefetch(pictures[number : number + _MAX_PREFETCHED])
+            if self._bytes_ahead >= _SHARE_AHEAD * (self.room or _MAX_BYTES):
+                return
+            with torch.no_grad():
+                self._bytes_ahead += self.get(picture).nbytes
+
+    def trim(self) -> None:
+        """Shrink to the lasting limit."""
+        self._bytes_ahead = 0
+        self._evict(min(self.room or _MAX_BYTES, _MAX_BYTES), _MAX_IMAGES)
 
     def clear(self) -> None:
         """Forget everything, because the tower's weights may have changed."""
         self._features.clear()
+        self._bytes = 0
 
     def reset(self) -> None:
         """Forget everything, and the count of images too."""
@@ -90,10 +115,7 @@ class FeatureCache:
         with torch.cuda.device(self._model.device):
             return {name: tensor.pin_memory() for name, tensor in pixels.items()}
 
-    def _evict(self) -> None:
-        while len(self._features) > 1 and self._is_over_limit():
-            self._features.popitem(last=False)
-
-    def _is_over_limit(self) -> bool:
-        size = sum(features.nbytes for features in self._features.values())
-        return len(self._features) > _MAX_IMAGES or size > _MAX_BYTES
+    def _evict(self, max_bytes: float, max_images: int) -> None:
+        while len(self._features) > (1 if self._bytes > max_bytes else max_images):
+            _, oldest = self._features.popitem(last=False)
+            self._bytes -= oldest.nbytes

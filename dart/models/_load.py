@@ -44,22 +44,38 @@ def find_family(
         return family_class(name, image_settings)
 
 
-def load_model(family: ModelFamily, name: str, device: torch.device, dtype: str = "auto") -> Any:
+def compute_dtype(device: torch.device, wanted: str) -> torch.dtype:
+    """The precision that a setting such as `train.dtype` means on this device."""
+    if wanted == "auto":
+        half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if half else torch.float32
+    return torch.bfloat16 if wanted == "bfloat16" else torch.float32
+
+
+def load_model(
+    family: ModelFamily,
+    name: str,
+    device: torch.device,
+    dtype: str = "auto",
+    *,
+    may_stay_wide: bool = False,
+) -> Any:
     """The model is left on the CPU, since it may have to be sharded before it fits `device`.
 
-    An adapter is merged into its base.
+    An adapter is merged into its base. With `may_stay_wide`, weights that are stored in float32
+    stay so, and the caller narrows them. They are then only mapped from their files, and processes
+    share that memory, where each would hold a narrowed copy.
     """
     if "OMP_NUM_THREADS" not in os.environ:
         # Sampling and training run side by side, and threads that share a core spin.
         torch.set_num_threads(max(1, usable_cores() // 2))
-    if dtype == "auto":
-        half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        dtype = "bfloat16" if half else "float32"
-    model, notes = load_merged(family, name, getattr(torch, dtype))
+    wanted = compute_dtype(device, dtype)
+    stays_wide = may_stay_wide and _is_stored_wide(family, name)
+    model, notes = load_merged(family, name, torch.float32 if stays_wide else wanted)
     family.notes = [*family.notes, *notes]
-    if device.type == "cpu" and dtype == "float32":
+    if device.type == "cpu" and wanted == torch.float32:
         use_onednn(model)
-    print(f"loaded {name} for {device} as {dtype}")
+    print(f"loaded {name} for {device} as {str(wanted).removeprefix('torch.')}")
     # Dropout would give another distribution than the one sampled.
     return model.eval().requires_grad_(False)
 
@@ -88,6 +104,15 @@ def pick_device(wanted: str) -> torch.device:
             retryable=False,
         )
     return torch.device(name)
+
+
+def _is_stored_wide(family: ModelFamily, name: str) -> bool:
+    """Whether the model is stored in float32, and all of it may be narrowed alike."""
+    if name != family.name or getattr(family.config, "dtype", None) != torch.float32:
+        return False
+    mapping = getattr(family.auto_class, "_model_mapping", {})
+    model_class = mapping.get(type(family.config), None)
+    return bool(model_class) and not getattr(model_class, "_keep_in_fp32_modules_strict", None)
 
 
 @contextmanager

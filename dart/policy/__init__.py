@@ -5,6 +5,7 @@ from dart.policy._policy import Policy
 from dart.policy._protocol import ContextFull, encode_image
 from dart.policy._replica import Weights
 from dart.policy._session import SamplingOptions, Session
+from dart.policy._sharing import SharedGpus
 from dart.policy._tools import arguments_of, instructed, with_calls
 from dart.policy._vllm import find_vllm, lora_flags
 
@@ -15,6 +16,7 @@ __all__ = [
     "Policy",
     "SamplingOptions",
     "Session",
+    "SharedGpus",
     "TextPart",
     "Weights",
     "WireCall",

@@ -127,7 +127,13 @@ class Policy:
     @asynccontextmanager
     async def session(self, pinned: Weights | None = None) -> AsyncIterator[Session]:
         """For one episode. Unless `pinned`, each call takes the newest weights."""
-        async with self._turn_of(pinned), self.servers.client() as client:
+        shared = self.servers.shared_gpus
+        runs_unbroken = shared.episodes.enter() if shared and self._config.uses_gateway else None
+        async with (
+            self._turn_of(pinned),
+            runs_unbroken or nullcontext(),
+            self.servers.client() as client,
+        ):
             choose = (lambda _: pinned) if pinned else self._newest
             session = Session(self._config, self.servers, self.slots, client, choose)
             try:

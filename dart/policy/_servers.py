@@ -1,7 +1,7 @@
 """Keeps the list of working model servers: the user's, a vLLM fleet or the embedded one."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 import anyio
@@ -13,14 +13,16 @@ from structlog.typing import FilteringBoundLogger
 from dart._support.http import open_client
 from dart.actors import Child, ChildEvent, Fault, RestartBudget, Signal, Supervisor, watchdog
 from dart.config import Config
+from dart.config._gpus import gpus_in_turns
 from dart.policy._probe import examine, probe
 from dart.policy._replica import Choose, Replica, Weights
 from dart.policy._server_client import ServerClient
+from dart.policy._sharing import SharedGpus
 from dart.policy._standby import Standby
 from dart.policy._vllm import gpu_sets, open_vllm, set_name
 from dart.policy.embedded import open_embedded_server
 
-Opener = Callable[[], AbstractAsyncContextManager[tuple[str, str]]]
+Opener = Callable[[], AbstractAsyncContextManager[ServerClient]]
 
 _BUDGET = RestartBudget(restarts=3, window=3600)
 _RECHECK_SECONDS = 5
@@ -39,6 +41,7 @@ class Servers:
     ) -> None:
         self.replicas: list[Replica] = []
         self.standby = Standby(self._probe, log)
+        self.shared_gpus = SharedGpus() if gpus_in_turns(config) else None
         self._config = config
         self._log = log
         self._has_warned = False
@@ -64,12 +67,14 @@ class Servers:
                 task_status.started()
                 await anyio.sleep_forever()
         openers: dict[str, Opener] = {
-            set_name(gpus): partial(open_vllm, config, gpus) for gpus in gpu_sets(config)
-        } or {"model server": partial(open_embedded_server, config, self._log)}
+            set_name(gpus): partial(self._open_vllm, gpus) for gpus in gpu_sets(config)
+        } or {"model server": self._open_embedded_server}
+        limit = policy.start_timeout + _START_SLACK
+        if self.shared_gpus and config.train:  # a restart waits for the learner's turn to end
+            limit += config.train.timeout
         async with anyio.create_task_group() as lives:
             async with anyio.create_task_group() as starts:
                 for name, opener in openers.items():
-                    limit = policy.start_timeout + _START_SLACK
                     child = Child(name, partial(self._run, name, opener), start_timeout=limit)
                     starts.start_soon(
                         lives.start, Supervisor([child], budget=_BUDGET, on_event=on_event)
@@ -78,7 +83,9 @@ class Servers:
 
     async def examine(self, url: str, api_key: str) -> tuple[Replica, bool]:
         """A working replica, and whether it returns what training needs."""
-        server_client = ServerClient(url, api_key, self._config.policy.timeout)
+        return await self._examine(ServerClient(url, api_key, self._config.policy.timeout))
+
+    async def _examine(self, server_client: ServerClient) -> tuple[Replica, bool]:
         replica = Replica(server_client, self._base, may_reload=self._may_reload)
         async with self.client() as client:
             completion = await examine(self._config, client, replica, self._newest)
@@ -103,15 +110,36 @@ class Servers:
 
     async def wait_for_one(self) -> None:
         """An episode outlasts the restart of a server that dart runs."""
+        if self.shared_gpus and not self.replicas:
+            async with self.shared_gpus.requests.enter():
+                pass  # no server can start before the learner's turn has ended
         with anyio.move_on_after(self._config.run.outage_timeout):
             while not self.replicas:
                 await self._joined.subscribe().wait()
         if not self.replicas:
             raise not_running()
 
+    @asynccontextmanager
+    async def _open_embedded_server(self) -> AsyncIterator[ServerClient]:
+        async with open_embedded_server(self._config, self._log) as (url, api_key):
+            yield ServerClient(url, api_key, self._config.policy.timeout)
+
+    @asynccontextmanager
+    async def _open_vllm(self, gpus: Sequence[int]) -> AsyncIterator[ServerClient]:
+        timeout = self._config.policy.timeout
+        if not (self.shared_gpus and gpus_in_turns(self._config).intersection(gpus)):
+            async with open_vllm(self._config, gpus) as (url, api_key):
+                yield ServerClient(url, api_key, timeout)
+            return
+        async with AsyncExitStack() as running:
+            async with self.shared_gpus.requests.enter():
+                url, api_key = await running.enter_async_context(open_vllm(self._config, gpus))
+                server = running.enter_context(self.shared_gpus.server(url, api_key, timeout))
+            yield server
+
     async def _run(self, name: str, opener: Opener, *, task_status: TaskStatus[None]) -> None:
-        async with opener() as (url, api_key):
-            replica = (await self.examine(url, api_key))[0]
+        async with opener() as server_client:
+            replica = (await self._examine(server_client))[0]
             replica.name = name
             self.replicas = [*self.replicas, replica]
             self._joined.notify()

@@ -1,23 +1,31 @@
 """One `vllm serve` process on one set of GPUs."""
 
 import json
+import math
 import re
 import secrets
 import shutil
 import socket
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 
 from dart._support.http import open_client
-from dart.actors import Fault, Process, ProcessExited, open_process
-from dart.config import Config, ConfigError, install_command
+from dart._support.images import PATCH
+from dart.actors import Fault, Process, ProcessExited, describe, open_process
+from dart.config import Config, ConfigError, install_command, needs_of
+from dart.config._gpus import gpus_in_turns
 from dart.policy._server_client import ServerClient
+from dart.sizing import size_of
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_ENCODER_CACHE = "--encoder-cache-size"
+_MOST_CACHED_SCREENSHOTS = 100
+"""They take their room from the KV cache: 1.8 GiB for Qwen2.5-VL-7B at 1080p."""
+_USUAL_CACHE_TOKENS = 16_384
 _ERROR_LINE = re.compile(r"\b(?:\w+\.)*\w*(?:Error|Exception): .+|\berror: .+")
 _ONLY_AN_ECHO = re.compile(r"See (root cause|stack trace)|EngineDeadError|initialization failed")
 
@@ -51,18 +59,41 @@ def lora_flags(rank: int) -> list[str]:
     return ["--enable-lora", "--max-lora-rank", str(rank), "--max-loras", "2"]
 
 
-def serve_command(config: Config, port: int) -> list[str]:
+def encoder_cache_flags(config: Config) -> list[str]:
+    """Return the flag with which a server encodes each screenshot once, if it needs one.
+
+    vLLM's own size holds about 12 screenshots, and every episode under way shows several.
+    """
+    screen = needs_of(config).screen_size
+    if not (screen and config.uses_screenshots):
+        return []
+    size = size_of(config.model_to_load)
+    side = size.token_side if size else PATCH
+    tokens = math.ceil(min(screen[0] * screen[1], config.policy.max_pixels) / side**2)
+    episodes = math.ceil(config.env.max_concurrent / max(len(gpu_sets(config)), 1))
+    screenshots = min(episodes * (config.agent.max_images + 1), _MOST_CACHED_SCREENSHOTS)
+    needed = tokens * screenshots
+    return [_ENCODER_CACHE, str(needed)] if needed > _USUAL_CACHE_TOKENS else []
+
+
+def serve_command(
+    config: Config, port: int, gpus: Sequence[int] = (), newer_flags: Sequence[str] = ()
+) -> list[str]:
     """Return the command line of one server. The user's flags come last, and so win."""
     policy = config.policy
     flags = {"--host": "127.0.0.1", "--port": str(port), "--generation-config": "vllm"}
     flags["--tensor-parallel-size"] = str(policy.tensor_parallel)
     if config.uses_screenshots:
-        flags["--limit-mm-per-prompt"] = json.dumps({"image": config.agent.max_images})
+        # Unless told that none will come, vLLM keeps memory free for the largest video.
+        flags["--limit-mm-per-prompt"] = json.dumps({"image": config.agent.max_images, "video": 0})
     if config.image_settings:
         flags["--mm-processor-kwargs"] = json.dumps(config.image_settings)
     train = config.train
     lora = lora_flags(train.lora_rank) if train and train.weights == "lora" else []
     ours = [part for pair in flags.items() for part in pair]
+    ours += newer_flags
+    if gpus_in_turns(config).intersection(gpus):
+        ours.append("--enable-sleep-mode")
     if config.uses_gateway:
         ours += ["--enable-auto-tool-choice", "--tool-call-parser", policy.tool_parser]
     return [find_vllm(config), "serve", config.model_to_load, *ours, *lora, *policy.vllm_args]
@@ -71,6 +102,22 @@ def serve_command(config: Config, port: int) -> list[str]:
 @asynccontextmanager
 async def open_vllm(config: Config, gpus: Sequence[int]) -> AsyncIterator[tuple[str, str]]:
     """Start a server, and give its address and key once it listens. If it dies, this raises."""
+    async with AsyncExitStack() as running:
+        try:
+            server = await running.enter_async_context(
+                _open(config, gpus, encoder_cache_flags(config))
+            )
+        except Exception as exception:
+            if f"unrecognized arguments: {_ENCODER_CACHE}" not in describe(exception)["message"]:
+                raise
+            server = await running.enter_async_context(_open(config, gpus, []))  # an older vLLM
+        yield server
+
+
+@asynccontextmanager
+async def _open(
+    config: Config, gpus: Sequence[int], newer_flags: Sequence[str]
+) -> AsyncIterator[tuple[str, str]]:
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -83,11 +130,12 @@ async def open_vllm(config: Config, gpus: Sequence[int]) -> AsyncIterator[tuple[
         "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
         "PYTHONUNBUFFERED": "1",
     }
-    if config.train and config.train.weights == "full":
+    if (config.train and config.train.weights == "full") or gpus_in_turns(config):
         env["VLLM_SERVER_DEV_MODE"] = "1"
     log = config.run.dir / "logs" / f"{name}.log"
+    command = serve_command(config, port, gpus, newer_flags)
     async with (
-        open_process(name, serve_command(config, port), log=log, env=env, grace=15) as process,
+        open_process(name, command, log=log, env=env, grace=15) as process,
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(_report_death, process)

@@ -133,7 +133,7 @@ class Admission:
         consumer = consuming_version(
             learner_version=backlog.version,
             pending_groups=backlog.pending,
-            groups_per_update=train.groups_per_update,
+            groups_per_update=self._store.groups_that_fit or train.groups_per_update,
         )
         if train.max_updates and consumer - self._store.warmup.version >= train.max_updates:
             return False

@@ -4,8 +4,9 @@
 those two, and are not a stable interface.
 """
 
+from dart.sim._estimate import USUAL_CARD
 from dart.sim._forecast import Forecast
 from dart.sim._inputs import Input
-from dart.sim._plan import best, plan
+from dart.sim._plan import best, compare_splits, plan
 
-__all__ = ["Forecast", "Input", "best", "plan"]
+__all__ = ["USUAL_CARD", "Forecast", "Input", "best", "compare_splits", "plan"]

@@ -12,6 +12,7 @@ from dart.config import Config, needs_of
 from dart.sim._scenario import Duration, Observed, Scenario, Workload
 from dart.sim._simulation import play
 from dart.sim._state import SimulationState
+from dart.sizing import GIB, fits
 
 _NEVER = 1e9
 _EPISODES = 300
@@ -26,6 +27,8 @@ class Layout:
     vms: int
     servers: int
     learner_gpus: int
+    takes_turns: bool = False
+    """Whether the servers and the learner have the same GPUs."""
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
@@ -40,10 +43,15 @@ class Forecast(Struct, frozen=True, kw_only=True):
     use: dict[str, float]
     """The share of its time that each kind of part works."""
     bottleneck: str
+    takes_turns: bool = False
+    learner_gib: float | None = None
+    """The learner's estimated memory on each card, if the model's sizes are known."""
+    fits: bool = True
 
 
 def limits(config: Config, workload: Workload, layout: Layout) -> dict[str, float]:
     """The episodes per second that each kind of part would allow if it never waited."""
+    workload = _in_layout(config, workload, layout)
     steps = statistics.fmean(workload.steps)
     rest = (workload.setup, workload.score, workload.stop)
     generating = steps * workload.generate.mean
@@ -52,7 +60,7 @@ def limits(config: Config, workload: Workload, layout: Layout) -> dict[str, floa
     demand |= dict.fromkeys(["model servers", "model slots"], generating)
     if config.train:
         batch = config.train.groups_per_update * config.rollout.group_size
-        demand["learner"] = _update(config, workload, layout).mean / batch * _kept(config, workload)
+        demand["learner"] = workload.update.mean / batch * _kept(config, workload)
         demand["publishing"] = (
             workload.publish.mean * layout.servers / batch * _kept(config, workload)
         )
@@ -75,9 +83,11 @@ def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1
     def enough(state: SimulationState) -> bool:
         return 0 < updates <= len(state.updates) or len(state.scored) > warm_up + episodes
 
+    parts = limits(config, workload, layout)
+    workload = _in_layout(config, workload, layout)
     scenario = Scenario(
         config=_simulated(config, layout),
-        workload=replace(workload, update=_update(config, workload, layout)),
+        workload=workload,
         quota=layout.vms,
         seed=config.run.seed,
         time_limit=_NEVER,
@@ -96,10 +106,14 @@ def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1
     use = {
         part: sum(max(min(b, end) - max(a, start), 0) for a, b in state.busy[part])
         / ((end - start) * seats[part])
-        for part in limits(config, workload, layout)
+        for part in parts
     }
     trained = sum(count for time, count in state.updates if start < time <= end)
     busiest = max(use, key=lambda part: round(use[part], 6))
+    bottleneck = busiest
+    if config.train and use[busiest] < _FULL:
+        bottleneck = "turns" if layout.takes_turns else "staleness"
+    needed = workload.learner_bytes(layout.learner_gpus) if workload.learner_bytes else None
     return Forecast(
         vms=layout.vms,
         servers=layout.servers,
@@ -107,8 +121,21 @@ def forecast(config: Config, workload: Workload, layout: Layout, effort: int = 1
         episodes_per_hour=sum(start < time <= end for time in state.scored) / hours,
         trained_per_hour=trained / hours if config.train else None,
         use=use,
-        bottleneck="staleness" if config.train and use[busiest] < _FULL else busiest,
+        bottleneck=bottleneck,
+        takes_turns=layout.takes_turns,
+        learner_gib=needed and round(needed / GIB, 1),
+        fits=needed is None or fits(needed, workload.card_bytes),
     )
+
+
+def _in_layout(config: Config, workload: Workload, layout: Layout) -> Workload:
+    """The workload's times with this many GPUs for each part."""
+    update = _update(config, workload, layout)
+    workload = replace(workload, update=update, takes_turns=layout.takes_turns)
+    if workload.serving is None:
+        return workload
+    generate, calls = workload.serving(layout.vms / layout.servers)
+    return replace(workload, generate=generate, server_calls=calls)
 
 
 def _seats(config: Config, workload: Workload, layout: Layout) -> dict[str, int]:

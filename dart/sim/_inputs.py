@@ -1,4 +1,4 @@
-"""The figures behind a plan: as stated, or else as measured, or else as assumed."""
+"""The figures behind a plan: as stated, or else as measured, estimated or assumed."""
 
 import statistics
 from collections.abc import Mapping
@@ -7,6 +7,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from dart.config import Config, ConfigError, needs_of
+from dart.config._gpus import learner_gpus
+from dart.sim._estimate import Estimate
 from dart.sim._scenario import LogNormal, Workload
 
 _TIMES: dict[str, float] = {
@@ -28,7 +30,7 @@ class Input(Struct, frozen=True):
 
     name: str
     mean: float
-    source: Literal["stated", "measured", "at least", "assumed"]
+    source: Literal["stated", "measured", "at least", "estimated", "assumed"]
 
 
 def gather(config: Config, measured: Mapping[str, Any]) -> tuple[Workload, list[Input]]:
@@ -51,13 +53,22 @@ def gather(config: Config, measured: Mapping[str, Any]) -> tuple[Workload, list[
     medians = {**_TIMES, **needs_of(config).typical_times}
     assumed: dict[str, Any] = {name: times(name, median) for name, median in medians.items()}
     assumed |= {"steps": range(min(5, limit), limit + 1), "server_calls": 4, "signal": 1}
-    values = {}
+    lengths = stated["steps"] or measured.get("steps") or assumed["steps"]
+    lengths = [min(steps, limit) for steps in lengths]
+    knows_calls = any(stated[name] or measured.get(name) for name in ("generate", "server_calls"))
+    estimated = _estimated(config, lengths, knows_calls=knows_calls)
+    values = {name: estimated[name] for name in estimated.keys() - assumed.keys()}
     inputs = []
     for name, default in assumed.items():
-        options: Any = {"stated": stated[name], "measured": measured.get(name), "assumed": default}
+        options: Any = {
+            "stated": stated[name],
+            "measured": measured.get(name),
+            "estimated": estimated.get(name),
+            "assumed": default,
+        }
         source, value = next(pair for pair in options.items() if pair[1] is not None)
         if name == "steps":
-            value = [min(steps, limit) for steps in value]
+            value = lengths
         elif (name, source) == ("server_calls", "measured") and measured.get("never_full"):
             source = "at least"
         values[name] = value
@@ -71,3 +82,24 @@ def gather(config: Config, measured: Mapping[str, Any]) -> tuple[Workload, list[
         )
     values["signal"] = values["signal"] or 1
     return Workload(**values), inputs
+
+
+def _estimated(config: Config, lengths: list[int], *, knows_calls: bool) -> dict[str, Any]:
+    """The fields of a `Workload` that follow from the model's sizes and the card."""
+    estimate = Estimate.of(config, lengths)
+    if estimate is None:
+        return {}
+
+    def serving(episodes: float) -> tuple[LogNormal, int]:
+        seconds, calls = estimate.serving(episodes)
+        return LogNormal.with_mean(seconds, config.plan.spread), calls
+
+    found: dict[str, Any] = {"card_bytes": estimate.card.memory}
+    if config.policy.gpus and not knows_calls:
+        servers = len(config.policy.gpus) // config.policy.tensor_parallel
+        found["generate"], found["server_calls"] = serving(config.env.max_concurrent / servers)
+        found["serving"] = serving
+    if learner_gpus(config):
+        found["update"] = LogNormal(estimate.update_seconds())
+        found["learner_bytes"] = estimate.learner_bytes
+    return found

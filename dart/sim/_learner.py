@@ -10,6 +10,7 @@ import trio
 
 from dart.actors import ProcessExited, deadline
 from dart.learn import Load, Update, Updated
+from dart.learn._requests import Prepare
 from dart.sim._audit import Lineage
 from dart.sim._state import SimulationState
 
@@ -32,13 +33,17 @@ class _Learner:
         self._risk = risk
         self._weights = Lineage()
 
-    async def call(self, request: Load | Update, reply: type, *, timeout: float) -> object:
+    async def call(
+        self, request: Load | Prepare | Update, reply: type, *, timeout: float
+    ) -> object:
         await trio.lowlevel.checkpoint()
         self._risk()
         if isinstance(request, Load):
             if request.checkpoint:
                 self._weights = read_weights(self._state, request.checkpoint) or Lineage()
             return []
+        if isinstance(request, Prepare):
+            return True
         with deadline(timeout, "an update"):
             return await self._update(request)
 
@@ -48,7 +53,11 @@ class _Learner:
         taken = state.audit.check_update(request.groups, before)
         if state.happens("learner_hangs"):
             await trio.sleep_forever()
-        await state.spend(state.workload.update, "learner")
+        state.is_updating = True
+        try:
+            await state.spend(state.workload.update, "learner")
+        finally:
+            state.is_updating = False
         self._may_die()
         if state.happens("non_finite_gradient"):
             return Updated(None, {"skipped_steps": 1}, dict.fromkeys(taken, "non_finite"))

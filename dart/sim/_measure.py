@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dart.config import Config, ConfigError
+from dart.config._learning_checks import caps_samples
 from dart.records import Episode
 from dart.sim._scenario import Observed
 from dart.store import is_warmup, open_for_reading
@@ -57,10 +58,10 @@ async def measure(folder: Path, config: Config) -> dict[str, Any]:
         found["signal"] = statistics.fmean(len(set(group)) > 1 for group in whole)
     if versions and (train := config.train):
         steps = statistics.fmean(found["steps"])
-        samples = min(
-            train.groups_per_update * config.rollout.group_size * steps, train.max_samples
-        )
-        work = samples * max(len(earlier.get("gpus", ())), 1) / max(len(train.gpus), 1)
+        samples = train.groups_per_update * config.rollout.group_size * steps
+        if caps_samples(config):
+            samples = min(samples, train.max_samples)
+        work = samples * max(len(earlier.get("gpus", ())), 1) / train.processes
         found["update"] = Observed(
             [
                 work * (v.ended_at - v.started_at) / v.metrics.get("samples", v.episodes * steps)

@@ -8,6 +8,7 @@ from pathlib import Path
 import anyio
 
 from dart.config import Config, ConfigError
+from dart.config._gpus import gpus_in_turns
 from dart.sim._forecast import Forecast, Layout, bounds_starts, forecast, limits
 from dart.sim._inputs import Input, gather
 from dart.sim._measure import measure
@@ -22,22 +23,47 @@ _AS_GOOD = 0.96
 def plan(config: Config, earlier: Path | None) -> tuple[list[Input], Iterator[Forecast]]:
     """The inputs that were assumed, and a forecast for each layout, the config's own first."""
     workload, inputs = gather(config, anyio.run(measure, earlier, config) if earlier else {})
-    too_large = f"{config.origin.file}: is too large to simulate."
-    if config.env.max_concurrent > _MAX_VMS:
-        raise ConfigError(f"{too_large} Lower env.max_concurrent to {_MAX_VMS}.")
-    if (queue := _most_under_way(config) / workload.signal) > _MAX_QUEUE:
-        raise ConfigError(
-            f"{too_large} With a signal of {workload.signal:.2g}, {queue:.0f} episodes are played "
-            f"for train.max_staleness + 1 updates, and the limit is {_MAX_QUEUE}. Raise "
-            "plan.signal, or lower train.max_staleness or train.groups_per_update."
-        )
+    if problem := _size_problem(config, workload):
+        raise ConfigError(f"{config.origin.file}: is too large to simulate. {problem}")
     return inputs, _forecasts(config, workload)
 
 
 def best(forecasts: Sequence[Forecast]) -> Forecast:
-    """Of those that are about the fastest, the one with the fewest VMs."""
+    """Of those that fit and are about the fastest, the fastest with the fewest VMs."""
+    forecasts = [one for one in forecasts if one.fits] or forecasts
     good = [one for one in forecasts if _rate(one) >= _AS_GOOD * max(map(_rate, forecasts))]
-    return min(good, key=lambda one: one.vms)
+    return min(good, key=lambda one: (one.vms, -_rate(one)))
+
+
+def compare_splits(config: Config) -> list[Forecast]:
+    """Forecasts with the config's VMs: for its own split, and for any that could be the best.
+
+    It is empty unless the times follow from the model's sizes.
+    """
+    workload, _ = gather(config, {})
+    if not (workload.learner_bytes and config.policy.gpus) or _size_problem(config, workload):
+        return []
+    own, *others = _splits(config)
+    forecasts = [forecast(config, workload, own)]
+    ceilings = {one: 3600 * min(limits(config, workload, one).values()) for one in others}
+    for split in sorted(others, key=ceilings.__getitem__, reverse=True):
+        leader = best(forecasts)
+        if not leader.fits or ceilings[split] > _AS_GOOD * _rate(leader):
+            forecasts.append(forecast(config, workload, split))
+    return forecasts
+
+
+def _size_problem(config: Config, workload: Workload) -> str:
+    if config.env.max_concurrent > _MAX_VMS:
+        return f"Lower env.max_concurrent to {_MAX_VMS}."
+    queue = _most_under_way(config) / workload.signal
+    if queue <= _MAX_QUEUE:
+        return ""
+    return (
+        f"With a signal of {workload.signal:.2g}, {queue:.0f} episodes are played "
+        f"for train.max_staleness + 1 updates, and the limit is {_MAX_QUEUE}. Raise "
+        "plan.signal, or lower train.max_staleness or train.groups_per_update."
+    )
 
 
 def _rate(one: Forecast) -> float:
@@ -65,7 +91,7 @@ def _forecasts(config: Config, workload: Workload) -> Iterator[Forecast]:
             # Where sampling and training take turns, more VMs shorten sampling's turn.
             gained = before < _AS_GOOD * _rate(found[vms])
             before = _rate(found[vms])
-            if not (gained and found[vms].bottleneck == "staleness" and vms < most):
+            if not (gained and found[vms].bottleneck in ("staleness", "turns") and vms < most):
                 break
             vms = min(2 * vms, most)
 
@@ -74,9 +100,11 @@ def _splits(config: Config) -> list[Layout]:
     policy = config.policy
     learners = len(config.train.gpus) if config.train else 0
     servers = len(policy.urls) or len(policy.gpus) // policy.tensor_parallel or 1
-    splits = [own := Layout(config.env.max_concurrent, servers, learners)]
+    shared = gpus_in_turns(config)
+    own = Layout(config.env.max_concurrent, servers, learners, takes_turns=bool(shared))
+    splits = [own]
     if policy.gpus and learners:
-        total = len(policy.gpus) + learners
+        total = len(policy.gpus) + learners - len(shared)
         splits += [
             Layout(own.vms, gpus // policy.tensor_parallel, total - gpus)
             for gpus in range(policy.tensor_parallel, total, policy.tensor_parallel)

@@ -129,6 +129,8 @@ class Replica:
             within = calls.under_way <= state.config.policy.max_concurrent
             state.audit.require(within, "concurrency", f"{calls.under_way} model calls at once")
             async with self._seats:
+                while state.workload.takes_turns and state.is_updating:
+                    await state.progressed.subscribe().wait()
                 await state.spend(state.workload.generate, "model servers", "VMs")
         finally:
             calls.under_way -= 1

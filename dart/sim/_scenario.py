@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol
@@ -25,6 +25,10 @@ class LogNormal:
 
     median: float
     sigma: float = 0
+
+    @classmethod
+    def with_mean(cls, mean: float, sigma: float) -> "LogNormal":
+        return cls(mean / math.exp(sigma**2 / 2), sigma)
 
     @property
     def mean(self) -> float:
@@ -69,6 +73,13 @@ class Workload:
     """Lengths of failed episodes, if those have their own."""
     follows_seeds: bool = True
     """Whether equal seeds give equal replies. If not, a retry is a new sample."""
+    takes_turns: bool = False
+    """Whether no server generates during an update."""
+    serving: Callable[[float], tuple[Duration, int]] | None = None
+    """For a plan: `generate` and `server_calls`, by the number of episodes on each server."""
+    learner_bytes: Callable[[int], float] | None = None
+    """For a plan: the learner's memory on each card, by the number of cards."""
+    card_bytes: float = math.inf
 
 
 @dataclass(frozen=True)

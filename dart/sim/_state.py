@@ -32,6 +32,7 @@ class SimulationState:
         """When each update ended, and how many episodes it had."""
         self.scored: list[float] = []
         self.progressed = Signal()
+        self.is_updating = False
         self.suspensions = 0
         self.published: Callable[[], int] = lambda: 0
         """Gives the newest version that dart holds to be on the servers."""

@@ -57,6 +57,8 @@ class Store:
         self.warmup = WarmupProgress()
         self.is_warming_up = False
         """Whether the warm-up has versions left to make. No training group begins until then."""
+        self.groups_that_fit: int | None = None
+        """How many groups an update takes of late, where `train.update_tokens` decides that."""
         self._database = database
         self._run_id = run_id
         self._rows = RunRows(run_id)

@@ -18,6 +18,7 @@ from dart.learn._requests import (
     Imitate,
     Load,
     PolicyTokens,
+    Prepare,
     Request,
     Tokenize,
     Tokenized,
@@ -75,6 +76,8 @@ class FakeLearner:
             case Tokenize():
                 self.tokenized.append(request.steps)
                 return Tokenized([Sample([1], [99]) for _ in request.steps])
+            case Prepare():
+                return True
             case DescribePolicy():
                 return PolicyTokens(count=100, text="")  # as `FakeVllm` decodes them
             case Imitate() | Update():

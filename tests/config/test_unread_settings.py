@@ -100,6 +100,8 @@ CASES = [
     ("policy.tool_parser=pythonic", [COMMAND], [MINIWOB, CHAT]),
     ("policy.device=cpu", [MINIWOB], [FLEET, [*TRAINED, REMOTE]]),
     ("rollout.max_steps=3", [MINIWOB, COMMAND], [CHAT]),
+    ("train.shard=true", [[*TRAINED, "train.gpus=0,1"]], [TRAINED]),
+    ("train.image_cache_gib=1", [[*CLICKER, TRAIN]], [TRAINED]),
     ("reward.group=a:f", [TRAINED], [MINIWOB]),
     ("reward.timeout=9", [SHAPED], [TRAINED]),
     ("reward.options.a=1", [SHAPED], [TRAINED]),

@@ -181,7 +181,7 @@ def test_a_local_teacher_sees_images(tiny_vision_model, tmp_path):
     teacher = load_teacher(tiny_vision_model, tiny_vision_model, tmp_path, (160, 210))
     scores = teacher.score(samples)
     learner._policy_model.paths.is_plain = True  # the model's own forward pass, with pixels
-    learner._max_tokens = 0
+    learner._feeder._max_tokens = 0
     assert scores == [pytest.approx(one, abs=1e-4) for one in learner.score(samples)]
     assert scores[0] != pytest.approx(scores[1], abs=1e-4)
 

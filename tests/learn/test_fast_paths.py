@@ -1,15 +1,11 @@
 """What makes a GPU fast must give the plain path's results, or be switched off."""
 
-import json
-import subprocess
-import sys
 from functools import partial
 
 import PIL.Image
 import pytest
 import torch
 from support.learners import assert_close, random_groups, record_gradients, trainer
-from support.runs import ROOT
 
 from dart.learn._requests import Update
 from dart.learn.trainer import _logprob_model
@@ -132,12 +128,3 @@ def test_a_tower_that_disagrees_is_switched_off(tiny_vision_model, monkeypatch):
     assert (
         "in the vision tower is switched off, as it differs" in trainer(tiny_vision_model).notes[0]
     )
-
-
-@pytest.mark.slow
-def test_the_gpu_benchmark_runs_on_a_tiny_model(tmp_path):
-    flags = ["--model=tiny", "--no-compile", "--episodes", "7", "2", f"--out={tmp_path}/out.json"]
-    subprocess.run([sys.executable, "-m", "bench.gpu", *flags], cwd=ROOT, check=True, timeout=600)
-    report = json.loads((tmp_path / "out.json").read_text())
-    assert report["agreement"]["gradient_cosine"] > 0.999
-    assert report["agreement"]["gradient_norm_ratio"] == pytest.approx(1, abs=0.01)

@@ -47,7 +47,7 @@ def test_the_reference_is_the_warm_ups_last_version(tiny_model, tmp_path, weight
     plain = with_adapter(tiny_model, warm) if weights == "lora" else plain_model(warm)
     samples = samples_of(random_groups())[:3]
     for sample in samples:
-        [batch] = learner._pack([TrainingSample(sample)])
+        [batch] = learner._feeder.pack([TrainingSample(sample)])
         found = learner._policy_model.reference_logprobs(batch)
         expected, of_base = (
             plain_logprobs(model, sample.prompt, sample.reply).detach()

@@ -1,6 +1,7 @@
 """Two real FSDP2 processes under torchrun, on the CPU."""
 
 import sys
+from functools import partial
 
 import anyio
 import psutil
@@ -16,7 +17,8 @@ from bench.architectures._compare import episode
 from bench.architectures._models import MODELS
 from dart.actors import describe, open_process
 from dart.learn._process import open_learner, ran_out_of_memory
-from dart.learn._requests import Score, Trajectory, Update, Updated
+from dart.learn._requests import AwaitSave, Score, Trajectory, Update, Updated
+from dart.policy import SharedGpus
 from dart.policy._checkpoint import require_whole
 from dart.records import Message
 from dart.store import RunFolder
@@ -33,6 +35,14 @@ if os.environ.get("RANK") == "1":
 
     LogprobModel._logprobs_of = fail
 """
+SMALL_SLICES = """
+import os
+if "RANK" in os.environ:
+    from dart.learn.trainer import _layers
+
+    _layers._SLICE_TOKENS = 5
+    _layers._PROBE_TOKENS = 6
+"""
 
 
 @pytest.fixture
@@ -40,10 +50,11 @@ def anyio_backend():
     return "asyncio"
 
 
-def start(folder, model, checkpoint=None, **settings):
+def start(folder, model, checkpoint=None, shared_gpus=None, **settings):
     config = game_config(folder, None, f"policy.model={model}")
     sharded = train_config(**{"gpus": (0, 1), "micro_batch_tokens": 14} | settings)
-    return open_learner(config, sharded, RunFolder(config.run.dir), checkpoint)
+    folder = RunFolder(config.run.dir)
+    return open_learner(config, sharded, folder, checkpoint, shared_gpus=shared_gpus)
 
 
 def saved_moments(model, checkpoint, **settings):
@@ -59,24 +70,53 @@ def listening_addresses():
     return {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
 
 
-@pytest.mark.parametrize("weights", ["lora", "full"])
-async def test_two_processes_give_the_update_of_one_large_batch(tiny_model, tmp_path, weights):
+@pytest.mark.parametrize(("weights", "shard"), [("lora", True), ("lora", False), ("full", True)])
+async def test_two_processes_give_the_update_of_one_large_batch(
+    tiny_model, tmp_path, monkeypatch, weights, shard
+):
+    """The two slice their MLPs and offload, and the one does neither."""
+    (tmp_path / "sitecustomize.py").write_text(SMALL_SLICES)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}")
     settings = {"weights": weights, "kl": 0.1, "optimizer_steps": 2}
-    alone = trainer(tiny_model, **settings)
+    thrifty = {"shard": shard, "gradient_checkpointing": "offload"}
+    alone = trainer(tiny_model, gradient_checkpointing=False, **settings)
     one_pack = [[replace(e, samples=e.samples[:1]) for e in random_groups()[0][:2]]]
     batches = [random_groups(0), random_groups(1), one_pack]
     expected = [alone.update(Update(b, str(tmp_path / f"a{n}"))) for n, b in enumerate(batches)]
-    async with start(tmp_path, tiny_model, tmp_path / "a0", **settings) as worker:
+    async with (
+        start(tmp_path, tiny_model, tmp_path / "a0", **settings | thrifty) as worker,
+        anyio.create_task_group() as saves,
+    ):
         assert listening_addresses() == {"127.0.0.1"}
         for number in (1, 2):  # in the last, one process has no sample
             request = Update(batches[number], str(tmp_path / f"s{number}"))
+            request.saves_later = weights == "full"
             metrics = (await worker.call(request, Updated, timeout=300)).metrics
+            if request.saves_later:
+                saves.start_soon(
+                    partial(worker.call, timeout=300), AwaitSave(request.checkpoint), str
+                )
             for name in ("loss", "grad_norm", "entropy", "kl", "logprob_gap"):
                 assert metrics[name] == pytest.approx(expected[number].metrics[name], abs=2e-4)
         samples = samples_of(batches[0])
         scores = await worker.call(Score(samples), list[list[float]], timeout=300)
     assert_close(*(saved_moments(tiny_model, tmp_path / n, **settings) for n in ("s2", "a2")), 1e-3)
     assert scores == [pytest.approx(one, abs=1e-3) for one in alone.score(samples)]
+    log = (tmp_path / "run" / "logs" / "learner.log").read_text()
+    assert "Slicing the MLP is on" in log
+    assert ("each process has the whole model" in log) != shard
+
+
+async def test_two_sharded_processes_leave_their_devices_between_updates(tiny_model, tmp_path):
+    settings = {"weights": "full", "dtype": "bfloat16", "kl": 0.1}
+    digests = []
+    for shared_gpus in (None, SharedGpus()):
+        async with start(tmp_path, tiny_model, shared_gpus=shared_gpus, **settings) as worker:
+            for seed in range(2):
+                request = Update(random_groups(seed), str(tmp_path / "v"))
+                updated = await worker.call(request, Updated, timeout=300)
+        digests.append(updated.digest)
+    assert digests[0] == digests[1]
 
 
 @pytest.mark.parametrize("tiny_vision_model", ["qwen"], indirect=True)

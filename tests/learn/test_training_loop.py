@@ -129,7 +129,7 @@ async def test_a_restarted_learner_takes_up_its_checkpoint(configure, learner):
 
 
 @pytest.mark.slow
-async def test_micro_batches_shrink_until_one_step_alone_is_too_large(configure, learner):
+async def test_micro_batches_shrink_and_a_model_that_never_fits_stops_the_run(configure, learner):
     learner.script = [RuntimeError("CUDA out of memory")]
     summary = await dart.arun(configure("train.max_updates=1"))
     assert [one.micro_batch_tokens for one in learner.settings] == [4096, 20]  # of 8 steps of 5
@@ -137,7 +137,7 @@ async def test_micro_batches_shrink_until_one_step_alone_is_too_large(configure,
     learner.script = [RuntimeError("CUDA out of memory")] * 99
     with pytest.raises(dart.RemoteError) as caught:
         await dart.arun(configure("train.max_updates=2"))
-    assert "one step of 5 tokens does not fit" in caught.value.error["cause"]["message"]
+    assert "the model does not fit in memory" in caught.value.error["cause"]["message"]
 
 
 async def test_kept_activations_are_given_up_before_micro_batches_shrink(configure, learner):

@@ -2,16 +2,15 @@
 
 import json
 import os
-import shlex
-import sys
 import time
 from contextlib import asynccontextmanager
+from itertools import pairwise
 
 import anyio
 import pytest
 from support.fake_env import Hooks
-from support.osworld import write_program
-from support.runs import ROOT, game_config, png
+from support.fleets import pretend_gpus, started
+from support.runs import game_config, png
 from support.waiting import until
 
 import dart
@@ -25,17 +24,8 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture
 def fleet(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    write_program(tmp_path / "nvidia-smi", "for n in 0 1 2 3; do echo $n, 1, 81559; done")
-    paths = shlex.quote(f"{ROOT}:{ROOT / 'tests'}")
-    python = f"PYTHONPATH={paths} exec {shlex.quote(sys.executable)}"
-    write_program(tmp_path / "vllm", f'{python} -m support.fake_vllm_program "$@"')
+    pretend_gpus(tmp_path, monkeypatch)
     return lambda *overrides, hooks=None: game_config(tmp_path, None, *overrides, hooks=hooks)
-
-
-def started(tmp_path, gpus):
-    return json.loads((tmp_path / f"gpu-{gpus}.json").read_text())
 
 
 @pytest.mark.slow
@@ -61,6 +51,23 @@ async def test_one_server_for_each_set_of_gpus(fleet, tmp_path):
     assert one["key"] != other["key"]
     with pytest.raises(ProcessLookupError):
         os.kill(one["pid"], 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("extra", "tokens"), [("--newer", ["63480"]), ("--older", [])])
+async def test_a_server_that_can_gets_room_for_every_screenshot_in_use(
+    fleet, tmp_path, monkeypatch, extra, tokens
+):
+    monkeypatch.setattr(
+        "dart.policy._vllm.needs_of", lambda _: dart.Needs(screen_size=(1920, 1080))
+    )
+    settings = ["policy.gpus=0", "env.observe=screenshot", "env.max_concurrent=4"]
+    policy = Policy(fleet(*settings, f"policy.vllm_args={extra}", "agent.max_images=5"))
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(policy.servers.serve)
+        tasks.cancel_scope.cancel()
+    pairs = pairwise(started(tmp_path, 0)["arguments"])
+    assert [value for flag, value in pairs if flag == "--encoder-cache-size"] == tokens
 
 
 @pytest.mark.slow

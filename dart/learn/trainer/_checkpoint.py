@@ -1,6 +1,11 @@
 """A checkpoint is a PEFT adapter or a transformers model, with what a resume needs in `state`."""
 
 import shutil
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -10,6 +15,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from dart._support.files import flush_to_disk, weights_digest
+from dart.actors import Fault
 from dart.learn._requests import DiskFull
 from dart.learn.trainer._policy_model import PolicyModel
 from dart.learn.trainer._process_group import ProcessGroup
@@ -20,60 +26,100 @@ from dart.store._folder import PARTIAL_CHECKPOINT
 
 _NO_ROOM = ("No space left on device", "Disk quota exceeded", "unexpected pos ")
 """How Python, safetensors and torch say it. Only Python has an error number."""
+_PATIENCE = 24 * 3600  # a last resort: the parent has deadlines of its own
 
 
-def save_checkpoint(
-    folder: Path,
-    policy_model: PolicyModel,
-    optimizer: torch.optim.Optimizer,
-    process_group: ProcessGroup,
-) -> str:
-    """The folder appears whole or not at all. Gives a short hash of the weights."""
+@dataclass(frozen=True)
+class PendingSave:
+    """A checkpoint that is being written."""
+
+    _go_ahead: threading.Event
+    _digest: Future[str]
+
+    def finish(self) -> str:
+        """Let the folder appear, and give a short hash of the weights once it has.
+
+        The caller first records the version before, so the disk is never two ahead of the store.
+        """
+        self._go_ahead.set()
+        return self._digest.result()
+
+
+class Checkpointer:
+    """Writes checkpoints, most of each on a thread. A folder appears whole or not at all.
+
+    The thread reads the optimizer's own tensors and needs no copy of them, since they stay the
+    same until the next optimizer step. That step must `wait`.
+    """
+
+    def __init__(
+        self, model: PolicyModel, optimizer: torch.optim.Optimizer, process_group: ProcessGroup
+    ) -> None:
+        self._model = model
+        self._optimizer = optimizer
+        self._process_group = process_group
+        self._writers = process_group.for_another_thread()
+        self._thread = ThreadPoolExecutor(1, initializer=model.make_current)
+        self._writing: Future[str] | None = None
+
+    def load(self, folder: Path) -> None:
+        """Any number of processes can take up what any number wrote."""
+        load_state(folder, self._state())
+
+    def begin(self, folder: Path) -> PendingSave:
+        """Write the weights that servers load, and begin on the rest."""
+        self.wait()
+        partial = folder.with_name(PARTIAL_CHECKPOINT)
+        writes = self._process_group.rank == 0
+        weights = _gather(self._model, keep=writes)
+        with _telling_of_a_full_disk(folder):
+            if writes:
+                # If it exists, a crash kept it from being recorded, and so from being published.
+                for leftover in (partial, folder):
+                    shutil.rmtree(leftover, ignore_errors=True)
+                partial.mkdir(parents=True)
+                _write_weights(partial, self._model, weights)
+        self._process_group.broadcast(b"")  # the others wait for the folder
+        go_ahead = threading.Event()
+        self._writing = self._thread.submit(self._finish, folder, self._state(), go_ahead)
+        return PendingSave(go_ahead, self._writing)
+
+    def wait(self) -> None:
+        """Return once no checkpoint is being written. It raises if the last one failed."""
+        writing = self._writing
+        self._writing = None
+        if writing:
+            writing.result()
+
+    def _finish(self, folder: Path, state: dict[str, Tensor], go_ahead: threading.Event) -> str:
+        partial = folder.with_name(PARTIAL_CHECKPOINT)
+        writers = self._writers
+        with _telling_of_a_full_disk(folder):
+            save_state(partial, state, writers.messages)
+            digest = weights_digest(partial) if writers.rank == 0 else ""
+            if writers.leads and not go_ahead.wait(_PATIENCE):
+                raise Fault(f"nobody asked for {folder} in {_PATIENCE} s")
+            writers.all_gather(b"")  # the others wait for the leader
+            if writers.rank == 0:
+                _commit(partial, folder)
+        return writers.broadcast(digest.encode()).decode()
+
+    def _state(self) -> dict[str, Tensor]:
+        return {
+            f"{name}/{kind}": value.detach()
+            for name, parameter in self._model.trained().items()
+            for kind, value in {"weight": parameter, **self._optimizer.state[parameter]}.items()
+        }
+
+
+@contextmanager
+def _telling_of_a_full_disk(folder: Path) -> Iterator[None]:
     try:
-        return _save(folder, policy_model, optimizer, process_group)
+        yield
     except Exception as error:
         if any(words in str(error) for words in _NO_ROOM):
             raise DiskFull(f"{folder} does not fit on the disk") from error
         raise
-
-
-def _save(
-    folder: Path,
-    policy_model: PolicyModel,
-    optimizer: torch.optim.Optimizer,
-    process_group: ProcessGroup,
-) -> str:
-    partial = folder.with_name(PARTIAL_CHECKPOINT)
-    writes = process_group.rank == 0
-    if writes:
-        # If the folder exists, a crash kept it from being recorded, and so from being published.
-        for leftover in (partial, folder):
-            shutil.rmtree(leftover, ignore_errors=True)
-        partial.mkdir(parents=True)
-    process_group.broadcast(b"")  # the others wait for the folder
-    save_state(partial, _state(policy_model, optimizer))
-    weights = _gather(policy_model, keep=writes)
-    digest = ""
-    if writes:
-        _write_weights(partial, policy_model, weights)
-        digest = weights_digest(partial)
-        _commit(partial, folder)
-    return process_group.broadcast(digest.encode()).decode()
-
-
-def load_checkpoint(
-    folder: Path, policy_model: PolicyModel, optimizer: torch.optim.Optimizer
-) -> None:
-    """Any number of processes can take up what any number wrote."""
-    load_state(folder, _state(policy_model, optimizer))
-
-
-def _state(policy_model: PolicyModel, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-    return {
-        f"{name}/{kind}": value.detach()
-        for name, parameter in policy_model.trained().items()
-        for kind, value in {"weight": parameter, **optimizer.state[parameter]}.items()
-    }
 
 
 def _gather(policy_model: PolicyModel, *, keep: bool) -> dict[str, Tensor]:

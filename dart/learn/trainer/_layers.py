@@ -1,6 +1,7 @@
 """How the decoder's layers are run: compiled or not, and with their activations kept or not."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Literal
 
@@ -8,14 +9,18 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from dart.learn.trainer._slicing import in_slices
 from dart.models._agreement import objection_to
 
 Forward = Callable[..., Tensor]
-"""A layer's own `forward`, from and to hidden states shaped (1, tokens, hidden size)."""
+"""A layer's or an MLP's own `forward`, from and to states shaped (1, tokens, hidden size)."""
+Checkpointing = bool | Literal["auto", "offload"]
 
 _USABLE_SHARE = 0.9
 _WORKING_LAYERS = 3
 """A recomputed layer and its backward pass need up to this many layers' worth of activations."""
+_SLICE_TOKENS = 4096
+_PROBE_TOKENS = 48
 
 
 class LayerRunner:
@@ -24,19 +29,23 @@ class LayerRunner:
     transformers' own checkpointing works only in training mode, which would turn dropout on.
     """
 
-    def __init__(
-        self, *, checkpointing: bool | Literal["auto"], compiles: bool, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, *, checkpointing: Checkpointing, compiles: bool, dtype: torch.dtype) -> None:
         self._checkpointing = checkpointing
-        self._compiler = _Compiler(dtype) if compiles else None
+        self._dtype = dtype
+        self._compiled = torch.compile(_call, dynamic=True) if compiles else None
+        """One graph serves every layer and every length."""
+        self._objections: dict[tuple[object, ...], str] = {}
+        """For each kind of faster pass that has come, why it is switched off. Empty if it is on."""
         self._kept_bytes_per_token = 0.0
+        self._layers: set[torch.nn.Module] = set()
 
     @property
     def notes(self) -> list[str]:
-        """A line for the user about each kind of compiled pass that is switched off so far."""
-        return [*filter(None, self._compiler.objections.values())] if self._compiler else []
+        """A line for the user about each kind of faster pass that is switched off so far."""
+        return [*dict.fromkeys(filter(None, self._objections.values()))]
 
     def take_over(self, layers: torch.nn.ModuleList) -> None:
+        self._layers.update(layers)
         for index, layer in enumerate(layers):
             layer.forward = partial(self._run, layer, layer.forward, len(layers) - index)
 
@@ -45,67 +54,119 @@ class LayerRunner:
     ) -> Tensor:
         hidden = args[0] if args else kw.pop("hidden_states")
         args = args[1:]
-        if self._compiler:
-            forward = self._compiler.compiled(layer, forward, hidden, *args, **kw)
-        if not (self._checkpointing and torch.is_grad_enabled()):
+        trains = torch.is_grad_enabled()
+        keeps = trains and self._keeps_activations(hidden, layers_left)
+        forward = self._maybe_compiled(layer, forward, hidden, *args, **kw)
+        if keeps:
+            return self._measured(forward, hidden, *args, **kw)
+        forward = self._maybe_sliced(layer, forward, hidden)
+        if not trains:
             return forward(hidden, *args, **kw)
-        if self._checkpointing != "auto" or not self._has_room(hidden, layers_left):
+        with self._place_for_inputs(hidden):
             output: Tensor = checkpoint(forward, hidden, *args, use_reentrant=False, **kw)
-            return output
-        before = torch.cuda.memory_allocated()
-        output = forward(hidden, *args, **kw)
-        self._kept_bytes_per_token = (torch.cuda.memory_allocated() - before) / hidden.shape[1]
         return output
 
-    def _has_room(self, hidden: Tensor, layers_left: int) -> bool:
-        """Whether this layer's activations fit, if every later layer is then recomputed."""
+    def _keeps_activations(self, hidden: Tensor, layers_left: int) -> bool:
+        """Under "auto" it does if they fit, given that every later layer is then recomputed."""
+        if self._checkpointing != "auto":
+            return not self._checkpointing
         activations = self._kept_bytes_per_token * hidden.shape[1]
         needed = (1 + _WORKING_LAYERS) * activations + layers_left * hidden.nbytes
         free, _ = torch.cuda.mem_get_info()
         usable = _USABLE_SHARE * (free + torch.cuda.memory_reserved())
         return torch.cuda.memory_allocated() + needed < usable
 
+    def _measured(self, forward: Forward, hidden: Tensor, *args: Any, **kw: Any) -> Tensor:
+        """Run a layer that keeps its activations, and note their size if "auto" needs it."""
+        if self._checkpointing != "auto":
+            return forward(hidden, *args, **kw)
+        before = torch.cuda.memory_allocated()
+        output = forward(hidden, *args, **kw)
+        self._kept_bytes_per_token = (torch.cuda.memory_allocated() - before) / hidden.shape[1]
+        return output
 
-class _Compiler:
-    """One compiled graph serves every layer and every length."""
+    def _place_for_inputs(self, hidden: Tensor) -> AbstractContextManager[object]:
+        """Where a recomputed layer's input waits for the backward pass."""
+        if self._checkpointing != "offload":
+            return nullcontext()
+        return torch.autograd.graph.save_on_cpu(pin_memory=hidden.is_cuda)
 
-    def __init__(self, dtype: torch.dtype) -> None:
-        self._dtype = dtype
-        self._call = torch.compile(_call, dynamic=True)
-        self.objections: dict[tuple[object, ...], str] = {}
-        """For each kind of pass that has come, why it is switched off. Empty if it is on."""
+    def _maybe_sliced(self, layer: Any, forward: Forward, hidden: Tensor) -> Forward:
+        """`forward` with the layer's MLP in slices, if the sequence is long and that agrees."""
+        mlp = getattr(layer, "mlp", None)
+        if mlp is None or hidden.dim() != 3 or hidden.shape[1] <= _SLICE_TOKENS:
+            return forward
+        weights = _trained_weights(mlp)
+        probe = hidden[:, :_PROBE_TOKENS]
+        trial = partial(in_slices, mlp.forward, weights, tokens=_PROBE_TOKENS // 3)
+        if not self._agrees("Slicing the MLP", mlp, trial, mlp.forward, probe):
+            return forward
+        one_slice = self._maybe_compiled(mlp, mlp.forward, hidden[:, :_SLICE_TOKENS])
+        sliced = partial(in_slices, one_slice, weights, tokens=_SLICE_TOKENS)
+        return partial(_with_forward_of, mlp, sliced, forward)
 
-    def compiled(
-        self, layer: Any, plain: Forward, hidden: Tensor, *args: Any, **kw: Any
+    def _maybe_compiled(
+        self, module: Any, plain: Forward, hidden: Tensor, *args: Any, **kw: Any
     ) -> Forward:
-        """`plain` compiled, if the two agree. Each kind of pass is checked when it first comes."""
-        fast = partial(self._call, plain)
-        trains = torch.is_grad_enabled()
-        is_masked = kw.get("attention_mask") is not None
-        kind = (type(layer), trains, is_masked)
-        if kind not in self.objections:
-            name = f"torch.compile for {'training' if trains else 'scoring'}"
-            self.objections[kind] = objection_to(
-                name + (" with a mask" if is_masked else ""),
-                fast=partial(_effects, layer, fast, hidden, *args, **kw),
-                plain=partial(_effects, layer, plain, hidden, *args, **kw),
+        if self._compiled is None:
+            return plain
+        fast = partial(self._compiled, plain)
+        name = f"torch.compile for {'training' if torch.is_grad_enabled() else 'scoring'}"
+        if kw.get("attention_mask") is not None:
+            name += " with a mask"
+        # The check keeps all activations of the plain pass, which a long MLP has no room for.
+        checked = [self._maybe_sliced(module, one, hidden) for one in (fast, plain)]
+        return fast if self._agrees(name, module, *checked, hidden, *args, **kw) else plain
+
+    def _agrees(self, name: str, module: Any, /, *call: Any, **kw: Any) -> bool:
+        """`call` is a fast `forward`, a plain one and their inputs. Each kind is checked once."""
+        fast, plain, *inputs = call
+        kind = (name, type(module), torch.is_grad_enabled())
+        if kind not in self._objections:
+            if module in self._layers:
+                fast = partial(_less_its_input, fast)
+                plain = partial(_less_its_input, plain)
+            self._objections[kind] = objection_to(
+                name,
+                fast=partial(_effects, module, fast, *inputs, **kw),
+                plain=partial(_effects, module, plain, *inputs, **kw),
                 dtype=self._dtype,
             )
-        return plain if self.objections[kind] else fast
+        return not self._objections[kind]
 
 
 def _call(forward: Forward, *args: Any, **kw: Any) -> Tensor:
     return forward(*args, **kw)
 
 
-def _effects(layer: Any, forward: Forward, hidden: Tensor, *args: Any, **kw: Any) -> list[Tensor]:
-    """What a layer adds to the hidden states and, in training, the gradients of that."""
-    hidden = hidden.detach().requires_grad_(hidden.requires_grad)
-    added = forward(hidden, *args, **kw) - hidden
-    if not torch.is_grad_enabled():
+def _with_forward_of(mlp: Any, sliced: Forward, forward: Forward, *args: Any, **kw: Any) -> Tensor:
+    """Call a layer's `forward`, with `sliced` in place of its MLP's own."""
+    own = mlp.forward
+    mlp.forward = sliced
+    try:
+        return forward(*args, **kw)
+    finally:
+        mlp.forward = own
+
+
+def _less_its_input(forward: Forward, hidden: Tensor, *args: Any, **kw: Any) -> Tensor:
+    """A layer's output includes its input, which would hide a difference in the rest."""
+    return forward(hidden, *args, **kw) - hidden
+
+
+def _trained_weights(module: torch.nn.Module) -> list[Tensor]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def _effects(module: Any, forward: Forward, hidden: Tensor, *args: Any, **kw: Any) -> list[Tensor]:
+    """What `forward` adds to the hidden states and, in training, the gradients of that."""
+    trains = torch.is_grad_enabled()
+    hidden = hidden.detach().requires_grad_(trains)
+    added = forward(hidden, *args, **kw)
+    if not trains:
         return [added]
-    trained = [parameter for parameter in layer.parameters() if parameter.requires_grad]
     of_hidden, *of_weights = torch.autograd.grad(
-        added, [hidden, *trained], grad_outputs=hidden.detach(), materialize_grads=True
+        added, [hidden, *_trained_weights(module)], hidden.detach(), materialize_grads=True
     )
-    return [added.detach(), of_hidden, torch.cat([one.flatten() for one in of_weights])]
+    flat = [torch.cat([one.flatten() for one in of_weights])] if of_weights else []
+    return [added.detach(), of_hidden, *flat]

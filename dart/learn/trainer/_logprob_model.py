@@ -12,9 +12,11 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 
 from dart.learn.trainer._branches import Branch, follow_branches
+from dart.learn.trainer._masters import dithered
 from dart.learn.trainer._packing import MicroBatch
 from dart.models import ModelFamily
 from dart.models._inputs import InputBuilder
+from dart.models._kernels import check_kernels
 
 _LOGIT_ROWS = 256
 _LENGTH_MULTIPLES = {"cuda": 256}
@@ -24,16 +26,26 @@ _LENGTH_MULTIPLES = {"cuda": 256}
 class LogprobModel(torch.nn.Module):
     """The language model alone. The vision tower stays whole, as processes use it unequally."""
 
-    def __init__(self, family: ModelFamily, model: Any, device: torch.device) -> None:
+    def __init__(
+        self,
+        family: ModelFamily,
+        model: Any,
+        device: torch.device,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        """`dtype` is for computing, if that is not the model's own."""
         super().__init__()
         self.decoder, self.head = family.language_model(model)
         self.entropy_has_gradient = False
         self._device = device
-        self.dtype: torch.dtype = model.dtype
+        self.dtype: torch.dtype = dtype or model.dtype
+        self._narrows = self.dtype != model.dtype
         # In a partial, so that the whole model does not become a part of this one.
         self._whole_model = partial(model, use_cache=False)
         self._skips_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._recurrent = family.recurrent_modules(self.decoder)
+        self.notes = check_kernels(self._recurrent, device, self.dtype)
+        """Lines for the user, about kernels that are missing or switched off."""
         follow_branches(self._recurrent)
 
     @property
@@ -51,18 +63,26 @@ class LogprobModel(torch.nn.Module):
         known = {part for module in self._recurrent for part in module.modules()}
         return any(isinstance(one, torch.nn.Conv1d) for one in set(self.layers.modules()) - known)
 
-    def place(self, world_size: int) -> None:
-        """Move to the device layer by layer, so that it never holds all of a sharded model."""
-        mesh = init_device_mesh(self._device.type, (world_size,)) if world_size > 1 else None
+    def place(self, shards: int, rng: torch.Generator | None = None) -> None:
+        """Move to the device layer by layer, so that no memory holds all of a sharded model.
+
+        With `rng`, the trained weights are dithered, as those must be that are served in bfloat16.
+        """
+        mesh = init_device_mesh(self._device.type, (shards,)) if shards > 1 else None
         precision = MixedPrecisionPolicy(self.dtype, torch.float32, cast_forward_inputs=False)
+        outside_layers = set(self.parameters()) - set(self.layers.parameters())
         for part in (*self.layers, self):
             for parameter in part.parameters():
-                if parameter.requires_grad and parameter.dtype != torch.float32:
-                    parameter.data = parameter.data.float()  # bfloat16 would round updates away
+                if part is not self or parameter in outside_layers:
+                    parameter.data = self._placed(parameter, rng)
             if mesh:
                 fully_shard(part, mesh=mesh, mp_policy=precision)
         if not mesh:
             self.to(self._device)
+
+    def frozen(self, weight: Tensor) -> Tensor:
+        """A weight that is not trained, on the device and in the precision of computing."""
+        return weight.detach().to(self._device, self.dtype if self._narrows else weight.dtype)
 
     def score(
         self, batch: MicroBatch, input_builder: InputBuilder, *, is_plain: bool = False
@@ -106,6 +126,13 @@ class LogprobModel(torch.nn.Module):
     def forward(self, compute: Callable[[], Any]) -> Any:
         """FSDP gathers the weights outside the layers for as long as this call lasts."""
         return compute()
+
+    def _placed(self, parameter: torch.nn.Parameter, rng: torch.Generator | None) -> Tensor:
+        """The parameter's values on the device, in the precision that they are kept in."""
+        if not parameter.requires_grad:
+            return self.frozen(parameter)
+        values = parameter.detach().to(self._device)
+        return dithered(values, rng) if rng else values.float()  # bfloat16 would round updates away
 
     def _run(self, compute: Callable[[], Any]) -> Any:
         # FSDP casts the weights by itself.

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
 from transformers.pytorch_utils import Conv1D
 
 from dart.actors import Fault
@@ -34,6 +35,9 @@ def add_adapter(family: ModelFamily, model: Any, layers: torch.nn.Module, reques
     adapter = get_peft_model(model, lora).eval()
     # PEFT shortens a long list to last names, which a server's PEFT would take for the experts'.
     adapter.peft_config["default"].target_modules = target_modules
+    for module in layers.modules():
+        if isinstance(module, LoraLayer):  # autocast would only narrow the widened input again
+            module.cast_input_dtype_enabled = False
     return adapter
 
 

@@ -4,9 +4,10 @@ A group shares its prompt, and all prompts share their opening. Each token atten
 ancestors, and keeps its own position, so the result is that of separate sequences.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -17,6 +18,10 @@ from dart.models._features import Picture
 from dart.models._inputs import ModelInputs, shared_length
 
 _Entry = tuple[TrainingSample, ModelInputs]
+
+
+class _Cost(Protocol):
+    def __call__(self, tokens: int, *, is_masked: bool) -> float: ...
 
 
 @dataclass
@@ -34,6 +39,11 @@ class MicroBatch:
     """For each reply token of each step, the index of the token before it."""
     merged: int = 0
     """Steps that lie whole in a later step's prompt, and so add no token."""
+
+    @classmethod
+    def filler(cls) -> "MicroBatch":
+        """One without steps, for a process that must make a pass because the others do."""
+        return cls(keys=[0], depths=[0], position_runs=[torch.zeros(1, dtype=torch.long)])
 
     @property
     def has_branches(self) -> bool:
@@ -89,16 +99,21 @@ class MicroBatch:
         return ends
 
 
-def pack(entries: Iterable[_Entry], max_tokens: int, alone_past: int) -> Iterator[MicroBatch]:
-    """Micro-batches of all the steps. One of over `alone_past` tokens shares with no other."""
+def pack(
+    entries: Iterable[_Entry], max_tokens: int, alone_past: int, cost: _Cost | None = None
+) -> Iterator[MicroBatch]:
+    """Micro-batches of all the steps. One of over `alone_past` tokens shares with no other.
+
+    With a `cost`, a tree gets another branch only if that is cheaper than a pass of its own.
+    """
     entries = list(entries)
-    yield from _trees([one for one in entries if len(one[1].keys) <= alone_past], max_tokens)
+    yield from _trees([one for one in entries if len(one[1].keys) <= alone_past], max_tokens, cost)
     for entry in entries:
         if len(entry[1].keys) > alone_past:
-            yield from _trees([entry], max_tokens)
+            yield from _trees([entry], max_tokens, cost)
 
 
-def _trees(entries: Iterable[_Entry], max_tokens: int) -> Iterator[MicroBatch]:
+def _trees(entries: Iterable[_Entry], max_tokens: int, cost: _Cost | None) -> Iterator[MicroBatch]:
     """Steps that extend one another stay together, since they cost what the longest does alone.
 
     Only a step that is longer by itself makes a micro-batch exceed `max_tokens`.
@@ -109,7 +124,7 @@ def _trees(entries: Iterable[_Entry], max_tokens: int) -> Iterator[MicroBatch]:
     for chain in _chains(entries):
         last_step, longest = chain[-1]
         shared = shared_length(previous_keys, longest.keys)
-        if batch.steps and len(batch.keys) + len(longest.keys) - shared > max_tokens:
+        if batch.steps and not _joins(batch, len(longest.keys), shared, max_tokens, cost):
             yield batch
             batch = MicroBatch()
             shared = 0
@@ -129,16 +144,15 @@ def _trees(entries: Iterable[_Entry], max_tokens: int) -> Iterator[MicroBatch]:
         yield batch
 
 
-def share_of(batches: Sequence[MicroBatch], rank: int, world_size: int) -> list[MicroBatch]:
-    """One process's micro-batches. Neighbours stay together, since they show the same images.
-
-    Sharded layers need as many passes from every process, so some get a filler without steps.
-    """
-    start = len(batches) * rank // world_size
-    end = len(batches) * (rank + 1) // world_size
-    passes = -(-len(batches) // world_size)
-    filler = MicroBatch(keys=[0], depths=[0], position_runs=[torch.zeros(1, dtype=torch.long)])
-    return [*batches[start:end], *[filler] * (passes - (end - start))]
+def _joins(batch: MicroBatch, length: int, shared: int, limit: int, cost: _Cost | None) -> bool:
+    """Whether a chain of `length` tokens, of which `batch` has `shared`, becomes its branch."""
+    together = len(batch.keys) + length - shared
+    if together > limit:
+        return False
+    if cost is None:
+        return True
+    apart = cost(len(batch.keys), is_masked=batch.has_branches) + cost(length, is_masked=False)
+    return cost(together, is_masked=True) <= apart
 
 
 def _chains(entries: Iterable[_Entry]) -> Iterator[list[_Entry]]:

@@ -9,6 +9,7 @@ from PIL.Image import DecompressionBombError
 
 from dart.actors import Fault
 from dart.agents import images_in
+from dart.learn._chains import length_of
 from dart.learn._requests import Tokenized
 from dart.learn.trainer._samples import TrainingSample
 from dart.models._chat import Chat, Turn
@@ -23,8 +24,14 @@ class Preprocessor:
     """Joins a sample's token ids with its screenshots in the run's folder."""
 
     def __init__(
-        self, input_builder: InputBuilder, chat: Chat, folder: Path, max_length: int
+        self,
+        input_builder: InputBuilder,
+        chat: Chat,
+        folder: Path,
+        max_length: int,
+        fitting_length: int | None = None,
     ) -> None:
+        self._fitting_length = fitting_length or max_length
         self._input_builder = input_builder
         self._chat = chat
         self._folder = RunFolder(folder)
@@ -32,7 +39,7 @@ class Preprocessor:
 
     def read(self, sample: Sample) -> ModelInputs:
         """The prompt and the reply, without the reply's last token, which predicts nothing."""
-        pictures = [self._picture(image) for image in sample.images]
+        pictures = [self.picture(image) for image in sample.images]
         return self._input_builder.read([*sample.prompt, *sample.reply[:-1]], pictures)
 
     def drop_unreadable(self, steps: Sequence[TrainingSample]) -> None:
@@ -40,8 +47,10 @@ class Preprocessor:
         mismatch = None
         for step in steps:
             sample = step.sample
-            if len(sample.prompt) + len(sample.reply) > self._max_length:
+            if length_of(sample) > self._max_length:
                 step.drop_reason = "too_long"
+            elif length_of(sample) > self._fitting_length:
+                step.drop_reason = "out_of_memory"
             elif self._input_builder.image_token in sample.reply:
                 step.drop_reason = "image_token"
             else:
@@ -75,7 +84,7 @@ class Preprocessor:
                     spelled = spell_out(prompt, offered, tool_style)
                     samples.append(self._tokenize(spelled, reply, [], template))
             for image in {image for sample in samples for image in sample.images}:
-                self._picture(image).decode()  # now, and not in the update that draws it
+                self.picture(image).decode()  # now, and not in the update that draws it
         except ImageMismatch as error:
             return Tokenized([], f"{error}. Use a vision model")
         except TemplateError as error:
@@ -93,9 +102,10 @@ class Preprocessor:
         return Sample(prompt_ids, reply_ids, images=images_in(prompt))
 
     def _turn(self, message: Message) -> Turn:
-        parts = [self._picture(part) if isinstance(part, Image) else part for part in message.parts]
+        parts = [self.picture(part) if isinstance(part, Image) else part for part in message.parts]
         return Turn(message.role, parts or [""], template_fields(message), message.reasoning)
 
-    def _picture(self, image: Image) -> Picture:
+    def picture(self, image: Image) -> Picture:
+        """A stored screenshot, which is read only when it is needed."""
         path = self._folder.image_path(image.sha256)
         return Picture(image.sha256, (image.width, image.height), path.read_bytes)

@@ -1,6 +1,8 @@
 """The learner's processes. Without torchrun there is one, and all of this does nothing."""
 
+import copy
 import os
+from collections.abc import Sequence
 from datetime import timedelta
 
 import msgspec
@@ -22,6 +24,8 @@ class ProcessGroup:
         self.rank = int(os.environ.get("RANK", 0))
         self._local_rank = int(os.environ.get("LOCAL_RANK", 0))
         self.leads = has_parent and self._local_rank == 0
+        self.messages: distributed.ProcessGroup | None = None
+        """torch's group for all that is not a tensor of the model."""
         if self.world_size > 1:
             distributed.init_process_group(
                 "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo",
@@ -30,9 +34,16 @@ class ProcessGroup:
                 world_size=self.world_size,
                 timeout=_WORK_TIMEOUT,
             )
-            self._idle = distributed.new_group(backend="gloo", timeout=_IDLE_TIMEOUT)
+            self.messages = _new_message_group()
             # A rendezvous may give rank 0 to any node.
             self._leader = int(self.sum(torch.tensor(self.rank if self.leads else 0)))
+
+    def for_another_thread(self) -> "ProcessGroup":
+        """The same processes, whose messages cannot mix with this group's. All must call it."""
+        other = copy.copy(self)
+        if self.world_size > 1:
+            other.messages = _new_message_group()
+        return other
 
     def device(self, wanted: str) -> torch.device:
         """This process's device, which also becomes the current one."""
@@ -46,6 +57,14 @@ class ProcessGroup:
         if self.world_size > 1:
             distributed.all_reduce(values)
         return values
+
+    def average_gradients(self, parameters: Sequence[torch.nn.Parameter]) -> None:
+        """Give each parameter the mean gradient of all processes, in one exchange."""
+        gradients = [torch.zeros_like(one) if one.grad is None else one.grad for one in parameters]
+        means = self.sum(torch.cat([one.flatten() for one in gradients])).div_(self.world_size)
+        sizes = [one.numel() for one in parameters]
+        for parameter, mean in zip(parameters, means.split(sizes), strict=True):
+            parameter.grad = mean.view_as(parameter)
 
     def largest(self, value: float) -> float:
         """The largest of every process's `value`."""
@@ -74,8 +93,15 @@ class ProcessGroup:
 
     def _broadcast(self, message: bytes, source: int) -> bytes:
         length = torch.tensor(len(message))
-        distributed.broadcast(length, source, self._idle)
+        distributed.broadcast(length, source, self.messages)
         buffer = bytearray(message if self.rank == source else int(length))
         if buffer:
-            distributed.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), source, self._idle)
+            contents = torch.frombuffer(buffer, dtype=torch.uint8)
+            distributed.broadcast(contents, source, self.messages)
         return bytes(buffer)
+
+
+def _new_message_group() -> distributed.ProcessGroup:
+    group = distributed.new_group(backend="gloo", timeout=_IDLE_TIMEOUT)
+    assert isinstance(group, distributed.ProcessGroup)
+    return group

@@ -24,6 +24,10 @@ class UpdateProgress:
     tokens: int = 0
     packed_samples: int = 0
     merged_samples: int = 0
+    work: float = 0
+    """With several processes, the estimated cost of the micro-batches of an average one."""
+    duration: float = 0
+    """Likewise, with its waits for the others."""
     means: Means = field(default_factory=Means)
     scheduled: dict[str, float] = field(default_factory=dict)
     """The settings that change from update to update, for the metrics."""
@@ -31,6 +35,7 @@ class UpdateProgress:
     def metrics(self, steps: Sequence[TrainingSample], means: dict[str, float]) -> dict[str, float]:
         """The finished update's metrics. `means` are those over all processes."""
         dropped = Counter(f"set_aside_{step.drop_reason}" for step in steps if step.drop_reason)
+        balance = {"balance": self.work / self.duration} if self.duration else {}
         return {
             "loss": statistics.fmean(self.losses),
             "grad_norm": max(self.grad_norms),
@@ -39,6 +44,7 @@ class UpdateProgress:
             "samples": len(kept(steps)),
             "tokens": self.tokens,
             "merged_share": self.merged_samples / self.packed_samples,
+            **balance,
             "skipped_steps": self.skipped_steps,
             **dropped,
             "seconds": time.monotonic() - self.started,

@@ -4,8 +4,10 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from dart.algorithm import low_entropy_steps, steps_over_cap
+from dart.learn._chains import chains_of, length_of
 from dart.learn._requests import TeacherScore, Update
 from dart.records import Sample
 
@@ -68,6 +70,27 @@ def drop_over_cap(steps: Sequence[TrainingSample], cap: int, rng: random.Random)
         steps[index].drop_reason = "over_cap"
 
 
+def chained(steps: Sequence[TrainingSample]) -> list[list[TrainingSample]]:
+    """Split `steps`, which are in their episodes' order, into chains."""
+    chains = []
+    for _, members in groupby(steps, lambda step: (step.group, step.trajectory)):
+        episode = list(members)
+        for chain in chains_of([step.sample for step in episode]):
+            chains.append([episode[index] for index in chain])
+    return chains
+
+
+def drop_over_tokens(steps: Sequence[TrainingSample], cap: int, rng: random.Random) -> None:
+    """Apply `train.update_tokens`, which only a lone group can exceed. One chain always stays."""
+    chains = chained(steps)
+    tokens = 0
+    for number, chain in enumerate(rng.sample(chains, len(chains))):
+        tokens += length_of(chain[-1].sample)
+        if number and tokens > cap:
+            for step in chain:
+                step.drop_reason = "over_cap"
+
+
 def drop_low_entropy(steps: Sequence[TrainingSample], share: float) -> None:
     """Apply `data.entropy_share` to each group."""
     groups = defaultdict[int, list[TrainingSample]](list)
@@ -79,11 +102,14 @@ def drop_low_entropy(steps: Sequence[TrainingSample], share: float) -> None:
 
 
 def mini_batches(
-    steps: Sequence[TrainingSample], count: int, rng: random.Random
+    units: Sequence[list[TrainingSample]], count: int, rng: random.Random
 ) -> list[list[TrainingSample]]:
-    """Deal the steps at random into at most `count` batches, one for each optimizer step."""
-    shuffled = rng.sample(steps, len(steps))
-    return [shuffled[start::count] for start in range(min(count, len(steps)))]
+    """Deal whole `units` at random into at most `count` batches, one for each optimizer step."""
+    shuffled = rng.sample(units, len(units))
+    return [
+        [step for unit in shuffled[start::count] for step in unit]
+        for start in range(min(count, len(units)))
+    ]
 
 
 def unused_trajectories(steps: Sequence[TrainingSample]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.distributed import ProcessGroup
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
@@ -16,14 +17,13 @@ from dart.actors import Fault
 _ONE_PROCESS = "torch.distributed is (disabled|unavailable)"
 
 
-def save_state(checkpoint: Path, tensors: dict[str, Tensor]) -> None:
-    """Write this process's shards of `tensors`."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _ONE_PROCESS)
-        try:
-            save(tensors, checkpoint_id=checkpoint / "state")
-        except CheckpointException as error:  # it is no Exception
-            raise Fault(f"{checkpoint} cannot be written ({_cause(error)})") from None
+def save_state(checkpoint: Path, tensors: dict[str, Tensor], group: ProcessGroup | None) -> None:
+    """Write this process's shards of `tensors`. `group` is None for a process that is alone."""
+    warnings.filterwarnings("ignore", _ONE_PROCESS)  # `catch_warnings` is not safe on a thread
+    try:
+        save(tensors, checkpoint_id=checkpoint / "state", process_group=group)
+    except CheckpointException as error:  # it is no Exception
+        raise Fault(f"{checkpoint} cannot be written ({_cause(error)})") from None
 
 
 def load_state(checkpoint: Path, tensors: dict[str, Tensor]) -> None:
@@ -49,7 +49,7 @@ class EarlierAdapter:
         self._trained = list(trained.values())
         earlier = {f"{name}/weight": one.detach().clone() for name, one in trained.items()}
         load_state(checkpoint, earlier)
-        self._spare = list(earlier.values())
+        self.spare = list(earlier.values())
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
@@ -62,7 +62,7 @@ class EarlierAdapter:
 
     @torch.no_grad()
     def _swap(self) -> None:
-        for parameter, spare in zip(self._trained, self._spare, strict=True):
+        for parameter, spare in zip(self._trained, self.spare, strict=True):
             present = parameter.clone()
             parameter.copy_(spare)
             spare.copy_(present)

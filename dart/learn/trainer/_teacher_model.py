@@ -8,6 +8,7 @@ import torch
 
 from dart.actors import Fault
 from dart.learn._requests import LoadTeacher, TeacherScore
+from dart.learn.trainer._cost import PassCost
 from dart.learn.trainer._logprob_model import LogprobModel
 from dart.learn.trainer._packing import pack
 from dart.learn.trainer._paths import choose_paths
@@ -40,6 +41,7 @@ class TeacherModel:
             self._model = LogprobModel(self._family, model, device)
             self._input_builder = InputBuilder(self._family, model)
             self._paths = choose_paths(self._model, self._input_builder, process_group)
+        self._cost = PassCost.of(self._model, device)
         self._max_tokens = settings.micro_batch_tokens
         if self._paths.tree_tokens is not None:
             self._max_tokens = min(self._max_tokens, self._paths.tree_tokens)
@@ -48,7 +50,8 @@ class TeacherModel:
     def notes(self) -> list[str]:
         """Lines for the user, about what is switched off."""
         paths = [note.replace("The learner", "It") for note in self._paths.notes]
-        return [f"Of the teacher: {note}" for note in (*self._family.notes, *paths)]
+        notes = (*self._family.notes, *self._model.notes, *paths)
+        return [f"Of the teacher: {note}" for note in notes]
 
     @torch.no_grad()
     def score(self, samples: Sequence[Sample]) -> list[TeacherScore]:
@@ -63,7 +66,7 @@ class TeacherModel:
             else:
                 entries.append((step, inputs))
         is_plain = self._paths.is_plain
-        for batch in pack(entries, self._max_tokens, self._input_builder.limits.rope):
+        for batch in pack(entries, self._max_tokens, self._input_builder.limits.rope, self._cost):
             logprobs, _ = self._model.score(batch, self._input_builder, is_plain=is_plain)
             parts = logprobs.cpu().split([len(step.sample.reply) for step in batch.steps])
             scores |= {step: part.tolist() for step, part in zip(batch.steps, parts, strict=True)}

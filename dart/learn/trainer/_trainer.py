@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +13,31 @@ from torch.distributed.tensor import DTensor
 
 from dart.algorithm import Tokens, kl_estimate, learning_rate_factor, loss_weights
 from dart.learn._options import require_options_taken
-from dart.learn._requests import Imitate, Load, Tokenized, Update, Updated
+from dart.learn._requests import Imitate, Load, Tokenized, Update, Updated, images_of
 from dart.learn.trainer._advantage_plugin import AdvantagePlugin
-from dart.learn.trainer._checkpoint import load_checkpoint, save_checkpoint
+from dart.learn.trainer._checkpoint import Checkpointer, PendingSave
+from dart.learn.trainer._feeder import Feeder
 from dart.learn.trainer._loss_plugin import LossPlugin, per_token
 from dart.learn.trainer._metrics import gather_means, peak_gib
 from dart.learn.trainer._optimizer import forget_moments, new_optimizer
-from dart.learn.trainer._packing import MicroBatch, pack, share_of
+from dart.learn.trainer._packing import MicroBatch
+from dart.learn.trainer._parking import Parking
 from dart.learn.trainer._policy_model import PolicyModel
 from dart.learn.trainer._preprocessor import Preprocessor
 from dart.learn.trainer._process_group import ProcessGroup
 from dart.learn.trainer._progress import UpdateProgress
 from dart.learn.trainer._samples import (
     TrainingSample,
+    chained,
     drop_low_entropy,
     drop_over_cap,
+    drop_over_tokens,
     kept,
     mini_batches,
     steps_of,
     unused_trajectories,
 )
-from dart.records import Message, Sample
+from dart.records import Image, Message, Sample
 
 _LossOf = Callable[[MicroBatch, int], Tensor]
 """Gives a micro-batch's share of the loss, from it and its number in this process."""
@@ -56,26 +61,45 @@ class Trainer:
             bool(settings.entropy_bonus) or not self._loss.is_built_in
         )
         self._preprocessor = Preprocessor(
-            model.input_builder, model.chat, Path(request.folder), settings.max_length
+            model.input_builder,
+            model.chat,
+            Path(request.folder),
+            settings.max_length,
+            request.fitting_length,
         )
-        self._max_tokens = settings.micro_batch_tokens
-        if model.paths.tree_tokens is not None:
-            self._max_tokens = min(self._max_tokens, model.paths.tree_tokens)
+        self._feeder = Feeder(model, self._preprocessor, process_group, settings.micro_batch_tokens)
 
         self._parameters = list(model.trained().values())
         self._optimizer = new_optimizer(self._parameters, settings)
+        self._checkpointer = Checkpointer(model, self._optimizer, process_group)
+        self.saving: dict[str, PendingSave] = {}
+        """The last two checkpoints that an update's answer did not wait for, by their folders."""
         self._is_base_model = True
         if request.checkpoint:
-            load_checkpoint(Path(request.checkpoint), model, self._optimizer)
+            self._checkpointer.load(Path(request.checkpoint))
             self._weights_changed()
             if request.checkpoint == request.reference:
                 forget_moments(self._optimizer)
         self._progress = UpdateProgress()
+        self._parking = Parking(model.device)
+        self._leave_device()
 
     @property
     def notes(self) -> list[str]:
         """Lines for the user, about what is trained and what is switched off so far."""
         return self._policy_model.notes
+
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
+        """The block in which any thread may compute with the model."""
+        self._policy_model.make_current()
+        self._parking.unpark()
+        yield
+        self._leave_device()
+
+    def prepare(self, episodes: Sequence[Sequence[Image]]) -> None:
+        """Encode the images of episodes that the next update will have."""
+        self._feeder.encode_ahead(episodes)
 
     def update(self, request: Update) -> Updated:
         """Train on the request's groups, and write the checkpoint if anything changed."""
@@ -85,15 +109,16 @@ class Trainer:
         steps = steps_of(request)
         if request.reward_weight:
             self._compute_advantages(request, steps)
+        self._feeder.assign([images_of(one) for group in request.groups for one in group])
         self._select_steps(steps, rng)
-        batches = mini_batches(kept(steps), self._settings.optimizer_steps, rng)
+        batches = self._mini_batches(kept(steps), rng)
         # The first mini-batch meets the old weights, so its training pass gives its old logprobs.
         later = [step for batch in batches[1:] for step in self._with_a_gradient(batch)]
         self._compute_old_logprobs([step for step in later if not step.old_logprobs])
         for batch in batches:
             self._weigh(batch)
             self._optimizer_step(batch, self._with_a_gradient(batch), self._loss_of)
-        return self._finish(steps, Path(request.checkpoint))
+        return self._finish(steps, request.checkpoint, saves_later=request.saves_later)
 
     def imitate(self, request: Imitate) -> Updated:
         """Train on demonstrations, by the mean cross-entropy of their replies' tokens."""
@@ -111,21 +136,25 @@ class Trainer:
                 group["lr"] = rate
                 self._optimizer_step(readable, readable, self._cross_entropy_of)
         self._progress.scheduled = {"learning_rate": group["lr"]}
-        return self._finish(steps, Path(request.checkpoint))
+        return self._finish(steps, request.checkpoint, saves_later=False)
 
-    def _finish(self, steps: Sequence[TrainingSample], folder: Path) -> Updated:
+    def _finish(self, steps: list[TrainingSample], folder: str, *, saves_later: bool) -> Updated:
         """Write the checkpoint if anything changed, and report on the update."""
+        self._feeder.finish_update()
         progress = self._progress
         means = self._take_means()
         unused = unused_trajectories(steps)
         if not progress.losses:
             return Updated(None, {"skipped_steps": progress.skipped_steps}, unused, self.notes)
         metrics = progress.metrics(steps, means)
-        digest = save_checkpoint(folder, self._policy_model, self._optimizer, self._process_group)
+        save = self._checkpointer.begin(Path(folder))
         metrics["peak_gib"] = peak_gib(self._policy_model.device, self._process_group)
         if self._process_group.leads:
-            print(f"{folder.name}: {metrics}")
-        return Updated(digest, metrics, unused, self.notes)
+            print(f"{Path(folder).name}: {metrics}")
+        if saves_later:
+            self.saving = dict([*self.saving.items()][-1:]) | {folder: save}
+            return Updated("", metrics, unused, self.notes, is_saving=True)
+        return Updated(save.finish(), metrics, unused, self.notes)
 
     def score(self, samples: Sequence[Sample]) -> list[list[float]]:
         """Each reply's logprobs under the present weights."""
@@ -142,6 +171,11 @@ class Trainer:
     ) -> Tokenized:
         """Samples from prompts and replies that no server has tokenized."""
         return self._preprocessor.tokenize(steps, template, tools, tool_style)
+
+    def _leave_device(self) -> None:
+        if self._request.takes_turns:
+            moments = [one for state in self._optimizer.state.values() for one in state.values()]
+            self._parking.park([*self._policy_model.tensors(), *moments])
 
     def _set_learning_rate(self, updates_done: int) -> None:
         """It follows from the version alone, so a resume needs no state for it."""
@@ -169,10 +203,20 @@ class Trainer:
 
     def _select_steps(self, steps: Sequence[TrainingSample], rng: random.Random) -> None:
         self._preprocessor.drop_unreadable(steps)
-        drop_over_cap(kept(steps), self._settings.max_samples, rng)
+        if self._settings.update_tokens:
+            drop_over_tokens(kept(steps), self._settings.update_tokens, rng)
+        if self._request.caps_samples:
+            drop_over_cap(kept(steps), self._settings.max_samples, rng)
         if self._request.entropy_share < 1:
             self._compute_old_logprobs(kept(steps))
             drop_low_entropy(kept(steps), self._request.entropy_share)
+
+    def _mini_batches(
+        self, steps: list[TrainingSample], rng: random.Random
+    ) -> list[list[TrainingSample]]:
+        """Under a cap on tokens, a chain stays whole, or each of its parts would cost as much."""
+        units = chained(steps) if self._settings.update_tokens else [[step] for step in steps]
+        return mini_batches(units, self._settings.optimizer_steps, rng)
 
     def _with_a_gradient(self, steps: list[TrainingSample]) -> list[TrainingSample]:
         """Under dart's own loss and no other term, a step with no advantage has no gradient."""
@@ -188,7 +232,7 @@ class Trainer:
         # Each process fills in its own steps, so the sum over processes has them all.
         table = torch.zeros(2, sum(_reply_lengths(steps)))
         columns = dict(zip(steps, table.split(_reply_lengths(steps), 1), strict=True))
-        for batch in self._own_share(self._pack(steps)):
+        for batch in self._feeder.own_share(self._feeder.pack(steps), self._progress):
             scores = torch.stack(self._policy_model.score(batch)).cpu()  # (2, reply tokens)
             parts = scores.split(_reply_lengths(batch.steps), 1)
             for step, part in zip(batch.steps, parts, strict=True):
@@ -216,6 +260,7 @@ class Trainer:
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm)
         grad_norm = float(norm.full_tensor() if isinstance(norm, DTensor) else norm)
         if math.isfinite(loss) and math.isfinite(grad_norm):
+            self._checkpointer.wait()
             self._optimizer.step()
             self._weights_changed()
             self._progress.losses.append(loss)
@@ -233,21 +278,23 @@ class Trainer:
 
     def _accumulate_gradients(self, steps: Sequence[TrainingSample], loss_of: _LossOf) -> float:
         """Gives the loss over all processes."""
-        batches = self._pack(steps)
+        batches = self._feeder.pack(steps)
         self._progress.packed_samples += len(steps)
         self._progress.merged_samples += sum(batch.merged for batch in batches)
         vision = self._policy_model.vision
-        losses = []
-        for number, batch in enumerate(self._own_share(batches)):
+        total = torch.zeros((), device=self._policy_model.device)
+        for number, batch in enumerate(self._feeder.own_share(batches, self._progress)):
             if vision:
                 vision.backward_all_but(batch.pictures.values())
             loss = loss_of(batch, number)
-            (loss * self._process_group.world_size).backward()  # FSDP averages over processes
+            (loss * self._process_group.world_size).backward()  # gradients are then averaged
             # Reading it here would leave the GPU idle while the next batch is prepared.
-            losses.append(loss.detach())
+            total += loss.detach()
         if vision:
             vision.reduce_gradients()
-        return float(self._process_group.sum(torch.stack(losses).sum().cpu()))
+        if self._process_group.world_size > 1 and not self._policy_model.is_sharded:
+            self._process_group.average_gradients(self._parameters)
+        return float(self._process_group.sum(total.cpu()))
 
     def _cross_entropy_of(self, batch: MicroBatch, number: int) -> Tensor:
         logprobs, entropy = self._policy_model.score(batch)
@@ -281,21 +328,6 @@ class Trainer:
                 losses = losses + self._settings.kl * kl
         weights = per_token(batch.steps, [step.weight for step in batch.steps], losses.device)
         return (losses * weights).sum()
-
-    def _pack(self, steps: Sequence[TrainingSample]) -> list[MicroBatch]:
-        entries = ((step, self._preprocessor.read(step.sample)) for step in steps)
-        alone_past = self._policy_model.input_builder.limits.rope
-        batches = list(pack(entries, self._max_tokens, alone_past))
-        self._progress.tokens += sum(len(batch.keys) for batch in batches)
-        return batches
-
-    def _own_share(self, batches: list[MicroBatch]) -> Iterator[MicroBatch]:
-        """This process's micro-batches. The images of the next ones are decoded meanwhile."""
-        own = share_of(batches, self._process_group.rank, self._process_group.world_size)
-        for number, batch in enumerate(own):
-            soon = own[number : number + 3]
-            self._policy_model.prefetch([shown for one in soon for shown in one.pictures.values()])
-            yield batch
 
     def _measure(self, steps: Sequence[TrainingSample], tokens: Tokens) -> None:
         means = self._progress.means

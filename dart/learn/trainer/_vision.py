@@ -19,6 +19,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from dart.actors import Fault
 from dart.learn.trainer._layers import LayerRunner
 from dart.learn.trainer._logprob_model import LogprobModel
+from dart.learn.trainer._masters import dithered
 from dart.learn.trainer._process_group import ProcessGroup
 from dart.models import ModelFamily, VisionFamily
 from dart.models._features import FeatureCache, Picture
@@ -71,14 +72,16 @@ class TrainedFeatures(FeatureCache):
         weights: dict[str, Parameter],
         language_model: LogprobModel,
         process_group: ProcessGroup,
+        rng: torch.Generator | None,
     ) -> None:
+        """With `rng`, the masters are dithered."""
         super().__init__(family, model)
         self._process_group = process_group
         sharded = next(language_model.parameters())
         self._mesh = sharded.device_mesh if isinstance(sharded, DTensor) else None
         self._weights = {name: weight.requires_grad_() for name, weight in weights.items()}
         self.masters = {
-            name: Parameter(self._own_shard(weight.detach().to(torch.float32, copy=True)))
+            name: Parameter(self._own_shard(_master_of(weight.detach(), rng)))
             for name, weight in weights.items()
         }
         self._in_use: dict[str, _ImageInUse] = {}
@@ -144,6 +147,10 @@ class TrainedFeatures(FeatureCache):
         if self._mesh is None:
             return whole
         return distribute_tensor(whole, self._mesh, [Shard(0)], src_data_rank=None)
+
+
+def _master_of(weight: Tensor, rng: torch.Generator | None) -> Tensor:
+    return dithered(weight, rng) if rng else weight.to(torch.float32, copy=True)
 
 
 def _recompute_blocks(model: Any, language_model: LogprobModel) -> None:

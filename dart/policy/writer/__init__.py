@@ -2,6 +2,8 @@
 
 import importlib.util
 import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,10 +12,11 @@ from dart._support.files import flush_to_disk
 from dart.actors import open_worker
 from dart.config import ConfigError
 
-__all__ = ["Build", "Copy", "Merge", "find_hub_adapter", "write_model"]
+__all__ = ["Build", "Copy", "Merge", "find_hub_adapter", "open_download", "write_model"]
 
 _MODULE = "dart.policy.writer"
 _TIMEOUT = 4 * 3600  # a model may have to be downloaded
+_SLACK = 300
 
 
 class Build(Struct, tag=True):
@@ -52,6 +55,34 @@ class Fetch(Struct, tag=True):
     """Download `model` if it is an adapter on the Hub. The answer is its folder, or empty."""
 
     model: str
+
+
+class Download(Struct, tag=True):
+    """Begin to download `model` or go on with it, and answer after at most `wait` seconds."""
+
+    model: str
+    wait: float
+
+
+class Downloaded(Struct):
+    """The answer to `Download`, in bytes."""
+
+    done: int
+    total: int
+    has_ended: bool
+    problem: str
+
+
+@asynccontextmanager
+async def open_download(
+    model: str, log: Path
+) -> AsyncIterator[Callable[[float], Awaitable[Downloaded]] | None]:
+    """Give a function that downloads for some seconds, or None without the Hub's client."""
+    if importlib.util.find_spec("huggingface_hub") is None:  # a vLLM elsewhere loads the model
+        yield None
+        return
+    async with open_worker("model writer", _MODULE, log=log) as worker:
+        yield lambda wait: worker.call(Download(model, wait), Downloaded, timeout=wait + _SLACK)
 
 
 async def find_hub_adapter(model: str, log: Path) -> Path | None:

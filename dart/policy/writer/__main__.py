@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import anyio
@@ -14,13 +15,17 @@ from dart.actors import serve_parent
 from dart.config import import_code
 from dart.config._models import fetch_adapter
 from dart.policy._checkpoint import require_whole
-from dart.policy.writer import Build, Copy, Fetch, Merge, Write
+from dart.policy.writer import Build, Copy, Download, Downloaded, Fetch, Merge, Write
+from dart.policy.writer._download import ModelDownload
 
 _BUILDER = "policy.builder"
+_download_of = cache(ModelDownload)
 
 
-async def _answer(request: Write | Fetch) -> list[str] | str:
+async def _answer(request: Write | Fetch | Download) -> list[str] | str | Downloaded:
     """Blocks the loop, since the parent asks only this."""
+    if isinstance(request, Download):
+        return _download_of(request.model).progress(request.wait)
     if isinstance(request, Fetch):
         return str(fetch_adapter(request.model) or "")
     return _write(request.job, Path(request.folder))
@@ -91,4 +96,4 @@ def _build(job: Build, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    anyio.run(serve_parent, Write | Fetch, _answer)
+    anyio.run(serve_parent, Write | Fetch | Download, _answer)
