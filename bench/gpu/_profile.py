@@ -8,13 +8,6 @@ from collections.abc import Callable
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-DATASHEET_TFLOPS = {
-    "NVIDIA H100 80GB HBM3": 989,
-    "NVIDIA H200": 989,
-    "NVIDIA A100-SXM4-80GB": 312,
-}
-"""Dense bfloat16."""
-
 _KINDS = {
     "attention": "flash|fmha|sdpa|attention",
     "matrix products": "gemm|nvjet|cutlass|cublas|xmma",

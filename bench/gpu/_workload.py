@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import PIL.Image
 import PIL.ImageDraw
 
-from bench.gpu._shapes import IMAGE, IMAGE_END, IMAGE_SETTINGS, IMAGE_START, TURN_END, TURN_START
-from dart._support.images import PATCH, resized
+from bench.gpu._shapes import IMAGE, IMAGE_END, IMAGE_START, TURN_END, TURN_START, Shape
 from dart.agents import HistoryWindow
+from dart.config import AgentConfig, Config, PolicyConfig
 from dart.learn import Trajectory
 from dart.records import Image, Sample
 from dart.store import RunFolder
@@ -24,9 +24,21 @@ class Workload:
     """Makes groups that share no screenshot, so that none is served from an earlier one's cache."""
 
     folder: RunFolder
-    screen: tuple[int, int]
+    shape: Shape
     window: HistoryWindow
     rng: random.Random
+
+    @classmethod
+    def of(cls, shape: Shape, folder: RunFolder, agent: AgentConfig | None = None) -> "Workload":
+        config = Config(policy=PolicyConfig(model="any"), agent=agent or AgentConfig())
+        return cls(folder, shape, HistoryWindow(config), random.Random(0))
+
+    def step(self, tokens: int) -> Sample:
+        """One step of this length, which shows a new screenshot five times."""
+        reply = self._text(sum(_REPLY_TOKENS) // 2)
+        prompt = 5 * self._image_turn()
+        prompt += self._text(tokens - len(prompt) - len(reply))
+        return Sample(prompt, reply, images=5 * [self.screenshot()])
 
     def group(self, lengths: Sequence[int]) -> list[Trajectory]:
         """One episode for each number of steps. Every second one is a success."""
@@ -37,7 +49,7 @@ class Workload:
         ]
 
     def _episode(self, opening: list[int], steps: int) -> list[Sample]:
-        screenshots = [self._screenshot() for _ in range(steps)]
+        screenshots = [self.screenshot() for _ in range(steps)]
         replies = [[*self._text(self.rng.randint(*_REPLY_TOKENS)), TURN_END] for _ in range(steps)]
         samples = []
         for step in range(steps):
@@ -53,16 +65,15 @@ class Workload:
         return samples
 
     def _image_turn(self) -> list[int]:
-        width, height = resized(*self.screen, IMAGE_SETTINGS["max_pixels"])
-        image = [IMAGE] * (width * height // PATCH**2)
+        image = [IMAGE] * self.shape.image_tokens
         return [TURN_START, IMAGE_START, *image, IMAGE_END, TURN_END]
 
     def _text(self, tokens: int) -> list[int]:
         return self.rng.choices(range(TURN_START), k=tokens)
 
-    def _screenshot(self) -> Image:
+    def screenshot(self) -> Image:
         """Panels with writing on them, which take about as long to decode as a desktop."""
-        screen = PIL.Image.new("RGB", self.screen, "white")
+        screen = PIL.Image.new("RGB", self.shape.screen, "white")
         pen = PIL.ImageDraw.Draw(screen)
         for _ in range(200):
             x = self.rng.randrange(screen.width)
