@@ -43,7 +43,7 @@ def parse_options(on_gpu: bool) -> argparse.Namespace:
     add("--python", default="3.12", help="the version of Python that those wheels are for")
     add("--model", nargs="+", choices=SHAPES, help="by default the three of real size")
     add("--minutes", type=float, default=7.5, help="what is not measured by then is left out")
-    add("--episodes", type=int, nargs=2, default=[11, 5], metavar="STEPS", help="their lengths")
+    add("--episodes", type=int, nargs=2, default=[12, 6], metavar="STEPS", help="their lengths")
     add("--max-images", type=int, default=5, help="as agent.max_images")
     add("--drop-images", type=int, default=3, help="as agent.drop_images")
     add("--checkpointing", choices=_CHECKPOINTING, default="auto", help="as train's setting")

@@ -86,7 +86,7 @@ def memory_needs(config: Config, gpus: dict[str, Gpu]) -> Iterator[MemoryNeed]:
 
 def _server_need(config: Config, size: ModelSize, tokens: int, card: float) -> MemoryNeed:
     needed = sizing.server_bytes(size, tokens, config.policy.tensor_parallel)
-    room = server_memory_share(config.policy) * card
+    room = server_memory_share(config) * card
     text = f"vLLM needs about {needed / GIB:.1f} of the {room / GIB:.1f} GiB that it takes a card"
     if needed <= room:
         return MemoryNeed(text, fits=True)

@@ -2,6 +2,7 @@
 
 import textwrap
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -41,8 +42,9 @@ def doctor(config_file: Path, overrides: list[str], train: bool) -> int:
         return max(codes)
 
     code = anyio.run(until_signalled, examine, Lines(), **app.backend_options(config))
-    if code in (FINISHED, FAULT) and (split := split_finding(config)):
-        report(split)
+    with suppress(ConfigError):  # a mistake under [plan] is for `dart plan` to name
+        if code in (FINISHED, FAULT) and (split := split_finding(config)):
+            report(split)
     return INTERRUPTED if code is None else code
 
 

@@ -37,6 +37,9 @@ def plan(config_file: Path, overrides: list[str], earlier: Path | None, as_json:
         print(f"Mean figures, which [plan] or --from RUN_DIR change:\n{_inputs(inputs)}\n")
         if any(one.source == "estimated" for one in inputs):
             print(f"Estimates are for {_hardware(config)}.")
+        update = next((one.mean for one in inputs if one.name == "update"), 0)
+        if config.train and update > config.train.timeout / 2:
+            print(f"Raise train.timeout: a longer update would pass {config.train.timeout:g} s.")
         if config.warmup:
             print("The plan is for reinforcement learning, and leaves the warm-up out.")
         print("Simulated, with the config's own layout first:")

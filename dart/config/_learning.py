@@ -103,6 +103,11 @@ class TrainConfig(Section, frozen=True, kw_only=True):
         return max(len(self.gpus), 1)
 
     @property
+    def has_several_processes(self) -> bool:
+        """Whether the learner runs under torchrun, here or on several nodes."""
+        return self.processes > 1 or bool(self.torchrun_args)
+
+    @property
     def is_built_in(self) -> bool:
         """Whether the advantage and the loss are dart's own, which learn only from a difference."""
         return ":" not in self.advantage and ":" not in self.loss

@@ -129,9 +129,7 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "train.lora_rank": (_LORA,),
     "train.lora_alpha": (_LORA,),
     "train.lora_targets": (_LORA,),
-    "train.shard": (
-        _only(lambda c: c.train and (c.train.processes > 1 or c.train.torchrun_args), _ONE_PROCESS),
-    ),
+    "train.shard": (_only(lambda c: c.train and c.train.has_several_processes, _ONE_PROCESS),),
     "train.image_cache_gib": (_IMAGES,),
     "train.importance_cap": (_TRUNCATED,),
     "train.clip_low": (_CLIPPED,),

@@ -66,6 +66,8 @@ class Batcher:
         self._prepared: set[str] = set()
         self._in_use: set[str] = set()
         """Groups that an update has taken. The store calls them ready until it has its version."""
+        self._tokens: dict[str, int] = {}
+        """Of each waiting group that has been counted."""
         self._recent_tokens: deque[int] = deque(maxlen=_RECENT_GROUPS)
         self._prefetcher = GroupPrefetcher(
             store, config.train.groups_per_update, with_episodes=names_code(config.train.advantage)
@@ -84,7 +86,6 @@ class Batcher:
                 self._filter.forget([group.id])
         self._in_use.update(batch.ids)
         self._prepared.clear()
-        self._adapt_pace()
         return batch
 
     def release(self, batch: Batch) -> None:
@@ -102,7 +103,6 @@ class Batcher:
     async def _fresh_groups(self, version: int) -> list[GroupStats]:
         """Wait until an update's worth of fresh groups is ready, or the run's last ones are."""
         store = self._store
-        wanted = store.groups_that_fit or self._train.groups_per_update
         while True:
             changed = store.changes.subscribe()
             backlog = await store.backlog()
@@ -110,10 +110,12 @@ class Batcher:
             if stale := await drop_stale_groups(store, ready, version, self._train.max_staleness):
                 self._filter.forget(stale)
                 continue
+            await self._prefetcher.prefetch(ready)
+            await self._count_tokens(ready[: self._train.groups_per_update])
+            wanted = store.groups_that_fit or self._train.groups_per_update
             are_the_last = backlog.draining and len(ready) + in_use == backlog.pending
             if len(ready) >= wanted or (ready and are_the_last):
                 return ready[: self._train.groups_per_update]
-            await self._prefetcher.prefetch(ready)
             if not await self._prepare_one_of(ready):
                 await changed.wait()
 
@@ -135,13 +137,22 @@ class Batcher:
             await self._prepare(episodes)
         return True
 
-    def _adapt_pace(self) -> None:
-        """Tell the scheduler how many groups an update takes, so that it begins none too early."""
-        if not self._train.update_tokens:
+    async def _count_tokens(self, groups: list[GroupStats]) -> None:
+        """Also tell the scheduler how many groups fit, so that it begins none too early."""
+        cap = self._train.update_tokens
+        if not (cap and groups):
             return
-        fitting = int(self._train.update_tokens / max(statistics.fmean(self._recent_tokens), 1))
-        self._store.groups_that_fit = min(max(fitting, 1), self._train.groups_per_update)
-        self._store.changes.notify()
+        self._tokens = {one.id: self._tokens[one.id] for one in groups if one.id in self._tokens}
+        for group in groups:
+            if group.id not in self._tokens:
+                members = await self._prefetcher.members(group.id)
+                self._tokens[group.id] = await _tokens_of(members)
+                self._recent_tokens.append(self._tokens[group.id])
+        fitting = int(cap / max(statistics.fmean(self._recent_tokens), 1))
+        fitting = min(max(fitting, 1), self._train.groups_per_update)
+        if fitting != self._store.groups_that_fit:
+            self._store.groups_that_fit = fitting
+            self._store.changes.notify()
 
     async def _add_or_drop(self, group: GroupStats, batch: Batch) -> None:
         borrowed = await self._borrow_success(group, batch)
@@ -152,30 +163,18 @@ class Batcher:
                 return
         members = await self._prefetcher.members(group.id)
         pooled = [pool_trajectory(group, borrowed[1], beside=members)] if borrowed else []
-        if not await self._count_in([*members, *pooled], batch):
-            batch.is_full = True
-            return
+        if self._train.update_tokens:
+            tokens = batch.tokens + self._tokens[group.id] + await _tokens_of(pooled)
+            if batch.groups and tokens > self._train.update_tokens:
+                batch.is_full = True
+                return
+            batch.tokens = tokens
         if self._teacher:
             members = await self._teacher.with_scores(group.id, members)
         if borrowed:
             batch.pooled[group.id] = borrowed[0]
         batch.stats.append(group)
         batch.groups.append([*members, *pooled])
-
-    async def _count_in(self, members: list[Trajectory], batch: Batch) -> bool:
-        """Add a group's tokens to the batch's, if they fit. The first group always does."""
-        cap = self._train.update_tokens
-        if not cap:
-            return True
-        tokens = 0
-        for member in members:
-            tokens += chained_tokens([member])
-            await anyio.lowlevel.checkpoint()  # a long episode takes milliseconds
-        if batch.groups and batch.tokens + tokens > cap:
-            return False
-        batch.tokens += tokens
-        self._recent_tokens.append(tokens)
-        return True
 
     async def _borrow_success(
         self, group: GroupStats, batch: Batch
@@ -188,3 +187,11 @@ class Batcher:
             return None
         success = await self._store.history.success(success_id)
         return (success_id, success) if await self._filter.accepts(group, success) else None
+
+
+async def _tokens_of(members: list[Trajectory]) -> int:
+    tokens = 0
+    for member in members:
+        tokens += chained_tokens([member])
+        await anyio.lowlevel.checkpoint()  # a long episode takes milliseconds
+    return tokens

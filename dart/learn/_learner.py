@@ -15,7 +15,7 @@ from dart.algorithm._plugins import Plugin
 from dart.config import Config, ConfigError
 from dart.learn._batches import Batch, Batcher
 from dart.learn._group_filter import GroupFilter
-from dart.learn._memory import MEMORY_ADVICE, MemoryLimits
+from dart.learn._memory import MemoryLimits
 from dart.learn._options import require_a_reader
 from dart.learn._pool import fill_pool
 from dart.learn._process import open_learner, ran_out_of_memory, tell_once
@@ -111,8 +111,7 @@ class Learner:
                     raise
                 # A sharded pass cannot be taken up half-way, so it is always a new process.
                 if not self._limits.tighten():
-                    message = f"the model does not fit in memory. {MEMORY_ADVICE}"
-                    raise Fault(message) from exception
+                    raise self._limits.too_large() from exception
 
     async def _wait_for_room(self, cause: Exception) -> None:
         """Treat a checkpoint that did not fit as an outage. The update is then made again."""
@@ -209,7 +208,7 @@ class Learner:
             request.reward_weight = teacher.reward_weight
             request.teacher_weight = teacher.weight
         result = await worker.call(request, Updated, timeout=settings.timeout)
-        self._limits.note_samples([])
+        self._limits.note_success()
         for line in result.notes:
             self._tell_once(line)
         if result.metrics.get("set_aside_over_cap") and not settings.update_tokens:

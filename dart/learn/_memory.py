@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
+from dart.actors import Fault
 from dart.config import Config
 from dart.config._gpus import learner_gpus
 from dart.learn._chains import length_of
@@ -31,11 +32,25 @@ class MemoryLimits:
         self._on_gpus = bool(learner_gpus(config))
         self._log = log
         self._lengths: list[int] = []
+        self._longest_trained = 0
 
     def note_samples(self, samples: Iterable[Sample]) -> None:
         """Record what the learner is computing now, which is nothing between updates."""
         longest = self.fitting_length or self.settings.max_length
         self._lengths = [length for length in map(length_of, samples) if length <= longest]
+
+    def note_success(self) -> None:
+        """Record that those samples have fitted."""
+        self._longest_trained = max([self._longest_trained, *self._lengths])
+        self._lengths = []
+
+    def too_large(self) -> Fault:
+        """The error for when `tighten` has no remedy left."""
+        if self._longest_trained:
+            return Fault(
+                "memory ran out on steps that have fitted before. Free the learner's GPUs."
+            )
+        return Fault(f"the model does not fit in memory. {MEMORY_ADVICE}")
 
     def tighten(self) -> bool:
         """Take the cheapest remedy that is left, and tell whether there was one."""
@@ -58,24 +73,27 @@ class MemoryLimits:
         settings = self.settings
         if self._lengths and settings.gradient_checkpointing is False:
             return self._change("gradient_checkpointing", True)
-        may_be_replicated = settings.weights == "lora" and settings.processes > 1
+        may_be_replicated = settings.weights == "lora" and settings.has_several_processes
         if self._on_gpus and may_be_replicated and settings.shard == "auto":
             return self._change("shard", True)
         if self._on_gpus and self._lengths and settings.gradient_checkpointing is True:
             return self._change("gradient_checkpointing", "offload")
+        if self._lengths and settings.compile:  # its check takes more memory than a pass
+            return self._change("compile", False)
         return False
 
     def _set_long_steps_aside(self) -> bool:
-        if not self._lengths:
+        """Length is not to blame if a step as long has been trained on."""
+        longest = max(self._lengths, default=0)
+        if longest <= max(self._longest_trained, 1):
             return False
-        longest = max(self._lengths)
-        self.fitting_length = max(int(_SHORTER * longest), 1)
+        self.fitting_length = max(int(_SHORTER * longest), self._longest_trained)
         message = (
             f"One step of {longest} tokens does not fit in memory, so steps of over "
             f"{self.fitting_length} are set aside from now on. {MEMORY_ADVICE}"
         )
         self._log.warning("out_of_memory", tokens=self.fitting_length, message=message)
-        return longest > self.fitting_length
+        return True
 
     def _change(self, key: str, value: bool | str) -> bool:
         self.settings = replace(self.settings, **{key: value})

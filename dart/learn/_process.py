@@ -142,7 +142,7 @@ def _launch(settings: TrainConfig, meeting_place: str) -> tuple[list[str], dict[
     if settings.gpus:
         gpus = ",".join(map(str, settings.gpus))
         env = {"CUDA_VISIBLE_DEVICES": gpus, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    if len(settings.gpus) < 2 and not settings.torchrun_args:
+    if not settings.has_several_processes:
         return [], env
     torchrun = [sys.executable, "-m", "torch.distributed.run"]
     torchrun += [f"--nproc-per-node={len(settings.gpus)}", "--max-restarts=0"]

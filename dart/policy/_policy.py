@@ -45,7 +45,14 @@ class Policy:
         )
 
     async def check(self) -> None:
-        """Raise unless some server generates with the current weights."""
+        """Raise unless some server generates with the current weights. Sleeping is no outage."""
+        shared = self.servers.shared_gpus
+        if shared and shared.sessions.is_closed:
+            return
+        async with shared.sessions.enter() if shared else nullcontext():
+            await self._check()
+
+    async def _check(self) -> None:
         failure = not_running()
         async with self.servers.client() as client:
             for replica in sorted(self.servers.replicas, key=_soundest_first):
@@ -128,7 +135,7 @@ class Policy:
     async def session(self, pinned: Weights | None = None) -> AsyncIterator[Session]:
         """For one episode. Unless `pinned`, each call takes the newest weights."""
         shared = self.servers.shared_gpus
-        runs_unbroken = shared.episodes.enter() if shared and self._config.uses_gateway else None
+        runs_unbroken = shared.sessions.enter() if shared and self._config.uses_gateway else None
         async with (
             self._turn_of(pinned),
             runs_unbroken or nullcontext(),

@@ -19,7 +19,7 @@ class _Gate:
     """Any number of tasks may be inside, until one closes it and waits for them to leave."""
 
     def __init__(self) -> None:
-        self._is_closed = False
+        self.is_closed = False
         self._inside = 0
         self._waiting = 0
         self._changed = Signal()
@@ -28,7 +28,7 @@ class _Gate:
     async def enter(self) -> AsyncIterator[None]:
         self._waiting += 1
         try:
-            while self._is_closed:
+            while self.is_closed:
                 await self._changed.subscribe().wait()
         finally:
             self._waiting -= 1
@@ -41,14 +41,14 @@ class _Gate:
             self._changed.notify()
 
     async def close(self) -> None:
-        while self._waiting and not self._is_closed:  # those who waited last time go first
+        while self._waiting and not self.is_closed:  # those who waited last time go first
             await self._changed.subscribe().wait()
-        self._is_closed = True
+        self.is_closed = True
         while self._inside:
             await self._changed.subscribe().wait()
 
     def open(self) -> None:
-        self._is_closed = False
+        self.is_closed = False
         self._changed.notify()
 
 
@@ -59,8 +59,8 @@ class SharedGpus:
     """
 
     def __init__(self) -> None:
-        self.episodes = _Gate()
-        """For the episodes of a user's own agent, whose clocks dart cannot stop."""
+        self.sessions = _Gate()
+        """For work whose clock goes on between requests, such as an own agent's episode."""
         self.requests = _Gate()
         """For the requests to a server that sleeps, and for its start."""
         self._servers: list[SleepingClient] = []
@@ -77,7 +77,7 @@ class SharedGpus:
 
     async def take(self) -> None:
         """Return once the servers have left the GPUs. `give_back` must follow, come what may."""
-        await self.episodes.close()
+        await self.sessions.close()
         await self.requests.close()
         async with open_client() as client:
             for server in list(self._servers):
@@ -86,7 +86,7 @@ class SharedGpus:
     def give_back(self) -> None:
         """The learner has left the GPUs. Each server wakes with its next request."""
         self.requests.open()
-        self.episodes.open()
+        self.sessions.open()
 
     async def _put_to_sleep(self, server: "SleepingClient", client: httpx.AsyncClient) -> None:
         """A server that has just died frees its GPU as well, once its end has been noticed."""

@@ -17,7 +17,7 @@ from dart._support.http import open_client
 from dart._support.images import PATCH
 from dart.actors import Fault, Process, ProcessExited, describe, open_process
 from dart.config import Config, ConfigError, install_command, needs_of
-from dart.config._gpus import gpus_in_turns
+from dart.config._gpus import SHARE_IN_TURNS, gpus_in_turns
 from dart.policy._server_client import ServerClient
 from dart.sizing import size_of
 
@@ -93,7 +93,7 @@ def serve_command(
     ours = [part for pair in flags.items() for part in pair]
     ours += newer_flags
     if gpus_in_turns(config).intersection(gpus):
-        ours.append("--enable-sleep-mode")
+        ours += ["--enable-sleep-mode", "--gpu-memory-utilization", str(SHARE_IN_TURNS)]
     if config.uses_gateway:
         ours += ["--enable-auto-tool-choice", "--tool-call-parser", policy.tool_parser]
     return [find_vllm(config), "serve", config.model_to_load, *ours, *lora, *policy.vllm_args]

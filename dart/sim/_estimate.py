@@ -43,12 +43,17 @@ class Estimate:
         card = CARDS[config.plan.card or USUAL_CARD]
         return cls(config, size, card, tokens, statistics.fmean(lengths))
 
+    @property
+    def group_tokens(self) -> float:
+        """What an average group counts for under `train.update_tokens`."""
+        return self.config.rollout.group_size * self.steps * self.tokens.computed
+
     def update_seconds(self) -> float:
         """For `train.groups_per_update` groups, on the config's `train.gpus`."""
         train = self.config.train
         assert train is not None
         steps = train.groups_per_update * self.config.rollout.group_size * self.steps
-        tokens = steps * self.tokens.computed
+        tokens = train.groups_per_update * self.group_tokens
         if caps_samples(self.config):  # steps that are chosen at random seldom merge
             tokens = min(tokens, train.max_samples * self.tokens.prompt)
         is_lora = train.weights == "lora"
@@ -84,4 +89,4 @@ class Estimate:
         return sizing.peak_bytes(self.size, train, self.tokens.longest, self.card.memory)
 
     def _server_room(self) -> float:
-        return server_memory_share(self.config.policy) * self.card.memory
+        return server_memory_share(self.config) * self.card.memory

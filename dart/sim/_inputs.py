@@ -36,11 +36,7 @@ class Input(Struct, frozen=True):
 def gather(config: Config, measured: Mapping[str, Any]) -> tuple[Workload, list[Input]]:
     """Return the workload to simulate, and where each of its figures came from."""
     plan = config.plan
-    limit = config.rollout.max_steps
-    if plan.steps and not (len(plan.steps) == 2 and plan.steps[0] <= plan.steps[1]):
-        raise ConfigError(
-            f"{config.origin.file}: plan.steps must be the fewest and the most, such as [5, 30]."
-        )
+    lengths = episode_lengths(config, measured)
 
     def times(name: str, median: float | None) -> LogNormal | None:
         if median is None:
@@ -49,12 +45,10 @@ def gather(config: Config, measured: Mapping[str, Any]) -> tuple[Workload, list[
 
     stated: dict[str, Any] = {name: times(name, getattr(plan, name)) for name in _TIMES}
     stated |= {"server_calls": plan.server_calls, "signal": plan.signal}
-    stated["steps"] = range(plan.steps[0], plan.steps[1] + 1) if plan.steps else None
+    stated["steps"] = plan.steps or None
     medians = {**_TIMES, **needs_of(config).typical_times}
     assumed: dict[str, Any] = {name: times(name, median) for name, median in medians.items()}
-    assumed |= {"steps": range(min(5, limit), limit + 1), "server_calls": 4, "signal": 1}
-    lengths = stated["steps"] or measured.get("steps") or assumed["steps"]
-    lengths = [min(steps, limit) for steps in lengths]
+    assumed |= {"steps": lengths, "server_calls": 4, "signal": 1}
     knows_calls = any(stated[name] or measured.get(name) for name in ("generate", "server_calls"))
     estimated = _estimated(config, lengths, knows_calls=knows_calls)
     values = {name: estimated[name] for name in estimated.keys() - assumed.keys()}
@@ -82,6 +76,18 @@ def gather(config: Config, measured: Mapping[str, Any]) -> tuple[Workload, list[
         )
     values["signal"] = values["signal"] or 1
     return Workload(**values), inputs
+
+
+def episode_lengths(config: Config, measured: Mapping[str, Any]) -> list[int]:
+    """Numbers of steps, each as likely as the others."""
+    stated = config.plan.steps
+    if stated and not (len(stated) == 2 and stated[0] <= stated[1]):
+        raise ConfigError(
+            f"{config.origin.file}: plan.steps must be the fewest and the most, such as [5, 30]."
+        )
+    limit = config.rollout.max_steps
+    lengths = range(stated[0], stated[1] + 1) if stated else measured.get("steps")
+    return [min(steps, limit) for steps in lengths or range(min(5, limit), limit + 1)]
 
 
 def _estimated(config: Config, lengths: list[int], *, knows_calls: bool) -> dict[str, Any]:

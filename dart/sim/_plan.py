@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import anyio
+import msgspec
 
 from dart.config import Config, ConfigError
 from dart.config._gpus import gpus_in_turns
+from dart.sim._estimate import Estimate
 from dart.sim._forecast import Forecast, Layout, bounds_starts, forecast, limits
-from dart.sim._inputs import Input, gather
+from dart.sim._inputs import Input, episode_lengths, gather
 from dart.sim._measure import measure
 from dart.sim._scenario import Workload
 
@@ -22,6 +24,7 @@ _AS_GOOD = 0.96
 
 def plan(config: Config, earlier: Path | None) -> tuple[list[Input], Iterator[Forecast]]:
     """The inputs that were assumed, and a forecast for each layout, the config's own first."""
+    config = _with_groups_that_fit(config, earlier)
     workload, inputs = gather(config, anyio.run(measure, earlier, config) if earlier else {})
     if problem := _size_problem(config, workload):
         raise ConfigError(f"{config.origin.file}: is too large to simulate. {problem}")
@@ -40,6 +43,7 @@ def compare_splits(config: Config) -> list[Forecast]:
 
     It is empty unless the times follow from the model's sizes.
     """
+    config = _with_groups_that_fit(config, None)
     workload, _ = gather(config, {})
     if not (workload.learner_bytes and config.policy.gpus) or _size_problem(config, workload):
         return []
@@ -51,6 +55,20 @@ def compare_splits(config: Config) -> list[Forecast]:
         if not leader.fits or ceilings[split] > _AS_GOOD * _rate(leader):
             forecasts.append(forecast(config, workload, split))
     return forecasts
+
+
+def _with_groups_that_fit(config: Config, earlier: Path | None) -> Config:
+    """Simulated steps have no tokens, so `train.update_tokens` becomes a number of groups."""
+    train = config.train
+    if not (train and train.update_tokens):
+        return config
+    measured = anyio.run(measure, earlier, config) if earlier else {}
+    estimate = Estimate.of(config, episode_lengths(config, measured))
+    if estimate is None:
+        return config
+    groups = min(max(int(train.update_tokens / estimate.group_tokens), 1), train.groups_per_update)
+    train = msgspec.structs.replace(train, groups_per_update=groups)
+    return msgspec.structs.replace(config, train=train)
 
 
 def _size_problem(config: Config, workload: Workload) -> str:

@@ -9,7 +9,7 @@ _RESERVE = 2 * GIB
 """For CUDA's context, NCCL's buffers and fragmentation, which no count includes."""
 _TRAINED_BYTES = 16
 """A trained weight, its gradient and Adam's two moments, all in float32."""
-_WORKING_STATES = 22
+_WORKING_STATES = 13
 """The backward pass of one layer holds about this many tensors like its hidden states."""
 _RECURRENT_WORKING_STATES = 32
 _SLICE_BYTES = 0.5 * GIB

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from dart.config._models import local_copy
+from dart.config._section import Count
 from dart.sizing._published import PUBLISHED
 
 _WINDOW_PATCHES = 64
@@ -18,21 +19,23 @@ _Matrix = tuple[int, int]
 class _Text(msgspec.Struct):
     """What is read of a language model's config. Qwen's and Llama's have these names."""
 
-    vocab_size: int
-    hidden_size: int
-    num_hidden_layers: int
-    num_attention_heads: int
+    vocab_size: Count
+    hidden_size: Count
+    num_hidden_layers: Count
+    num_attention_heads: Count
     intermediate_size: int = 0
     num_key_value_heads: int | None = None
     head_dim: int | None = None
     tie_word_embeddings: bool = False
     num_experts: int = 0
     num_local_experts: int = 0
+    n_routed_experts: int = 0
+    n_shared_experts: int = 0
     num_experts_per_tok: int = 0
     moe_intermediate_size: int = 0
     shared_expert_intermediate_size: int = 0
     layer_types: list[str] | None = None
-    full_attention_interval: int = 1
+    full_attention_interval: Count = 1
     linear_num_key_heads: int = 0
     linear_num_value_heads: int = 0
     linear_key_head_dim: int = 0
@@ -81,6 +84,9 @@ class ModelSize:
             tower = msgspec.convert(config.get("vision_config") or {}, _Tower)
         except msgspec.ValidationError:
             return None
+        experts = text.num_experts or text.num_local_experts or text.n_routed_experts
+        if text.num_experts_per_tok and not experts:
+            return None
         hidden = text.hidden_size
         head = text.head_dim or hidden // text.num_attention_heads
         queries = text.num_attention_heads * head
@@ -89,13 +95,13 @@ class ModelSize:
         attending = text.num_hidden_layers - recurrent
         gated_queries = 2 * queries if recurrent else queries
         attention = [(hidden, gated_queries), (hidden, keys), (hidden, keys), (queries, hidden)]
-        experts = text.num_experts or text.num_local_experts
-        mlp_width = text.shared_expert_intermediate_size if experts else text.intermediate_size
+        expert_width = text.moe_intermediate_size or text.intermediate_size
+        shared_width = text.shared_expert_intermediate_size + text.n_shared_experts * expert_width
+        mlp_width = shared_width if experts else text.intermediate_size
         matrices = attending * attention + recurrent * _recurrent_matrices(text)
         if mlp_width:
             matrices += 3 * text.num_hidden_layers * [(hidden, mlp_width)]
         dense = sum(inputs * outputs for inputs, outputs in matrices)
-        expert_width = text.moe_intermediate_size or text.intermediate_size
         one_expert = 3 * text.num_hidden_layers * hidden * expert_width
         head_weights = text.vocab_size * hidden
         return cls(

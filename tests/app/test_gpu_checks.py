@@ -43,6 +43,15 @@ def test_weights_are_counted_as_transformers_builds_them(name):
     assert size.tower_weights == pytest.approx(tower, rel=0.02)
 
 
+@pytest.mark.parametrize("key", ["num_experts", "n_routed_experts", "experts_by_another_name"])
+def test_experts_are_counted_or_the_size_is_unknown(key):
+    sizes = {"vocab_size": 1, "hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1}
+    size = sizing.ModelSize.of(sizes | {key: 10, "num_experts_per_tok": 2, "intermediate_size": 4})
+    attention = 2 * 4 * 8 * 8
+    expected = None if "another" in key else attention + 2 * 10 * 3 * 8 * 4
+    assert (size and size.layer_weights) == expected
+
+
 @pytest.mark.parametrize(
     ("settings", "fits"),
     [
@@ -55,7 +64,7 @@ async def test_the_learners_memory_is_set_beside_its_cards(tmp_path, monkeypatch
     pretend_gpus(tmp_path, monkeypatch, RTX_4090)
     server, learner = _gpu_checks.memory_needs(preset(tmp_path, *settings), await read_gpus())
     assert (server.fits, learner.fits) == (True, fits)
-    assert "of 24.0 GiB a card, for a step of 28630 tokens" in learner.text
+    assert "of 24.0 GiB a card, for a step of 28625 tokens" in learner.text
 
 
 @pytest.mark.parametrize(("gib", "is_sharded"), [(24, True), (48, False)])

@@ -74,7 +74,7 @@ def test_a_compiler_that_disagrees_is_switched_off(second_gradient, monkeypatch,
     assert "torch.compile for training with a mask is switched off" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("capacity", "kept"), [(100, 1), (1000, 6), (10_000, 8)])
+@pytest.mark.parametrize(("capacity", "kept"), [(100, 0), (1000, 6), (10_000, 8)])
 def test_layers_keep_their_activations_while_those_fit(monkeypatch, capacity, kept):
     """On a pretend GPU, where each pass of a layer takes 100 bytes."""
     calls = []

@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+import structlog
 import torch
 from msgspec.structs import replace
 from support.learners import (
@@ -18,6 +19,7 @@ from support.runs import game_config
 from transformers import AutoModelForCausalLM
 
 import dart
+from bench.architectures._models import MODELS
 from dart.learn._memory import MemoryLimits
 from dart.learn._requests import Load, Trajectory, Update
 from dart.learn.trainer import _layers
@@ -25,7 +27,7 @@ from dart.learn.trainer._process_group import ProcessGroup
 from dart.learn.trainer._trainer import Trainer
 from dart.models._load import find_family, load_model
 from dart.records import Sample
-from dart.testing import by_seed, write_tiny_qwen3_5
+from dart.testing import by_seed
 
 
 @pytest.fixture
@@ -64,8 +66,11 @@ def test_a_sliced_mlp_gives_the_plain_gradient(
 
 
 @pytest.mark.slow
-def test_a_sliced_mixture_of_experts_gives_the_plain_gradient(tmp_path, small_slices):
-    model = write_tiny_qwen3_5(tmp_path / "model", moe=True, text_only=True)
+@pytest.mark.parametrize("name", ["Qwen3.5 MoE", "gpt-oss", "Gemma 3 text"])
+def test_other_mlps_give_the_plain_gradient(tmp_path, small_slices, name):
+    """They have experts, give a second result, and have a norm after them."""
+    model = tmp_path / "model"
+    MODELS[name](model)
     plain, _ = second_gradient(model, tmp_path, gradient_checkpointing=False)
     sliced, objections = second_gradient(model, tmp_path)
     assert objections == []
@@ -87,7 +92,7 @@ def test_slices_are_computed_twice_and_not_three_times(tiny_model, tmp_path, sma
 def test_an_mlp_that_mixes_tokens_is_not_sliced(tiny_model, tmp_path, small_slices):
     learner = trainer(tiny_model)
     for layer in learner._policy_model.logprob_model.layers:
-        layer.mlp.forward = lambda hidden, plain=layer.mlp.forward: plain(hidden).cumsum(1)
+        layer.mlp.forward = partial(lambda plain, x: plain(x).cumsum(1), layer.mlp.forward)
     notes = learner.update(Update(random_groups(), str(tmp_path / "v"))).notes
     assert "Slicing the MLP is switched off, as it differs" in notes[-1]
 
@@ -158,6 +163,16 @@ def test_remedies_that_keep_every_step_come_first(tmp_path):
         *("out_of_memory", "out_of_memory"),
     ]
     assert (limits.settings.gradient_checkpointing, limits.fitting_length) == ("offload", 850)
+
+
+def test_no_step_is_set_aside_at_a_length_that_has_fitted(tmp_path):
+    limits = MemoryLimits(game_config(tmp_path, None, "train.kl=0"), structlog.get_logger())
+    limits.note_samples([Sample([2] * 5000, [5])])
+    limits.note_success()
+    limits.note_samples([Sample([2] * 5500, [5])])
+    assert (limits.tighten(), limits.fitting_length) == (True, 5001)
+    limits.note_samples([Sample([2] * 5000, [5])])
+    assert not limits.tighten()
 
 
 @pytest.mark.slow

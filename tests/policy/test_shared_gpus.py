@@ -6,6 +6,7 @@ from pathlib import Path
 import anyio
 import pytest
 from support import own
+from support.fake_env import Hooks
 from support.fleets import pretend_gpus, started
 from support.runs import game_config, stored_episodes
 
@@ -66,6 +67,20 @@ async def test_an_own_agent_is_never_paused_in_its_episode(tmp_path, turns, monk
     settings = ["agent.timeout=1.4", "env.max_concurrent=3"]
     summary = await dart.arun(own.own_config(tmp_path, None, *SHARED, *settings))
     assert (summary.policy_version, summary.episodes.fault, turns) == (3, 0, [False] * 4)
+
+
+async def test_a_sleeping_server_is_no_outage(tmp_path, turns):
+    async def fail_during_an_update(task, seed):
+        if len(turns) == 2 and not failed:
+            failed.append(task)
+            raise ConnectionError("the VM is gone")
+
+    failed = []
+    hooks = Hooks()
+    hooks.on_open = fail_during_an_update
+    settings = ["run.outage_timeout=0.3", "env.options.seconds=0.1", "env.max_concurrent=1"]
+    summary = await dart.arun(game_config(tmp_path, None, *SHARED, *settings, hooks=hooks))
+    assert (summary.policy_version, summary.episodes.fault) == (3, 1)
 
 
 async def test_a_failed_learner_gives_the_gpu_back(tmp_path, turns, learner):

@@ -1,5 +1,6 @@
 """How the decoder's layers are run: compiled or not, and with their activations kept or not."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -19,6 +20,10 @@ Checkpointing = bool | Literal["auto", "offload"]
 _USABLE_SHARE = 0.9
 _WORKING_LAYERS = 3
 """A recomputed layer and its backward pass need up to this many layers' worth of activations."""
+_FIRST_GUESS = 48
+"""Until a layer's activations are measured, they are taken to be this many times its input."""
+_GRAPHS = 64
+"""Kinds of layer, of pass and of length each compile anew. Past torch's own 8, none would."""
 _SLICE_TOKENS = 4096
 _PROBE_TOKENS = 48
 
@@ -33,10 +38,11 @@ class LayerRunner:
         self._checkpointing = checkpointing
         self._dtype = dtype
         self._compiled = torch.compile(_call, dynamic=True) if compiles else None
-        """One graph serves every layer and every length."""
+        """Layers of one kind share their graphs, which take any length."""
         self._objections: dict[tuple[object, ...], str] = {}
         """For each kind of faster pass that has come, why it is switched off. Empty if it is on."""
         self._kept_bytes_per_token = 0.0
+        self._is_sliceable: dict[type, bool] = {}
         self._layers: set[torch.nn.Module] = set()
 
     @property
@@ -70,7 +76,7 @@ class LayerRunner:
         """Under "auto" it does if they fit, given that every later layer is then recomputed."""
         if self._checkpointing != "auto":
             return not self._checkpointing
-        activations = self._kept_bytes_per_token * hidden.shape[1]
+        activations = self._kept_bytes_per_token * hidden.shape[1] or _FIRST_GUESS * hidden.nbytes
         needed = (1 + _WORKING_LAYERS) * activations + layers_left * hidden.nbytes
         free, _ = torch.cuda.mem_get_info()
         usable = _USABLE_SHARE * (free + torch.cuda.memory_reserved())
@@ -98,6 +104,10 @@ class LayerRunner:
             return forward
         weights = _trained_weights(mlp)
         probe = hidden[:, :_PROBE_TOKENS]
+        if type(mlp) not in self._is_sliceable:
+            self._is_sliceable[type(mlp)] = _maps_states_to_states(mlp, probe)
+        if not self._is_sliceable[type(mlp)]:
+            return forward
         trial = partial(in_slices, mlp.forward, weights, tokens=_PROBE_TOKENS // 3)
         if not self._agrees("Slicing the MLP", mlp, trial, mlp.forward, probe):
             return forward
@@ -110,7 +120,7 @@ class LayerRunner:
     ) -> Forward:
         if self._compiled is None:
             return plain
-        fast = partial(self._compiled, plain)
+        fast = partial(_with_many_graphs, self._compiled, plain)
         name = f"torch.compile for {'training' if torch.is_grad_enabled() else 'scoring'}"
         if kw.get("attention_mask") is not None:
             name += " with a mask"
@@ -121,7 +131,7 @@ class LayerRunner:
     def _agrees(self, name: str, module: Any, /, *call: Any, **kw: Any) -> bool:
         """`call` is a fast `forward`, a plain one and their inputs. Each kind is checked once."""
         fast, plain, *inputs = call
-        kind = (name, type(module), torch.is_grad_enabled())
+        kind = (name, torch.is_grad_enabled(), type(module), *map(type, module.children()))
         if kind not in self._objections:
             if module in self._layers:
                 fast = partial(_less_its_input, fast)
@@ -137,6 +147,18 @@ class LayerRunner:
 
 def _call(forward: Forward, *args: Any, **kw: Any) -> Tensor:
     return forward(*args, **kw)
+
+
+def _with_many_graphs(compiled: Forward, /, *args: Any, **kw: Any) -> Tensor:
+    with torch._dynamo.config.patch(recompile_limit=_GRAPHS):
+        return compiled(*args, **kw)
+
+
+@torch.no_grad()
+def _maps_states_to_states(mlp: Any, probe: Tensor) -> bool:
+    """Some MLPs take more, such as the residual, or give more, such as a router's scores."""
+    parameters = inspect.signature(mlp.forward).parameters
+    return len(parameters) == 1 and getattr(mlp.forward(probe), "shape", None) == probe.shape
 
 
 def _with_forward_of(mlp: Any, sliced: Forward, forward: Forward, *args: Any, **kw: Any) -> Tensor:

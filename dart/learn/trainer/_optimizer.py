@@ -15,6 +15,8 @@ def new_optimizer(
         parameters,
         lr=settings.learning_rate or _LEARNING_RATES[settings.weights],
         weight_decay=settings.weight_decay,
+        # Stepping all weights at once takes a float32 copy of them.
+        foreach=False if settings.weights == "full" else None,
     )
     # Made now, so that the first update needs as much memory as any other.
     for parameter in parameters:

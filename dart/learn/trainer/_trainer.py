@@ -176,6 +176,7 @@ class Trainer:
         if self._request.takes_turns:
             moments = [one for state in self._optimizer.state.values() for one in state.values()]
             self._parking.park([*self._policy_model.tensors(), *moments])
+            self._process_group.all_gather(b"")  # the leader answers once every GPU is empty
 
     def _set_learning_rate(self, updates_done: int) -> None:
         """It follows from the version alone, so a resume needs no state for it."""
