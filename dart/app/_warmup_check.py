@@ -6,12 +6,14 @@ from pathlib import Path
 
 import anyio
 
+from dart.config import Config
 from dart.envs import Check
 from dart.learn.warmup import read_sources, require_sources
 from dart.policy import Policy
 from dart.records import Episode, Task
 from dart.rollout import Player, play_solver
-from dart.store import RunFolder
+from dart.store import RunFolder, open_for_reading
+from dart.store._warmup import PROGRESS
 from dart.tasks import split_tasks
 
 _SOLVER_EPISODES = 8
@@ -24,6 +26,8 @@ def warmup_checks(player: Player) -> list[Check]:
 
 async def _read_sources(player: Player) -> str:
     config = player.config
+    if await _is_over(config):
+        return "it is over, so its sources are not read again"
     require_sources(config)
     tasks = split_tasks(config, player.tasks())
     solve = partial(_play_some, player, list(tasks.train))
@@ -33,6 +37,13 @@ async def _read_sources(player: Player) -> str:
     if config.warmup and config.warmup.solver:
         found += f" The solver played at most {_SOLVER_EPISODES} episodes for this check."
     return found
+
+
+async def _is_over(config: Config) -> bool:
+    if not RunFolder(config.run.dir).newest_checkpoint():
+        return False
+    async with open_for_reading(config.run.dir, config.store.url) as reader:
+        return any(version.metrics.get(PROGRESS, 1) == 1 for version in await reader.versions())
 
 
 async def _play_some(player: Player, tasks: list[Task]) -> list[Episode]:

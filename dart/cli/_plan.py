@@ -20,7 +20,7 @@ _REMEDIES = {
     "boots": "VMs wait for their turn to boot. Raise env.max_starting if the host can take it.",
     "model servers": "More GPUs for the policy, or shorter prompts, would speed it up.",
     "model slots": "Episodes wait though the servers have room. Raise policy.max_concurrent.",
-    "learner": "More GPUs for the learner, or a higher agent.drop_images, would speed it up.",
+    "learner": "More GPUs for the learner, or fewer tokens for each step, would speed it up.",
     "publishing": "Loading weights takes longest. Train an adapter, or larger batches.",
     "staleness": "Sampling and training wait for each other. Raise train.max_staleness.",
     "turns": "Sampling and training take turns. Only more GPUs would speed it up much.",

@@ -158,7 +158,8 @@ class _Loader:
                     f"{section}.{name}", f'is missing. Add {name} = "..." under [{section}].'
                 )
             values.setdefault(name, default_of(field))
-            if (section, name) != ("judge", "model"):  # only its server knows that name
+            is_served = section == "judge" or (section == "teacher" and values.get("urls"))
+            if not (is_served and name == "model"):  # only its server knows that name
                 values[name] = self._anchor(name, values[name])
         return SECTIONS[section](**values)
 

@@ -31,6 +31,7 @@ class GatewayPlayer(TablePlayer):
 
     def __init__(self, config: Config) -> None:
         self._runner = _create_runner(config)
+        self._has_given_a_reward = False
         super().__init__(config)
         self._server = GatewayServer(config.policy.model)
         self._key_variables = KeyVariables()
@@ -126,11 +127,19 @@ class GatewayPlayer(TablePlayer):
         return None
 
     def _goes_without_reward(self, result: Any) -> bool:
-        return is_reward_optional(self.config) and is_only_an_answer(result)
+        """Where the agent's own score counts, a missing one may be its grader's failure."""
+        if not (is_reward_optional(self.config) and is_only_an_answer(result)):
+            return False
+        judge = self.config.judge
+        if judge and not judge.score_weight:
+            return True
+        return result is not None and not self._has_given_a_reward
 
     def _own_score(self, calls: EpisodeCalls, result: Any) -> Score:
         if not self._goes_without_reward(result):
-            return read_own_reward(result)
+            score = read_own_reward(result)
+            self._has_given_a_reward = True
+            return score
         if calls.spent_budget:
             return Score(self.config.agent.spent_reward)
         return self._no_score()

@@ -62,6 +62,8 @@ class Learner:
         elif config.warmup and store.warmup.share < 1:
             message = "[warmup] has no effect, since this run has begun reinforcement learning."
             log.warning("unread", message=message)
+        elif config.warmup:
+            log.info("unread", message="The warm-up is over, so [warmup] is not read again.")
         self.group_filter = GroupFilter(config, store, tasks.train, log)
         self.teacher = Teacher(config, store, log) if config.teacher else None
         plugins = [sampler, *self.group_filter.filters.plugins.values()]

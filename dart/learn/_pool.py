@@ -2,17 +2,18 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.runtime import runtime
 from dart.actors import Worker
-from dart.config import Config, ConfigError, agent_conditions
+from dart.config import Config, ConfigError, agent_conditions, public_settings
 from dart.learn._demonstrations import copy_images, demonstration_of, require_same_meaning, tokenize
 from dart.learn._recordings import recordings_agent, replay
 from dart.learn._requests import Request
@@ -21,6 +22,7 @@ from dart.store import Reader, RunFolder, Store, open_for_reading
 from dart.store.trajectories import find_folders, read_outline
 
 _OTHER_TASK = "are of another task with the same id"
+_SCORING = ("reward.episode", "reward.group", "judge.model", "judge.weight", "judge.score_weight")
 
 
 async def fill_pool(
@@ -62,6 +64,8 @@ class _Report:
     """How many were left out, by reason."""
     problems: list[str] = field(default_factory=list)
     """Why some cannot be read."""
+    other_scoring: list[str] = field(default_factory=list)
+    """The settings of rewards in which it differs from this run."""
 
     def write_to(self, log: FilteringBoundLogger, source: Path) -> None:
         message = f"The pool has {len(self.keys)} successes from {source}"
@@ -73,6 +77,12 @@ class _Report:
             message += "."
         write = log.warning if self.problems or not self.keys else log.info
         write("pool", problems=self.problems, message=message)
+        if self.keys and self.other_scoring:
+            message = (
+                f"The successes from {source} keep the rewards that they had under another "
+                f"{self.other_scoring[0]}. Check that those compare with this run's."
+            )
+            log.warning("pool_rewards", message=message)
 
 
 class _Importer:
@@ -103,6 +113,7 @@ class _Importer:
 
     async def _take_run(self, reader: Reader) -> None:
         await require_same_meaning(reader, self._config, "data.pool_from")
+        self._note_scoring(await reader.settings())
         listed = list(self._tasks.values())
         redefined = set(await reader.redefined_tasks(listed, self._store.folder.path))
         for episode_id, task_id in await reader.successes():
@@ -132,6 +143,7 @@ class _Importer:
         await self._add(key, episode.task_id, source, episode.reward, episode.steps)
 
     async def _take_trajectories(self, source: Path) -> None:
+        self._note_scoring({})
         agent = recordings_agent(source, self._config)
         for folder in await runtime().on_disk(partial(find_folders, source)):
             try:
@@ -151,6 +163,14 @@ class _Importer:
                     await self._add(key, task_id, str(folder), outline.reward, steps)
             except ConfigError as error:
                 self._report.problems.append(str(error))
+
+    def _note_scoring(self, stored: Mapping[str, Any]) -> None:
+        """Compare the settings that made the source's rewards with this run's."""
+        own = public_settings(self._config)
+        for section, name in (key.split(".") for key in _SCORING):
+            theirs, ours = ((one.get(section) or {}).get(name) or None for one in (stored, own))
+            if theirs != ours:
+                self._report.other_scoring.append(f"{section}.{name}")
 
     def _asks_otherwise(self, task_id: str, recorded: str) -> bool:
         """Whether the task has an instruction of its own, which the recorded one lacks."""

@@ -30,7 +30,7 @@ def table_tasks(
     repeats = 0
     for split, listed in sources.items():
         for row in listed:
-            digest = hashlib.sha256(msgspec.json.encode(row, order="sorted")).hexdigest()
+            digest = _digest(row)
             rows[digest] = row
             if split in splits.setdefault(digest, {}):
                 repeats += 1
@@ -40,12 +40,26 @@ def table_tasks(
     uses = Counter(map(_own_id, rows.values()))
 
     def id_of(digest: str, own: str) -> str:
-        return own if own and uses[own] == 1 else f"{own or 'row'}-{digest[:12]}"
+        return own if own and uses[own] == 1 else _long_id(own, digest)
 
     return [
         Task(id_of(digest, _own_id(row)), row, splits=tuple(splits[digest]))
         for digest, row in rows.items()
     ]
+
+
+def possible_ids(row: Row) -> set[str]:
+    """The ids that a row may have in any run. Which it gets depends on the other rows."""
+    own = _own_id(row)
+    return {own, _long_id(own, _digest(row))} - {""}
+
+
+def _digest(row: Row) -> str:
+    return hashlib.sha256(msgspec.json.encode(row, order="sorted")).hexdigest()
+
+
+def _long_id(own: str, digest: str) -> str:
+    return f"{own or 'row'}-{digest[:12]}"
 
 
 def _own_id(row: Row) -> str:

@@ -180,6 +180,7 @@ def test_a_bad_row_is_refused_with_its_place(job, bad, words):
     ("parameters", "overrides", "words"),
     [
         ("reply", [], "takes (reply), so dart cannot call it"),
+        ("response, gt", [], "whose response would get the whole row"),
         ("data_sources, solution_strs, ground_truths, extra_infos", [], "or verl's (data_source,"),
         ("solution_str, ground_truth, url", [], "Set url under [agent.options]"),
         ("solution_str, method=''", ["agent.options.metod=a"], "Did you mean method?"),

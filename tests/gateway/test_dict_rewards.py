@@ -1,10 +1,12 @@
 """Rewards with named components, and agents that give no reward."""
 
 import json
+from collections import Counter
 from contextlib import suppress
 
 import pytest
 from msgspec.structs import replace
+from support import own
 from support.own import own_config
 from support.runs import stored_episodes
 
@@ -81,16 +83,28 @@ async def test_no_reward_is_a_fault_if_nothing_else_scores(play_raw, result):
     assert (episode.reward, episode.fault["type"]) == (None, "NoReward")
 
 
-@pytest.mark.parametrize("result", [None, "an answer", {"answer": 4}])
+@pytest.mark.parametrize("result", ["an answer", {"answer": 4}])
 async def test_no_reward_is_0_if_something_else_scores(play_raw, result):
     episode = await play_raw(giving(result), UNCHANGED)
     assert (episode.outcome, episode.reward) == ("scored", 0)
 
 
-@pytest.mark.parametrize("result", [float("nan"), {"reward": None}, {"score": "high"}])
+@pytest.mark.parametrize("result", [None, float("nan"), {"reward": None}, {"score": "high"}])
 async def test_a_broken_reward_is_a_fault_even_if_something_else_scores(play_raw, result):
     episode = await play_raw(giving(result), UNCHANGED)
     assert (episode.reward, episode.fault["type"]) == (None, "NoReward")
+
+
+async def test_an_agent_that_has_given_a_reward_must_always_give_one(tmp_path, vllm, monkeypatch):
+    async def body(client, task):
+        await own.ask(client)
+        return results.pop(0)
+
+    results = [1, "the grader is down", 1]
+    monkeypatch.setattr(own, "body", body)
+    config = own_config(tmp_path, vllm, UNCHANGED, "env.max_concurrent=1")
+    await dart.arun(config)
+    assert Counter(one.reward for one in await stored_episodes(config)) == {1: 2, None: 1}
 
 
 async def test_no_reward_past_the_budget_is_still_the_spent_reward(play_raw):

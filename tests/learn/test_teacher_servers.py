@@ -244,3 +244,11 @@ async def test_a_server_that_misreads_screenshots_is_refused(configure, teacher)
     teacher.score = lambda tokens: error(400, "Not multimodal") if 50 in tokens else score(tokens)
     with pytest.raises(Fault, match=r"does not take the run's images: .*Not multimodal"):
         await servers.examine()
+
+
+def test_a_served_teachers_name_stays_a_name_although_a_folder_has_it(tmp_path):
+    (tmp_path / "merged").mkdir()
+    settings = ["train.kl=0", "teacher.model=merged"]
+    served = game_config(tmp_path, None, *settings, "teacher.urls=http://127.0.0.1:1")
+    assert served.teacher.model == "merged"
+    assert game_config(tmp_path, None, *settings).teacher.model == str(tmp_path / "merged")

@@ -144,6 +144,16 @@ def test_doctor_reads_the_data_and_tries_the_solver(tmp_path, vllm):
     assert "has 4 replies from script:solve. Left out: 4 episodes" in said
 
 
+@pytest.mark.slow
+def test_doctor_asks_for_no_data_once_the_warm_up_is_over(tmp_path, vllm, learner):
+    write_chats(tmp_path / "chats.jsonl", 2)
+    file = write_config(tmp_path, vllm, "train.max_updates = 1\nwarmup.data = ['chats.jsonl']")
+    dart.run(dart.load_config(file, ["eval.episodes=0"]))
+    (tmp_path / "chats.jsonl").unlink()
+    result = run_dart("doctor", file, cwd=tmp_path)
+    assert (result.returncode, "it is over" in result.stdout) == (0, True)
+
+
 def test_a_supervised_step_has_the_gradient_of_plain_cross_entropy(tiny_model, tmp_path):
     samples = samples_of(random_groups())
     learner = trainer(tiny_model, weights="full", max_grad_norm=1e9, micro_batch_tokens=12)

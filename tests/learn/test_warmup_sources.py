@@ -15,11 +15,11 @@ from support.runs import game_config, png, stored_episodes
 
 import dart
 import dart.testing
-from dart.learn.warmup import gather_demonstrations
+from dart.learn.warmup import gather_demonstrations, read_sources
 from dart.records import Image, Message, Task, ToolCall
 from dart.report import export_dart_gui, export_rows
 from dart.store import RunFolder, open_for_reading
-from dart.tasks import TaskSplit
+from dart.tasks import TaskSplit, split_tasks, table_tasks
 from dart.testing import completion
 
 pytestmark = pytest.mark.anyio
@@ -218,3 +218,23 @@ def test_tools_are_tokenized_as_transformers_does(tmp_path):
     )
     assert '"add"' in expected.partition("2+3?")[0]
     assert tokenizer.decode([*sample.prompt, *sample.reply]) == expected.rstrip("\n")
+
+
+@pytest.mark.parametrize("task_id", [4, "4", " 4"])
+async def test_a_held_out_row_is_known_by_its_own_id_although_another_has_it_too(tmp_path, task_id):
+    (tmp_path / "test.jsonl").write_text('{"id": 4, "question": "held out"}')
+    chats = [
+        {"prompt": "a", "completion": "A", "task_id": task_id},
+        {"prompt": "b", "completion": "B"},
+    ]
+    (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
+    settings = ["train.kl=0", "warmup.data=chats.jsonl", "eval.file=test.jsonl"]
+    config = own.own_config(tmp_path, None, *settings, rows=[{"id": 4, "question": "trained on"}])
+    tasks = split_tasks(config, table_tasks(config, print))
+    [source] = await read_sources(config, tasks, RunFolder(config.run.dir), None)
+    assert [one.reply for one in source.demonstrations] == ["B"]
+
+
+async def test_an_image_under_the_wrong_name_is_not_dropped(read):
+    with pytest.raises(dart.ConfigError, match='Write "images"'):
+        await read({"prompt": "<image>Where?", "completion": "Here", "image": "a.png"})

@@ -214,3 +214,17 @@ def test_dart_try_shows_the_shaped_reward(tmp_path, vllm, shaping):
     settings = [f"--set={one}" for one in shaping]
     tried = run_dart("try", write_config(tmp_path, vllm), *settings, cwd=tmp_path)
     assert "Reward 0.75" in tried.stdout
+
+
+def hundredfold(episode):
+    return 100 * episode.reward
+
+
+async def test_the_pool_warns_of_rewards_that_another_function_made(tmp_path, vllm, learner):
+    shaped = f"reward.episode={__name__}:hundredfold"
+    await dart.arun(game_config(tmp_path, vllm, shaped, "run.dir=earlier"))
+    pooled = ["train.kl=0", "data.pool=true", "data.pool_from=earlier", "eval.episodes=0"]
+    for name, scoring, warns in (("plain", [], True), ("alike", [shaped], False)):
+        await dart.arun(game_config(tmp_path, vllm, *pooled, *scoring, f"run.dir={name}"))
+        log = (tmp_path / name / "logs" / "dart.jsonl").read_text()
+        assert ("under another reward.episode" in log) == warns

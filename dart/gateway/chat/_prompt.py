@@ -23,14 +23,15 @@ def read_prompt(row: Row, folder: Path) -> list[ChatMessage]:
     images = row.get("images") or []
     if not isinstance(images, list):
         raise BadRow("has `images` that are no list. Put the image in a list.")
-    if images:  # or else `<image>` is plain text, as in verl
-        texts = [message.content for message in messages if isinstance(message.content, str)]
-        places = sum(text.count(_PLACEHOLDER) for text in texts)
-        if places != len(images):
-            raise BadRow(
-                f"has {len(images)} in `images`, and {places} of {_PLACEHOLDER} in its prompt. "
-                f"Write {_PLACEHOLDER} once for each image."
-            )
+    texts = [message.content for message in messages if isinstance(message.content, str)]
+    places = sum(text.count(_PLACEHOLDER) for text in texts)
+    if places and row.get("image") and not images:
+        raise BadRow("has `image`. Name the column `images`, and make each a list.")
+    if images and places != len(images):  # without any, `<image>` is plain text, as in verl
+        raise BadRow(
+            f"has {len(images)} in `images`, and {places} of {_PLACEHOLDER} in its prompt. "
+            f"Write {_PLACEHOLDER} once for each image."
+        )
     unused = iter(images)
     return [
         replace(one, content=_parts(one, unused if images else None, folder)) for one in messages

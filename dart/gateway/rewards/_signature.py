@@ -13,6 +13,7 @@ Arguments = tuple[list[Any], dict[str, Any]]
 """Those of one call, by position and by keyword."""
 
 _VERLS = ("data_source", "solution_str", "ground_truth", "extra_info")
+_NAMES_OF_A_REPLY = ("completion", "output", "pred", "prediction", "reply", "response", "solution")
 _COLUMNS = {"data_source": "`data_source`", "ground_truth": "`reward_model.ground_truth`"}
 _ANYTHING = Signature(
     [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
@@ -45,6 +46,13 @@ class RewardSignature:
         may_fit = not self._is_chat and hasattr(reward, "__wrapped__")
         if not (fits_darts or fits_verls or may_fit):
             raise self._misfit()
+        first = next(iter(self._named), "")
+        if self._is_chat and not self.is_verls and first in _NAMES_OF_A_REPLY:
+            raise ConfigError(
+                f"{place_of(config, 'agent.reward')} names {config.agent.reward}, whose {first} "
+                "would get the whole row. Name its parameters (solution_str, ground_truth), or "
+                "(task, answer) for the row and the reply."
+            )
 
     def check_row(self, row: Row) -> None:
         """Raise `BadRow` unless the row has what the reward needs."""

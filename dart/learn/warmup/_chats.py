@@ -55,6 +55,8 @@ class _Row(Struct):
     prompt: str | list[_Message] | None = None
     completion: str | list[_Message] | None = None
     images: list[Any] | None = None
+    image: Any = None
+    """Read only to tell of the mistake."""
     tools: str | list[dict[str, Any]] | None = None
     task_id: Any = None
     step: Any = None
@@ -131,6 +133,8 @@ class _ChatReader:
                     yield part.text or ""
                 else:
                     yield self._image(part.image or part.image_url or self._next_image())
+        elif _PLACEHOLDER in content and self._chat.image and not self._chat.images:
+            raise self._error('has "image". Write "images", with a list.')
         elif self._chat.images and _PLACEHOLDER in content:
             for number, text in enumerate(content.split(_PLACEHOLDER)):
                 if number:

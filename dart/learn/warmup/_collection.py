@@ -38,7 +38,8 @@ class Collected:
 
     def admits_task(self, *names: object) -> bool:
         """Tell whether a task with one of these names may be trained on, and count it if not."""
-        if any(isinstance(name, str) and name in self.held_out for name in names):
+        ids = [str(name).strip() for name in names if isinstance(name, str | int)]
+        if any(id in self.held_out for id in ids):
             self.left_out["of tasks that are held out"] += 1
             return False
         return True
@@ -46,7 +47,8 @@ class Collected:
     def describe(self) -> str:
         """What the source gave, for the user."""
         count = len(self.demonstrations)
-        return f"The warm-up has {count:,} replies from {self.name}.{self.describe_losses()}"
+        replies = "1 reply" if count == 1 else f"{count:,} replies"
+        return f"The warm-up has {replies} from {self.name}.{self.describe_losses()}"
 
     def describe_losses(self) -> str:
         """What was left out, as sentences that each begin with a space."""

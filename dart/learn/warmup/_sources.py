@@ -10,7 +10,7 @@ from structlog.typing import FilteringBoundLogger
 
 from dart._support.blame import raised_by
 from dart._support.runtime import runtime
-from dart.config import Config, ConfigError, load_code, place_of
+from dart.config import Config, ConfigError, load_code, needs_of, place_of
 from dart.learn._demonstrations import Demonstration
 from dart.learn.warmup._chats import SHAPE, take_chat
 from dart.learn.warmup._collection import Collected
@@ -19,6 +19,7 @@ from dart.records import Episode
 from dart.store import RunFolder
 from dart.store.trajectories import find_folders
 from dart.tasks import TaskSplit, placed_rows
+from dart.tasks._table_tasks import possible_ids
 
 Solve = Callable[[], Awaitable[list[Episode]]]
 """Has `warmup.solver` play its episodes."""
@@ -64,7 +65,7 @@ async def read_sources(
     if config.warmup.solver:
         readers[config.warmup.solver] = partial(_take_solved, solve)
 
-    held_out = {task.id for task in tasks.eval} - {task.id for task in tasks.train}
+    held_out = _held_out_ids(config, tasks)
     sources = []
     for name, take in readers.items():
         source = Collected(name, config, folder, held_out)
@@ -76,6 +77,16 @@ async def read_sources(
             )
         sources.append(source)
     return sources
+
+
+def _held_out_ids(config: Config, tasks: TaskSplit) -> set[str]:
+    """What this run, or an earlier one, may call the tasks that this run only evaluates on."""
+    trained = {task.id for task in tasks.train}
+    held_out = [task for task in tasks.eval if task.id not in trained]
+    ids = {task.id for task in held_out}
+    if config.uses_gateway or needs_of(config).task_table:
+        ids.update(name for task in held_out for name in possible_ids(task.data))
+    return ids - trained
 
 
 async def _take_path(path: Path, into: Collected) -> None:
