@@ -17,12 +17,16 @@ _METHOD_CHECK = Layout("small", "lora", 1, lengths=(8192,), dtype="float32")
 _RETURN_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_TRIM_THRESHOLD_": "0"}
 """Otherwise glibc keeps what tensors have freed, and it stays resident."""
 _MOST_PROCESSES = 8
+_IN_EVERY_LAYOUT = "qwen2.5-vl-7b"
+"""A layout takes about a minute to count, so the other models get the two likeliest."""
 
 
 def layouts_of(model: str) -> list[Layout]:
     """The layouts of `docs/gpus.md`. A whole copy takes as much on any number of cards."""
     whole = Layout(model, "lora", 1)
     sharded = Layout(model, "lora", 2, sharded=True)
+    if model != _IN_EVERY_LAYOUT:
+        return [whole, sharded]
     return [
         whole,
         replace(whole, offload=True),
