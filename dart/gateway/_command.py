@@ -82,7 +82,7 @@ class Command(AgentRunner):
                 "the agent's output does not end with a reward. "
                 'End it with a line such as {"reward": 1.0}, or set agent.reward.'
             )
-        return reward
+        return text if reward is None else reward
 
     async def _run_process(
         self, endpoint: Endpoint, stdin: Path, stdout: Path, stderr: Path

@@ -8,8 +8,7 @@ from msgspec import Struct
 from dart._support.reasoning import with_reasoning
 from dart.actors import Worker
 from dart.agents import images_in
-from dart.config import Config, ConfigError, needs_of
-from dart.config._kinds import NO_ENVIRONMENT
+from dart.config import Config, ConfigError, needs_of, stored_needs
 from dart.learn._requests import Request, Tokenize, Tokenized
 from dart.policy import with_calls
 from dart.records import Message, Step
@@ -67,7 +66,7 @@ async def require_same_meaning(reader: Reader, config: Config, key: str) -> None
     for section, name in _MEANING_OF_REPLIES:
         theirs = settings[section][name]
         # One's own agent may have been renamed, or a function may have become a command.
-        is_own = config.uses_gateway and settings["env"]["kind"] == NO_ENVIRONMENT
+        is_own = config.uses_gateway and stored_needs(settings).uses_gateway
         if name == "kind" and is_own:
             continue
         if theirs != getattr(getattr(config, section), name):

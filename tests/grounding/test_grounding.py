@@ -47,7 +47,7 @@ async def test_the_preset_builds_its_model_warms_up_and_trains_the_tower(tmp_pat
 
     # The server must sample with each version's own tower, and not from features that it cached.
     async with open_for_reading(config.run.dir) as reader:
-        gaps = [(await reader.version(number)).metrics["fresh_logprob_gap"] for number in (2, 3, 4)]
+        gaps = [one.metrics["fresh_logprob_gap"] for one in (await reader.versions())[1:]]
     assert max(gaps) < 1e-4
     warmed_up, last = (
         load_file(config.run.dir / "checkpoints" / name / "model.safetensors")

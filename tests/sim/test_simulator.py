@@ -97,7 +97,10 @@ def retry_a_scored_episode(patch):
 
 
 def take_nan_for_zero(patch):
-    patch.setattr(_env_player, "require_finite", lambda reward: reward if reward == reward else 0)
+    read_score = _env_player.read_score
+    patch.setattr(
+        _env_player, "read_score", lambda given: read_score(given if given == given else 0)
+    )
     return scenario({"grader_nan": 0.3})
 
 

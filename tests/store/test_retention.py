@@ -150,11 +150,13 @@ async def test_a_success_in_an_update_stays_when_newer_ones_displace_it(config):
         player = Player(store)
         await player.play("lent", reward=1.0)
         await player.play("lost", "ready")
-        batcher = Batcher(config, store, GroupFilter(config, store))
-        assert (await batcher.next_batch(0)).pooled == {"lost": "lent"}
+        batcher = Batcher(config, store, GroupFilter(config, store), None)
+        batch = await batcher.next_batch(0)
+        assert batch.pooled == {"lost": "lent"}
         for number in range(8):
             await player.play(f"won{number}", reward=1.0)
         assert (await player.prune()).episodes == 0
+        batcher.release(batch)
         await batcher.next_batch(0)
         await player.prune()
         assert "lent" not in await whole(reader)

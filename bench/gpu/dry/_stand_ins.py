@@ -108,6 +108,8 @@ def _stand_in_for_kernels() -> None:
     everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     operators = torch.library.Library("aten", "IMPL")
     operators.impl("linear", _autocast_linear, "AutocastPrivateUse1")
+    # CUDA has one kernel for this. An unknown device would take five, with results in between.
+    operators.impl("silu_backward", torch.mul, "AutogradPrivateUse1")
     _LIBRARIES.extend([everything, operators])
     torch.nn.functional.scaled_dot_product_attention = _attention
     sys.modules["dart.models._window_attention"].scaled_dot_product_attention = _attention
