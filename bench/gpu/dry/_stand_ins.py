@@ -22,7 +22,7 @@ from bench.gpu.dry._device import NAME, CountingDevice, aten, values_of
 from dart.learn.trainer import _checkpoint, _layers, _logprob_model, _paths, _policy_model
 from dart.learn.trainer._process_group import ProcessGroup
 from dart.models import ModelFamily
-from dart.models.families import _qwen2_5_vl
+from dart.models.families import _fast_tower
 
 _LIBRARIES: list[torch.library.Library] = []
 """What a library registers lasts only as long as it does."""
@@ -135,7 +135,7 @@ def _leave_out_what_needs_values() -> None:
     ModelFamily.load = load
     _policy_model.add_adapter = add_adapter_on_device
     _policy_model.choose_paths = lambda *_: _paths.Paths()
-    _layers.objection_to = _qwen2_5_vl.objection_to = lambda *_, **__: ""
+    _layers.objection_to = _fast_tower.objection_to = lambda *_, **__: ""
     _checkpoint.Checkpointer.begin = lambda self, folder: MagicMock(finish=lambda: "")
 
 

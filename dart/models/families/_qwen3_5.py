@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from dart.models._family import ModelFamily
-from dart.models.families._qwen2_vl import Qwen2Vl
+from dart.models.families._fast_tower import FastTower
 
 
 class Qwen35Text(ModelFamily):
@@ -15,7 +15,7 @@ class Qwen35Text(ModelFamily):
         return [layer.linear_attn for layer in decoder.layers if hasattr(layer, "linear_attn")]
 
 
-class Qwen35(Qwen2Vl, Qwen35Text):
+class Qwen35(FastTower, Qwen35Text):
     """A checkpoint as Qwen publishes it, which reads images as Qwen2-VL does."""
 
     @property

@@ -1,13 +1,13 @@
 """Qwen3-VL and its mixture of experts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dart.models.families._qwen2_vl import Qwen2Vl
+from dart.models.families._fast_tower import FastTower
 
 
 def as_published(name: str, tensor: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ def as_published(name: str, tensor: Tensor) -> Tensor:
     return tensor
 
 
-class Qwen3Vl(Qwen2Vl):
+class Qwen3Vl(FastTower):
     """Features from inside the tower are added after the decoder's first layers (DeepStack)."""
 
     @property
@@ -35,9 +35,7 @@ class Qwen3Vl(Qwen2Vl):
         published = {name: as_published(name, tensor) for name, tensor in weights.items()}
         model.save_pretrained(folder, state_dict=published, save_original_format=False)
 
-    def features(self, model: Any, pixels: Mapping[str, Tensor]) -> Tensor:
-        inputs = {name: tensor.to(model.device) for name, tensor in pixels.items()}
-        output = model.model.get_image_features(**inputs, return_dict=True)
+    def _join(self, output: Any) -> Tensor:
         # Depending on the version of transformers, each is a tensor or a tuple with one.
         levels = [output.pooler_output, *output.deepstack_features]
         return torch.cat([one if torch.is_tensor(one) else one[0] for one in levels], -1)
