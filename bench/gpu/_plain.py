@@ -12,6 +12,7 @@ import PIL.Image
 import torch
 import transformers
 from torch import Tensor
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from bench.gpu._shapes import IMAGE, IMAGE_SETTINGS
 from dart.learn import Trajectory
@@ -36,7 +37,7 @@ class PlainLoop:
     def __init__(self, model: Path, adapter: Path, folder: RunFolder, device: torch.device) -> None:
         self._folder = folder
         self._device = device
-        self._processor = transformers.AutoImageProcessor.from_pretrained(model, **IMAGE_SETTINGS)
+        self._processor = AutoImageProcessor.from_pretrained(model, **IMAGE_SETTINGS)
         dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
         base = transformers.AutoModelForImageTextToText.from_pretrained(model, dtype=dtype)
         base.get_decoder().gradient_checkpointing_enable({"use_reentrant": False})

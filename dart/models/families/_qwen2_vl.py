@@ -5,8 +5,10 @@ from typing import Any
 
 import PIL.Image
 import torch
-import transformers
 from torch import Tensor
+
+# By its short name, older versions refuse it without torchvision, which it does not need.
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from dart.models._family import Layout, VisionFamily
 
@@ -16,7 +18,7 @@ class Qwen2Vl(VisionFamily):
 
     def load_processor(self) -> Any:
         # The whole processor also takes videos, for which it needs torchvision.
-        return transformers.AutoImageProcessor.from_pretrained(self.name, **self.image_settings)
+        return AutoImageProcessor.from_pretrained(self.name, **self.image_settings)
 
     def layout(self, image: PIL.Image.Image) -> Layout:
         _, height, width = self.pixels(image)["image_grid_thw"][0].tolist()
