@@ -72,15 +72,15 @@ async def test_text(tmp_path):
 @pytest.mark.parametrize("family", ["qwen2.5-vl", "smolvlm"])
 async def test_images(tmp_path, family):
     settings = ["env.observe=screenshot", "agent.max_images=3", "rollout.max_steps=3"]
-    settings += ["policy.processor.backend=pil"]  # so that both resize with one library
     if family == "smolvlm":  # it puts other tokens around an image's
         model = "HuggingFaceTB/SmolVLM-256M-Instruct"
         settings += ["policy.processor.do_image_splitting=false"]
+        settings += ["policy.processor.backend=pil"]  # so that both resize with one library
     else:
         model = write_tiny_qwen(tmp_path / "model")
     config = configure(tmp_path, model, *settings)
     folder = RunFolder(config.run.dir)
-    sizes = [(160, 210), (160, 210), (300, 120)]
+    sizes = [(168, 224), (168, 224), (308, 112)]  # Qwen resizes none of these
     first, *others = [folder.save_image(noise_png(*one)) for one in enumerate(sizes)]
     # The last repeats one, which vLLM then has in its prefix cache.
     shown = [[], [first], [others[0]], [first, *others], [first]]
