@@ -20,9 +20,9 @@ from PIL import Image, ImageChops
 
 from dart._support.http import open_client
 from dart.config import Config, PolicyConfig
+from dart.envs._gui.screens import Screen
 from dart.envs.osworld._desktop import Desktop
 from dart.envs.osworld._guest import Guest
-from dart.envs.osworld._screens import Screen
 from dart.records import Task
 
 CONFIG = Config(policy=PolicyConfig(model="none"))

@@ -15,7 +15,7 @@ import httpx
 import psutil
 from playwright.sync_api import sync_playwright
 
-from dart.envs.miniwob._find import browser_on_path
+from dart.envs._browser.find import browser_on_path
 
 # The page's own clock starts with the navigation. Polling from outside would add its own delays.
 STOPWATCH = """window.painted = new Promise(done => new MutationObserver(() => {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from dart.envs.miniwob._find import browser_on_path
+from dart.envs._browser.find import browser_on_path
 
 if not browser_on_path():
     with sync_playwright() as playwright:

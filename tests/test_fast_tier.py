@@ -12,7 +12,7 @@ from support.runs import ROOT
 SUITE = """
 import contextlib, subprocess
 import httpx, pytest
-from dart.envs.miniwob._find import browser_on_path
+from dart.envs._browser.find import browser_on_path
 from support.mysql import find_server
 
 def test_plain(vllm):

@@ -7,7 +7,11 @@ from dart.records import Action, Image, Message, Observation, Step
 
 
 class Agent(Protocol):
-    """Makes prompts and reads replies. It keeps no state, since one serves every episode."""
+    """Makes prompts and reads replies. It keeps no state, since one serves every episode.
+
+    To learn from solutions, it also has `reply_for(action, observation)`: the reverse of `parse`,
+    which gives None for an action that it cannot write.
+    """
 
     def prompt(
         self, observation: Observation, screenshot: Image | None, history: Sequence[Step]

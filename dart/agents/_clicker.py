@@ -44,3 +44,12 @@ class Clicker:
                 if normalize(element.label) == normalize(answer):
                     return [Action("click", element.x, element.y)]
         return []
+
+    def reply_for(self, action: Action, observation: Observation) -> str | None:
+        """Return the answer that makes a click. No other action has one."""
+        if action.kind != "click":
+            return None
+        if self._click_by == "point":
+            return f"{action.x:.0f},{action.y:.0f}"
+        point = (action.x, action.y)
+        return next((one.label for one in observation.elements if (one.x, one.y) == point), None)

@@ -9,7 +9,7 @@ from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
 from dart.agents._keys import parse_keys
 from dart.agents._parsers import parse_point
 from dart.agents._reasoning import without_reasoning
-from dart.config import SYSTEM_PROMPT_OPTIONS, Config, Needs, system_prompt_of
+from dart.config import SYSTEM_PROMPT_OPTIONS, Config, Needs, needs_of, system_prompt_of
 from dart.records import Action, Element, Image, Message, Observation, Step
 
 _COMMANDS = "click {0}, type TEXT, press KEY, scroll up, scroll down or drag {0} to {0}"
@@ -32,13 +32,15 @@ class PlainAgent:
         # It also stands in for the user's own agent, whose options mean something else.
         self._users_prompt = "" if config.uses_gateway else system_prompt_of(config)
         self._window = HistoryWindow(config)
+        self._offers_done = needs_of(config).never_ends
 
     def prompt(
         self, observation: Observation, screenshot: Image | None, history: Sequence[Step]
     ) -> list[Message]:
         """List the commands, give an example, and show the window's steps and the observation."""
         commands = _COMMANDS.format("X,Y" if screenshot else "ELEMENT")
-        system = self._users_prompt or f"Reply with one command: {commands}."
+        ending = " Reply done once the task is done." if self._offers_done else ""
+        system = self._users_prompt or f"Reply with one command: {commands}.{ending}"
         messages = [Message("system", (system,))]
         if not screenshot:
             messages += _EXAMPLE
@@ -65,7 +67,24 @@ class PlainAgent:
                 return [Action("scroll", direction=rest.lower())]
             case "drag":
                 return _parse_drag(rest, elements)
+            case "done" | "done." if self._offers_done:
+                return [Action("finished")]
         return []
+
+    def reply_for(self, action: Action, observation: Observation) -> str | None:
+        """Return the command that does the action, if there is one."""
+        match action.kind:
+            case "click":
+                return f"click {_name_at(action, observation)}"
+            case "type" if action.text and "\n" not in action.text:
+                return f"type {action.text}"
+            case "hotkey":
+                return f"press {'+'.join(action.keys)}"
+            case "scroll":
+                return f"scroll {action.direction}"
+            case "finished" if self._offers_done:
+                return "done"
+        return None
 
     def _describe(self, observation: Observation, *, list_elements: bool) -> str:
         lines = []
@@ -127,6 +146,15 @@ def _by_name(observation: Observation) -> dict[str, Element]:
             name = f"{element.label} #{number}"
         named[name] = element
     return named
+
+
+def _name_at(action: Action, observation: Observation) -> str:
+    """Return the label of the element at the action's point, or for a screenshot the point."""
+    if not observation.screenshot:
+        for name, element in _by_name(observation).items():
+            if (element.x, element.y) == (action.x, action.y):
+                return name
+    return f"{action.x:.0f},{action.y:.0f}"
 
 
 def _locate(text: str, elements: dict[str, Element]) -> Point | None:

@@ -1,5 +1,6 @@
 """Builds the supervisor tree from a config, and runs or checks it."""
 
+from dart.app._demonstrate import demonstrate
 from dart.app._doctor import Finding, examine, prepare
 from dart.app._evaluate import EvalResult, Examination, evaluate
 from dart.app._library import Run, arun, open_run, run
@@ -17,6 +18,7 @@ __all__ = [
     "Run",
     "arun",
     "backend_options",
+    "demonstrate",
     "evaluate",
     "examine",
     "local_card",

@@ -24,6 +24,10 @@ _WORTH_NAMING = GIB // 10
 _SCREENSHOT_BYTES_PER_PIXEL = 400_000 / (1920 * 1080)
 
 
+class Caution(Fault):
+    """What a check found is worth a warning, and stops nothing."""
+
+
 def local_checks(config: Config, tasks: Sequence[Task]) -> list[Check]:
     """Return the checks of this machine's GPUs and disk."""
     return [
@@ -88,7 +92,7 @@ async def _disk(config: Config, tasks: Sequence[Task]) -> str:
         found += f"; {count} checkpoints may take {count * each / GIB:.1f} GiB"
     if screenshots + count * each > free:
         setting = "rollout.passes" if screenshots > count * each else "train.keep_checkpoints"
-        found += f", so move run.dir or lower {setting}"
+        raise Caution(f"{found}, so move run.dir or lower {setting}")
     return found
 
 

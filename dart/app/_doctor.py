@@ -11,7 +11,7 @@ from structlog.typing import FilteringBoundLogger
 
 from dart.actors import ErrorDict, Fault, describe
 from dart.agents import as_shown
-from dart.app._checks import database_check, local_checks, model_checks, slow_checks
+from dart.app._checks import Caution, database_check, local_checks, model_checks, slow_checks
 from dart.app._gpu_checks import check_driver, memory_needs
 from dart.app._log import open_log
 from dart.app._method_checks import method_checks
@@ -19,6 +19,7 @@ from dart.app._model import prepare_model
 from dart.app._nvidia import read_gpus
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
+from dart.app._task_check import check_tasks
 from dart.app._warmup_check import warmup_checks
 from dart.config import Config, ConfigError, unread_settings
 from dart.config._gpus import learner_gpus
@@ -47,9 +48,12 @@ Report = Callable[[Finding], None]
 
 
 async def examine(
-    config: Config, observer: Observer, report: Report, *, train: bool = False
+    config: Config, observer: Observer, report: Report, *, train: bool = False, task_seeds: int = 0
 ) -> None:
-    """Make every check. A failure does not stop the checks that do not depend on it."""
+    """Make every check. A failure does not stop the checks that do not depend on it.
+
+    With `task_seeds`, every task is tried on that many seeds.
+    """
     if train and not config.train:
         raise ConfigError(f"{config.origin.file}: has no [train] for --train to try. Add one.")
     has_model = True
@@ -81,12 +85,17 @@ async def examine(
 
     blocked = set()
     if not all(env_passed):
-        blocked.add("VM")
+        blocked |= {"VM", "desktop", "task set"}
     if not (has_model and passed["GPUs"]):
         blocked |= {"model", "training"}
     if not (passed.get("model", True) and passed.get("driver", True)):
         blocked.add("training")
-    last_checks = partial(_last_checks, player, report, train=train)
+
+    def last_checks(log: FilteringBoundLogger) -> list[Check]:
+        every_task = partial(check_tasks, player, tasks, task_seeds, partial(_tell_task, report))
+        checks = _last_checks(player, report, log, train=train)
+        return [*checks, Check("task set", every_task)] if task_seeds else checks
+
     if RunFolder(config.run.dir).is_live():
         for check in last_checks(structlog.wrap_logger(structlog.ReturnLogger())):
             report(Finding(check.name, "a run is using it", skipped=True))
@@ -126,6 +135,10 @@ def _last_checks(
     return checks
 
 
+def _tell_task(report: Report, line: str, passed: bool) -> None:
+    report(Finding("task", line, error=None if passed else describe(Fault(line))))
+
+
 async def _examine_gpus(config: Config, report: Report) -> bool:
     """Report the estimates of memory and the check of the driver, and tell whether that passed."""
     for need in memory_needs(config, await read_gpus() or {}):
@@ -137,6 +150,8 @@ async def _run_check(check: Check, report: Report) -> bool:
     """Report the check's finding, and tell whether it passed."""
     try:
         finding = Finding(check.name, await check.run())
+    except Caution as caution:
+        finding = Finding(check.name, str(caution), warning=True)
     except Exception as exception:  # noqa: BLE001 - it is the finding
         finding = Finding(check.name, error=describe(exception))
     report(finding)

@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
+from structlog.typing import FilteringBoundLogger
 
 from dart.actors import ErrorDict, Fault, RemoteError, describe
-from dart.app._checks import local_checks
+from dart.app._checks import Caution, local_checks
 from dart.app._eval_target import EvalTarget
 from dart.app._log import open_log
 from dart.app._method_checks import require_scoring
@@ -17,6 +18,7 @@ from dart.app._progress import Observer
 from dart.app._start import pin_start
 from dart.app._tree import Tree
 from dart.config import Config, ConfigError, unread_settings
+from dart.envs import Check
 from dart.records import RunState, Summary, Task
 from dart.rollout import Player
 from dart.store import Store, open_for_run
@@ -83,7 +85,7 @@ async def run_parts(
             error = None
             try:
                 for check in (*player.quick_checks(), *local_checks(config, split.train)):
-                    await check.run()
+                    await _run_check(check, log)
                 await require_scoring(config)
                 await tree.run()
                 if config.train and config.eval.episodes != 0:
@@ -116,3 +118,10 @@ async def _record_end(tree: Tree, store: Store, state: RunState, error: ErrorDic
     with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True), suppress(Fault):
         await tree.incidents.save()
         await store.end(state, error)
+
+
+async def _run_check(check: Check, log: FilteringBoundLogger) -> None:
+    try:
+        await check.run()
+    except Caution as caution:
+        log.warning("caution", message=f"{caution}.")

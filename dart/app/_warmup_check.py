@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
 from dart.config import Config
 from dart.envs import Check
@@ -49,9 +50,10 @@ async def _is_over(config: Config) -> bool:
 async def _play_some(player: Player, tasks: list[Task]) -> list[Episode]:
     assert player.config.warmup is not None
     count = min(player.config.warmup.solver_episodes, _SOLVER_EPISODES)
+    fewer = replace(player.config.warmup, solver_episodes=count)
     async with anyio.create_task_group() as services:
         for child in player.services():
             await services.start(child.run)
-        episodes = await play_solver(player, Policy(player.config), tasks, count)
+        episodes = await play_solver(player, Policy(player.config), tasks, fewer)
         services.cancel_scope.cancel()
     return episodes

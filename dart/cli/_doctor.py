@@ -18,7 +18,9 @@ from dart.report import format_error, printable
 from dart.testing import EmulatorServer
 
 
-def doctor(config_file: Path, overrides: list[str], train: bool) -> int:
+def doctor(config_file: Path, overrides: list[str], train: bool, tasks: bool, seeds: int) -> int:
+    if seeds < 1 or (seeds > 1 and not tasks):
+        raise ConfigError("--seeds needs --tasks, and a number of at least 1. Correct it.")
     codes = [FINISHED]
 
     def report(finding: app.Finding) -> None:
@@ -38,7 +40,7 @@ def doctor(config_file: Path, overrides: list[str], train: bool) -> int:
     report(app.Finding("config", str(config_file)))
 
     async def examine() -> int:
-        await app.examine(config, Lines(), report, train=train)
+        await app.examine(config, Lines(), report, train=train, task_seeds=seeds if tasks else 0)
         return max(codes)
 
     code = anyio.run(until_signalled, examine, Lines(), **app.backend_options(config))
@@ -49,7 +51,7 @@ def doctor(config_file: Path, overrides: list[str], train: bool) -> int:
 
 
 def prepare(config_file: Path, overrides: list[str]) -> int:
-    config = load_config(config_file, overrides)
+    config = load_config(config_file, [*overrides, "store.url="])  # it needs no password yet
 
     async def fetch() -> int:
         await app.prepare(config, Lines())

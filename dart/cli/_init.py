@@ -13,19 +13,35 @@ def init(preset: str | None, upstream: Path | None) -> int:
     target = Path("config.toml")
     if upstream:
         text, notes = convert_upstream(upstream)
-        content = text.encode(errors="replace")
+        files = {target: text.encode(errors="replace")}
     elif preset in presets():
-        content = presets()[preset].read_bytes()
+        source = presets()[preset]
+        files = {target: source.read_bytes()} | _companions(source)
     else:
         raise ConfigError(f"There is no preset {preset!r}. {suggest(str(preset), presets())}")
-    try:
-        if not (target.is_file() and target.read_bytes() == content):
-            with target.open("xb") as file:
+    missing = {path: content for path, content in files.items() if not _is_written(path, content)}
+    for path, content in missing.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as file:
                 file.write(content)
-    except FileExistsError:
-        raise ConfigError(f"{target}: exists already. Move it, or use another folder.") from None
-    except OSError as error:
-        raise ConfigError(f"{target}: cannot be written ({error.strerror}).") from None
-    done = f"Wrote {target}. Check it with `dart doctor {target}`, then `dart run {target}`."
+        except OSError as error:
+            raise ConfigError(f"{path}: cannot be written ({error.strerror}).") from None
+    written = " and ".join(dict.fromkeys(path.parts[0] for path in files))
+    done = f"Wrote {written}. Check it with `dart doctor {target}`, then `dart run {target}`."
     print(*map(printable, notes), done, sep="\n")
     return FINISHED
+
+
+def _companions(preset: Path) -> dict[Path, bytes]:
+    """The files in the folder that has the preset's name, if there is one."""
+    paths = sorted(path for path in preset.with_suffix("").rglob("*") if path.is_file())
+    return {path.relative_to(preset.parent): path.read_bytes() for path in paths}
+
+
+def _is_written(path: Path, content: bytes) -> bool:
+    if not (path.exists() or path.is_symlink()):
+        return False
+    if path.is_file() and path.read_bytes() == content:
+        return True
+    raise ConfigError(f"{path}: exists already. Move it, or use another folder.")

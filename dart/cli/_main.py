@@ -34,6 +34,7 @@ def _lazy(module: str, name: str) -> Callable[..., int]:
 
 
 doctor, emulate, prepare = (_lazy("_doctor", name) for name in ("doctor", "emulate", "prepare"))
+demonstrate = _lazy("_demonstrate", "demonstrate")
 init = _lazy("_init", "init")
 try_episode = _lazy("_try", "try_episode")
 view = _lazy("_view", "view")
@@ -109,9 +110,10 @@ def _parser() -> argparse.ArgumentParser:
 
     for configured in (
         checking := add(doctor, "check every part of a config"),
-        add(prepare, "install the grader and fetch the tasks' downloads ahead"),
+        add(prepare, "install and download what the tasks need"),
         planning := add(plan, "predict throughput, and how best to split the GPUs and VMs"),
         trying := add(try_episode, "play one episode, and print every step of it", "try"),
+        showing_how := add(demonstrate, "write the tasks' solutions as data for the warm-up"),
         add(run, "run, or resume the run in run.dir"),
         scoring := add(evaluate, "score a model or a checkpoint, or compare two", "eval"),
     ):
@@ -128,6 +130,12 @@ def _parser() -> argparse.ArgumentParser:
     trying.add_argument("--task", metavar="ID", help="or its place in the list; by default 1")
     checking.add_argument(
         "--train", action="store_true", help="also make one update at the longest prompt"
+    )
+    checking.add_argument("--tasks", action="store_true", help="also try every task")
+    checking.add_argument("--seeds", metavar="N", type=int, default=1, help="of each of those")
+    showing_how.add_argument("--out", metavar="FOLDER", type=Path, required=True)
+    showing_how.add_argument(
+        "--episodes", metavar="N", type=int, help="by default one of each task"
     )
     scoring.add_argument(
         "--checkpoint",

@@ -60,4 +60,6 @@ def _read(key: str, written: Any, variables: Mapping[str, str]) -> Any:
     value = expand(written, variables)
     if isinstance(value, str) and get_origin(field.type) is tuple:
         value = split_at_commas(value)
+        if key == "env.urls":  # DART-GUI takes host:port
+            value = [url if "://" in url else f"http://{url}" for url in value]
     return convert(value, field)

@@ -44,7 +44,7 @@ CHANGE_ONLY_TRAINING_EPISODES = _keys(policy="temperature")
 CHANGE_NO_EPISODE = _keys(
     run="dir backend outage_timeout",
     env="urls token max_concurrent max_starting timeout browser",
-    osworld="boot_timeout cache",
+    osworld="boot_timeout cache docker image disk",
     agent="timeout reward_process",
     policy="""builder urls api_key gpus tensor_parallel vllm start_timeout max_concurrent timeout
         device""",

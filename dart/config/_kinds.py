@@ -21,6 +21,7 @@ SHORT_NAMES: dict[Role, dict[str, str]] = {
     "agent": {
         "plain": "dart.agents._plain:PlainAgent",
         "clicker": "dart.agents._clicker:Clicker",
+        "verbatim": "dart.agents._verbatim:Verbatim",
         "uitars": "dart.agents.uitars:UiTars",
         "qwen-json": "dart.agents.computer_use:QwenJson",
         "qwen-xml": "dart.agents.computer_use:QwenXml",
@@ -31,6 +32,9 @@ SHORT_NAMES: dict[Role, dict[str, str]] = {
     "env": {
         "miniwob": "dart.envs.miniwob:create",
         "osworld": "dart.envs.osworld:create",
+        "desktop": "dart.envs.desktop:create",
+        "web": "dart.envs.web:create",
+        "gymnasium": "dart.envs.gymnasium:create",
         NO_ENVIRONMENT: "dart.gateway:create_gateway_player",
     },
 }

@@ -16,6 +16,7 @@ Conflicts = Callable[[Config], Iterable[tuple[str | tuple[str, ...], str]]]
 RESERVED_SETTINGS = {
     "agent.command": 'needs kind = "command" under [agent]. Add it.',
     "osworld.upstream_rules": 'needs env.kind = "osworld". Remove it.',
+    "osworld.docker": 'needs env.kind = "osworld". Remove it.',
 }
 """The settings that are refused unless `Needs.reads` has them, each with its refusal."""
 
@@ -45,6 +46,8 @@ class Needs:
     """Gives what the model rounds an image's sides to. A shrunk screenshot gets such sides."""
     shell: bool = False
     """Whether the agent gives `shell` actions, or the environment has `run_shell` for them."""
+    never_ends: bool = False
+    """Whether the environment leaves it to the agent to say that an episode is over."""
     training_reply: Callable[[str], str] | None = None
     """Restores what the server left out of a stored reply, before it is tokenized again."""
     plays_alone: bool = False

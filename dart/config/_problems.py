@@ -21,6 +21,7 @@ EXTRAS = {
     "train": ("torch", "transformers", "peft", "PIL"),
     "browser": ("playwright", "miniwob"),
     "calculator": ("openai", "mcp"),
+    "gymnasium": ("gymnasium",),
     "parquet": ("pyarrow",),
     "tensorboard": ("tensorboard",),
     "wandb": ("wandb",),

@@ -70,6 +70,7 @@ _LOCAL_TEACHER = _only(lambda c: c.teacher and not c.teacher.urls, "teacher.urls
 _REMOTE_TEACHER = _only(lambda c: c.teacher and c.teacher.urls, "teacher.urls is not set")
 _REWARDED = _only(lambda c: not c.teacher or c.teacher.reward_weight, "teacher.reward_weight is 0")
 _REWARD_FUNCTION = _only(lambda c: c.reward.episode or c.reward.group, "[reward] names no function")
+_DOCKER = _only(lambda c: c.osworld.docker, "osworld.docker is off")
 _ONE_PROCESS = "the learner has one process"
 
 CONDITIONS: dict[str, tuple[Condition, ...]] = {
@@ -90,6 +91,8 @@ CONDITIONS: dict[str, tuple[Condition, ...]] = {
     "osworld.boot_timeout": (_ENV,),
     "osworld.python": (_ENV,),
     "osworld.cache": (_ENV,),
+    "osworld.image": (_DOCKER,),
+    "osworld.disk": (_DOCKER,),
     "agent.timeout": (_OWN_AGENT,),
     "agent.reward_process": (_OWN_REWARD,),
     "agent.spent_reward": (_OWN_AGENT, _NO_CHAT),
@@ -155,7 +158,7 @@ UNCONDITIONAL = {
     "run": "dir seed backend outage_timeout",
     "tasks": "names file",
     "env": "kind max_concurrent",
-    "osworld": "upstream_rules",
+    "osworld": "upstream_rules docker",
     "agent": "kind command reward options",
     "policy": "model builder urls gpus template max_concurrent max_tokens temperature timeout",
     "rollout": "group_size passes max_attempts success_at",

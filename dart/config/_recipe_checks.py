@@ -8,7 +8,7 @@ from dart.config._fields import value_of
 from dart.config._problems import Conflict
 from dart.config._schema import Config
 from dart.config._scoring import JudgeConfig
-from dart.config._teaching import TeacherConfig, WarmupConfig
+from dart.config._teaching import SOLUTIONS, TeacherConfig, WarmupConfig
 
 _FUNCTIONS = (
     "policy.builder",
@@ -17,6 +17,7 @@ _FUNCTIONS = (
     "warmup.generator",
     "warmup.solver",
 )
+_BUILT_IN_SOLVER = ("warmup.solver", SOLUTIONS)
 _SET_FOR_THE_JUDGE = ("model", "messages", "max_tokens", "n", "stream")
 
 
@@ -24,7 +25,7 @@ def recipe_conflicts(config: Config) -> Iterator[Conflict]:
     """Each conflict's keys, and what is wrong with the first of them."""
     for key in _FUNCTIONS:
         reference = value_of(config, key)
-        if reference and not names_code(reference):
+        if reference and not names_code(reference) and (key, reference) != _BUILT_IN_SOLVER:
             yield (key,), 'must look like "package.module:function". Correct it.'
     for section in ("warmup", "teacher"):
         if getattr(config, section) and not config.train:

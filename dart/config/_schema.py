@@ -28,7 +28,7 @@ class TasksConfig(Section, frozen=True, kw_only=True):
     names: tuple[Name, ...] = ()
     """The tasks, by name. For MiniWoB++ a name may be a pattern, and `["*"]` is all of them."""
     file: Path | None = None
-    """A JSON list of names, or such lists by domain. For your own agent, a table of tasks."""
+    """A JSON list of names, or such lists by domain. For `web` and your own agent, a table."""
     generator: str = ""
     """`package.module:function` that gives the table's rows when there is no `file`."""
     root: Path | None = None
@@ -37,7 +37,8 @@ class TasksConfig(Section, frozen=True, kw_only=True):
 
 class EnvConfig(Section, frozen=True, kw_only=True):
     kind: Name = "miniwob"
-    """`miniwob`, `osworld` or `package.module:factory`. For your own agent, by default `none`."""
+    """`miniwob`, `web`, `desktop`, `gymnasium`, `osworld` or `package.module:factory`. For your
+    own agent, by default `none`."""
     urls: tuple[str, ...] = ()
     """The environment's servers. For OSWorld, by default `OSWORLD_BASE_URL`, split at commas."""
     token: str = ""
@@ -57,7 +58,8 @@ class EnvConfig(Section, frozen=True, kw_only=True):
     browser: str = ""
     """Chromium or Chrome, as a command or path. By default it is looked up on PATH."""
     options: dict[str, Any] = field(default_factory=dict)
-    """Free-form settings for your own environment."""
+    """Options of [`web`](web.md#options), [`desktop`](desktop.md#options) or
+    [`gymnasium`](gymnasium.md#options), or free-form settings for your own environment."""
     reload: bool = True
     """Load a MiniWoB++ page anew for every episode. [Reusing it](miniwob.md#speed) is faster."""
 
@@ -71,6 +73,12 @@ class OsWorldConfig(Section, frozen=True, kw_only=True):
     """A Python that has `desktop-env`. By default dart installs one in `cache` when needed."""
     cache: Path = Path("~/.cache/dart")
     """For that installation and for the tasks' downloads. Runs can share it."""
+    docker: bool = False
+    """Start the VMs through Docker's API, with no emulator server. `DOCKER_HOST` applies."""
+    image: Name = "happysixd/osworld-docker"
+    """With `docker`, the image that runs a VM."""
+    disk: Path | None = None
+    """With `docker`, the VM's `Ubuntu.qcow2`. By default `dart prepare` fetches it into `cache`."""
 
 
 class AgentConfig(Section, frozen=True, kw_only=True):

@@ -5,6 +5,9 @@ from typing import Literal
 
 from dart.config._section import Count, Name, NonNegative, Positive, Section
 
+SOLUTIONS = "solutions"
+"""As `warmup.solver`, the scripted solutions that the environment has for its tasks."""
+
 
 class WarmupConfig(Section, frozen=True, kw_only=True):
     data: tuple[Path, ...] = ()
@@ -12,7 +15,8 @@ class WarmupConfig(Section, frozen=True, kw_only=True):
     generator: str = ""
     """A `module:function` that gives more demonstrations, as the rows of chat JSONL."""
     solver: str = ""
-    """A `module:function` that replies to an observation. Its successes are demonstrations."""
+    """A `module:function` that replies to an observation, or `solutions` for the tasks' own. Its
+    successes are demonstrations."""
     solver_episodes: Count = 100
     """Episodes that the solver plays, on the training tasks in turn."""
     epochs: Count = 2

@@ -41,7 +41,17 @@ _WHY_DROPPED = {
     r"model\.vllm_params\.mm.processor.kwargs": "they belong in policy.processor",
     r"mysql\.password": "secrets stay out of the config, so put DB_PASSWORD in .env",
 }
-_SECTIONS = ("run", "tasks", "env", "agent", "policy", "rollout", "data", "store")
+_SECTIONS = ("run", "tasks", "env", "agent", "policy", "rollout", "train", "data", "store")
+_TRAINING = {
+    "train.learning_rate": 1e-5,
+    "train.lora_rank": 32,
+    "train.lora_alpha": 64,
+    "train.groups_per_update": 8,
+    "train.update_tokens": 10_000_000,
+    "train.timeout": 21_600,
+}
+"""As in the `osworld` preset."""
+_LONGEST_PROMPT = ["--max-model-len", "32768"]
 
 
 def convert_upstream(path: Path) -> tuple[str, list[str]]:
@@ -66,6 +76,7 @@ def convert_upstream(path: Path) -> tuple[str, list[str]]:
         new["data.easy_above"] = old.pop("task.success_rate_threshold", 1.0)
         new["data.min_group_size"] = max(_number(old, "task.min_rollout_n", path), 2)
     _move_vllm_flags(old, new)
+    new |= {"train.gpus": new["policy.gpus"], **_TRAINING}
     if old.pop("runner.write_to_mysql", False) and "mysql.database" in old:
         new["store.url"] = _mysql_url(old)
     notes = [
@@ -73,9 +84,13 @@ def convert_upstream(path: Path) -> tuple[str, list[str]]:
         "Changed the meaning of max_steps: it counts replies, and the VM is scored at the limit.",
         f"Changed max_task_queue_size to rollout.passes = {new.get('rollout.passes', 1)}, which is "
         "what it meant: times over the whole task list.",
+        "Added [train], for a LoRA adapter on the servers' GPUs, which take turns. `dart plan` "
+        "finds a faster split. Delete that section to only collect episodes.",
         *_explain_dropped(old),
         "OSWORLD_BASE_URL and OSWORLD_TOKEN are read as before, from the environment or .env.",
     ]
+    if "store.url" in new:
+        notes.append("Put DB_PASSWORD there too, or delete [store] to use SQLite.")
     return "\n".join(_table(section, new) for section in _SECTIONS).strip() + "\n", notes
 
 
@@ -159,6 +174,8 @@ def _move_vllm_flags(old: dict[str, Any], new: dict[str, Any]) -> None:
                 flag,
                 json.dumps(value, default=str) if isinstance(value, dict) else str(value),
             ]
+    if _LONGEST_PROMPT[0] not in flags:  # the model's own limit needs more memory than a card has
+        flags += _LONGEST_PROMPT
     new["policy.vllm_args"] = flags
 
 

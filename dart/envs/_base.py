@@ -16,7 +16,11 @@ from dart.tasks import read_task_names, table_tasks
 
 
 class Environment(Protocol):
-    """Serves one episode. Whatever it raises is a fault, so a bad action must not raise."""
+    """Serves one episode. Whatever it raises is a fault, so a bad action must not raise.
+
+    It may have a `solution`: a list of actions, one for each step, that earn a success. A click
+    there may have an element's label as its `text`, in place of a point.
+    """
 
     async def observe(self) -> Observation:
         """Return what the agent sees now."""

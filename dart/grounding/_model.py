@@ -29,25 +29,32 @@ _VISION = {
     "deepstack_visual_indexes": [],
     **_PATCHES,
 }
-_PROCESSOR = {
-    # These count pixels. A screenshot shrinks to 48 by 64 of them, which make 12 tokens.
-    "size": {"shortest_edge": 256, "longest_edge": 3400},
-    # White becomes zero, so that an empty patch holds nothing but its position.
-    "image_mean": [1.0, 1.0, 1.0],
-    "image_std": [0.25, 0.25, 0.25],
-    **_PATCHES,
-}
+_PIXELS = 3400
+"""A screenshot shrinks to 48 by 64 of them, which make 12 tokens."""
+_WHITE = 1.0
 _POSITION_GAIN = 10
 """As initialised, a patch's position is too faint beside its pixels to be learned quickly."""
 
 
 def write_model(folder: Path) -> None:
     """Write the model, whose weights are random and the same on every call."""
+    write_clicker(folder, coordinate_tokens(), pixels=_PIXELS, background=_WHITE)
+
+
+def write_clicker(folder: Path, answers: list[str], *, pixels: int, background: float) -> None:
+    """Write a model with a token for each of `answers`, which shrinks images to `pixels`."""
     from safetensors.torch import load_file, save_file  # the coordinator imports this module too
 
-    words = ["user\n", "assistant\n", QUESTIONS["point"], *coordinate_tokens()]
+    processor = {
+        "size": {"shortest_edge": 256, "longest_edge": pixels},
+        # The background becomes zero, so that an empty patch holds nothing but its position.
+        "image_mean": [background] * 3,
+        "image_std": [0.25] * 3,
+        **_PATCHES,
+    }
+    words = ["user\n", "assistant\n", QUESTIONS["point"], *answers]
     testing.write_tiny_qwen3_vl(
-        folder, words=words, text=_TEXT, vision=_VISION, processor=_PROCESSOR
+        folder, words=words, text=_TEXT, vision=_VISION, processor=processor
     )
     file = folder / "model.safetensors"
     weights = load_file(file)

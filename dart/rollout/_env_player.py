@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,14 +20,15 @@ from dart.agents import create_agent, image_multiple, images_in, shrinking_for
 from dart.agents._unsampled import unsampled_step
 from dart.config import Config, pixel_limit, uses_shell
 from dart.envs import Check, Environment, EnvProvider, Shell
+from dart.envs._solutions import solution_of
 from dart.policy import ContextFull, encode_image
 from dart.records import Action, Ending, Image, Message, Observation, Step, Task
 from dart.rollout._context import RolloutContext
 from dart.rollout._player import Player
 from dart.store import RunFolder
 
-Script = Callable[[Observation, Task], Awaitable[str]]
-"""Replies in the model's place."""
+Script = Callable[[Observation, Task, Action | None], Awaitable[str | None]]
+"""Replies in the model's place, or gives None to stop. It is told the solution's next action."""
 
 _AGENT_ENDINGS: dict[str, Ending] = {"finished": "finished", "call_user": "gave_up"}
 _MAX_SHELL_OUTPUT = 2000
@@ -45,6 +46,7 @@ class _Seen:
     """Where an action last put the pointer, on the real screen."""
     shell_outputs: list[str] = field(default_factory=list)
     """What each shell command of the latest reply printed."""
+    solution: Sequence[Action] = ()
 
     def add_to(self, observation: Observation) -> Observation:
         """Return the observation with what the episode's actions have left behind."""
@@ -77,7 +79,7 @@ class EnvPlayer(Player):
 
     def __init__(self, config: Config, provider: EnvProvider) -> None:
         self.config = config
-        self._provider = provider
+        self.provider = provider
         self._agent = create_agent(config)
         self._folder = RunFolder(config.run.dir)
         self._max_pixels = pixel_limit(config)
@@ -93,7 +95,7 @@ class EnvPlayer(Player):
 
     async def play(self, rollout: RolloutContext) -> None:
         """Open an environment, take steps until the episode ends, and score it."""
-        provider = self._provider
+        provider = self.provider
         timeout = self.config.env.timeout
         async with AsyncExitStack() as stack:
             # It bounds the opening and the closing. The environment may enter cancel scopes of
@@ -120,11 +122,11 @@ class EnvPlayer(Player):
             # DART-GUI gives up at the last step without a reply, and at one that it cannot parse.
             max_steps = max(max_steps - 1, 1)
             is_garbled = getattr(self._agent, "is_garbled", None)
-        seen = _Seen()
+        seen = _Seen(solution=solution_of(environment))
         for _ in range(max_steps):
             step = await self._take_step(rollout, environment, seen)
             if step is None:
-                return "context_full"
+                return "finished" if self._script else "context_full"
             rollout.add(step)
             if is_garbled and is_garbled(step.reply):
                 return "garbled"
@@ -135,7 +137,7 @@ class EnvPlayer(Player):
     async def _take_step(
         self, rollout: RolloutContext, environment: Environment, seen: _Seen
     ) -> Step | None:
-        """Observe and sample a reply, or return None if the context is full."""
+        """Observe and sample a reply, or return None if the context is full or a script stops."""
         with deadline(self.config.env.timeout, "observing"):
             observation = seen.add_to(await environment.observe())
         observed_at = runtime().now()
@@ -182,6 +184,8 @@ class EnvPlayer(Player):
             return None
         if failure:  # if the first prompt is too long, the policy has done nothing to be scored
             raise failure
+        if step is None:
+            return None
 
         with boundary("agent"):
             actions = self._agent.parse(step.reply, observation)
@@ -191,10 +195,12 @@ class EnvPlayer(Player):
 
     async def _reply(
         self, rollout: RolloutContext, prompt: list[Message], observation: Observation, seen: _Seen
-    ) -> Step:
+    ) -> Step | None:
         if self._script:
+            next_action = next(iter(seen.solution[len(seen.steps) :]), None)
             with deadline(self.config.env.timeout, "the solver"):
-                return unsampled_step(prompt, await self._script(observation, rollout.task))
+                reply = await self._script(observation, rollout.task, next_action)
+            return None if reply is None else unsampled_step(prompt, reply)
         seed = rollout.seed_for(len(seen.steps))
         call = await rollout.session.sample(prompt, seen.images, seed, rollout.temperature)
         return call.to_step(prompt)
@@ -224,30 +230,30 @@ class EnvPlayer(Player):
 
     @property
     def slots(self) -> LeasePool:
-        return self._provider.slots
+        return self.provider.slots
 
     def use_log(self, log: FilteringBoundLogger) -> None:
-        self._provider.log = log
-        for note in self._provider.table_notes:
+        self.provider.log = log
+        for note in self.provider.table_notes:
             log.info("table", message=note)
 
     def tasks(self) -> list[Task]:
-        return self._provider.tasks()
+        return self.provider.tasks()
 
     def services(self) -> list[Child]:
-        return self._provider.services()
+        return self.provider.services()
 
     async def check(self) -> None:
-        await self._provider.check()
+        await self.provider.check()
 
     def quick_checks(self) -> list[Check]:
-        return self._provider.quick_checks()
+        return self.provider.quick_checks()
 
     def slow_checks(self) -> list[Check]:
-        return self._provider.slow_checks()
+        return self.provider.slow_checks()
 
     async def prepare(self) -> None:
-        await self._provider.prepare()
+        await self.provider.prepare()
 
     async def example_observation(self) -> Observation:
-        return await self._provider.example_observation()
+        return await self.provider.example_observation()

@@ -6,15 +6,20 @@ from collections.abc import Sequence
 
 import anyio
 from anyio.abc import TaskStatus
+from msgspec.structs import replace
 
 from dart._support.blame import PluginError, raised_by, wrong_result
+from dart._support.images import png_size
 from dart._support.runtime import runtime
 from dart._support.seeds import derive_seed
 from dart.actors import Fault, RemoteError
+from dart.agents import create_agent
 from dart.algorithm._task_choice import pass_order
-from dart.config import Config, load_code
+from dart.config import Config, WarmupConfig, load_code
+from dart.config._teaching import SOLUTIONS
+from dart.envs._solutions import aimed
 from dart.policy import Policy
-from dart.records import Episode, Observation, Task
+from dart.records import Action, Episode, Observation, Task
 from dart.rollout._env_player import EnvPlayer, Script
 from dart.rollout._episode import Runner
 from dart.rollout._player import Player
@@ -23,15 +28,17 @@ _KEY = "warmup.solver"
 
 
 async def play_solver(
-    player: Player, policy: Policy, tasks: Sequence[Task], count: int | None = None
+    player: Player, policy: Policy, tasks: Sequence[Task], warmup: WarmupConfig | None = None
 ) -> list[Episode]:
-    """Play `count` episodes, by default `warmup.solver_episodes`, and give them in a fixed order.
+    """Play the episodes of `warmup`, by default the config's, and give them in a fixed order.
 
     They are not stored, since no model played them.
     """
     config = player.config
-    assert isinstance(player, EnvPlayer) and config.warmup is not None
-    runner = Runner(player.scripted(_load_solver(config)), policy)
+    warmup = warmup or config.warmup
+    assert isinstance(player, EnvPlayer) and warmup is not None
+    script = _follow_solutions(config) if warmup.solver == SOLUTIONS else _load_solver(config)
+    runner = Runner(player.scripted(script), policy)
     order = pass_order(tasks, config.run.seed, 0)
     played: dict[int, Episode] = {}
 
@@ -41,7 +48,7 @@ async def play_solver(
             played[number] = await _play_one(runner, config, order[number % len(order)], number)
 
     async with anyio.create_task_group() as episodes:
-        for number in range(count or config.warmup.solver_episodes):
+        for number in range(warmup.solver_episodes):
             await episodes.start(play, number)
     return [played[number] for number in sorted(played)]
 
@@ -67,11 +74,40 @@ async def _play_one(runner: Runner, config: Config, task: Task, number: int) -> 
     raise Fault(f"the solver's episode of {task.id} kept faulting") from RemoteError(episode.fault)
 
 
+def _follow_solutions(config: Config) -> Script:
+    """Write each action of a solution in the agent's format, and then say that the task is done."""
+    kind = config.agent.kind
+    reply_for = getattr(create_agent(config), "reply_for", None)
+    if reply_for is None:
+        raise PluginError(f"{kind} has no method reply_for, which solutions need. Add it.")
+
+    async def script(observation: Observation, task: Task, action: Action | None) -> str | None:
+        wanted = aimed(_as_seen(action, observation), observation) if action else Action("finished")
+        reply: str | None = reply_for(wanted, observation)
+        if action and reply is None:
+            raise PluginError(
+                f"{kind} cannot write the {action.kind} action in the solution of {task.id}. "
+                "Choose another agent.kind, or leave that task out."
+            )
+        return reply
+
+    return script
+
+
+def _as_seen(action: Action, observation: Observation) -> Action:
+    """Move a point of the real screen into a screenshot that has been shrunk."""
+    screen = observation.screen_size
+    seen = png_size(observation.screenshot or b"")
+    if not (screen and seen) or action.x is None or action.y is None:
+        return action
+    return replace(action, x=action.x * seen[0] / screen[0], y=action.y * seen[1] / screen[1])
+
+
 def _load_solver(config: Config) -> Script:
     solver = load_code(config, _KEY)
     takes_task = "task" in inspect.signature(solver).parameters
 
-    async def script(observation: Observation, task: Task) -> str:
+    async def script(observation: Observation, task: Task, _: Action | None) -> str:
         try:
             reply = solver(observation, task=task) if takes_task else solver(observation)
             if inspect.isawaitable(reply):

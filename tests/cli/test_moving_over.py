@@ -33,7 +33,7 @@ mysql: {host: 0.0.0.0, port: 3306, username: me, password: hunter22, database: d
 def test_an_upstream_config_is_converted(tmp_path):
     (tmp_path / "config.yaml").write_text(UPSTREAM.replace("\n", "\r\n"), "utf-8-sig")
     (tmp_path / ".env").write_text(
-        "OSWORLD_BASE_URL=http://a:1, http://b:2\nOSWORLD_TOKEN=t\nDB_PASSWORD=p"
+        "OSWORLD_BASE_URL=http://a:1, b:2\nOSWORLD_TOKEN=t\nDB_PASSWORD=p"
     )
     said = run_dart("init", "--from", "config.yaml", cwd=tmp_path).stdout
     config = dart.load_config(tmp_path / "config.toml")
@@ -43,7 +43,11 @@ def test_an_upstream_config_is_converted(tmp_path):
         1,
         15,
     )
-    assert config.policy.vllm_args == ("--gpu-memory-utilization", "0.9", "--enforce-eager")
+    assert config.policy.vllm_args == (
+        *("--gpu-memory-utilization", "0.9", "--enforce-eager"),
+        *("--max-model-len", "32768"),
+    )
+    assert (config.train.gpus, "Added [train]" in said) == ((0, 1), True)
     assert (config.rollout.passes, config.rollout.group_size, config.rollout.max_steps) == (
         100,
         8,

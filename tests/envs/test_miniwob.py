@@ -188,7 +188,7 @@ async def test_only_a_page_of_the_same_task_is_reused(tmp_path, vllm, reload, co
 async def test_a_broken_browser_is_replaced_and_costs_no_reward(
     tmp_path, vllm, monkeypatch, harm, report
 ):
-    monkeypatch.setattr("dart.envs.miniwob._provider._SHORT_TIMEOUT", 1)
+    monkeypatch.setattr("dart.envs._browser.provider._SHORT_TIMEOUT", 1)
     others = set(psutil.Process().children(recursive=True))
 
     def solve(request):

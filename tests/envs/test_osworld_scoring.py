@@ -1,6 +1,9 @@
 """Tasks, the rules of scoring, and the grader's processes, with a stand-in for desktop-env."""
 
+import math
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import psutil
@@ -22,6 +25,7 @@ from dart.actors import Fault
 from dart.app import Observer, prepare
 from dart.envs import create_provider
 from dart.envs.osworld._tasks import download_urls
+from dart.envs.osworld.worker._blame import forgive_metrics
 from dart.records import Counts, Rate
 from dart.testing import FakeGuest, completion
 from dart.testing._server import LoopbackServer
@@ -225,11 +229,77 @@ async def test_bad_task_files_are_all_named_before_any_vm(configure, emulator, t
     assert emulator.starts == 0
 
 
-async def test_a_step_that_the_grader_lacks_is_named_before_any_vm(configure, emulator):
+async def test_a_step_that_the_grader_lacks_costs_only_its_task(configure, emulator):
     odd = task(config=[{"type": "teleport", "parameters": {}}])
-    with pytest.raises(dart.ConfigError, match=r"os/odd\.json: .*_teleport_setup"):
-        await dart.arun(configure({"good": task(), "odd": odd}))
+    with pytest.raises(dart.ConfigError, match=r"os/odd\.json: .*_teleport_setup.*osworld\.python"):
+        await dart.arun(configure({"odd": odd}))
     assert emulator.starts == 0
+    summary = await dart.arun(configure({"good": task(), "odd": odd}))
+    assert (summary.episodes.scored, list(summary.set_aside), emulator.starts) == (2, ["odd"], 2)
+
+
+@pytest.mark.slow
+async def test_what_the_agent_closed_is_scored_and_what_the_network_lost_is_not(
+    configure, emulator
+):
+    class Closed(FakeGuest):
+        def answer(self, request):
+            return (500, b"none") if request.path == "/window_size" else super().answer(request)
+
+    emulator.guest = Closed
+    hub = LoopbackServer(lambda _: (503, b"later"))
+    swallowed = "exec('try: {}\\nexcept OSError: pass') or 0"
+    by_urllib = f'__import__("urllib.request").request.urlopen("{hub.url}")'
+    tasks = {
+        "window": task("requests.post(vm + '/window_size').json()['width']"),
+        "folder": task("requests.post(vm + '/list_directory').json()['children']"),
+        "urllib": task(swallowed.format(by_urllib)),
+        "requests": task(swallowed.format(f'requests.get("{hub.url}", stream=True)')),
+    }
+    await dart.arun(config := configure(tasks, "rollout.group_size=1"))
+    hub.close()
+    rewards = {one.task_id: one.reward for one in await stored_episodes(config)}
+    assert rewards == {"window": 0, "folder": 0, "urllib": None, "requests": None}
+
+
+def test_a_metric_is_forgiven_only_for_the_agents_result(tmp_path):
+    (tmp_path / "gold").write_text("1")
+    (tmp_path / "spoiled").write_text("x")
+    gold = str(tmp_path / "gold")
+    env = SimpleNamespace(metric=[lambda *files: sum(int(Path(one).read_text()) for one in files)])
+    forgive_metrics(env)
+    [metric] = env.metric
+    spoiled = str(tmp_path / "spoiled")
+    assert [metric(gold, gold), metric(None, gold), metric(spoiled, gold)] == [2, 0, 0]
+    with pytest.raises(ValueError, match="invalid literal"):
+        metric(gold, spoiled)
+
+
+@pytest.mark.slow
+async def test_scoring_waits_for_a_late_save(configure, emulator):
+    class Slow(FakeGuest):
+        saved_at = math.inf
+
+        def answer(self, request):
+            if request.path == "/setup/execute":
+                self.saved_at = time.monotonic() + 1.5
+            if request.path == "/file":
+                return 200, b"new" if time.monotonic() > self.saved_at else b"old"
+            return super().answer(request)
+
+    emulator.guest = Slow
+    save = {"command": ["python", "-c", "import pyautogui; pyautogui.hotkey('ctrl', 's')"]}
+    pressed = f"requests.post(vm + '/setup/execute', json={save!r})"
+    definition = task(f"{pressed} and requests.post(vm + '/file').text == 'new'")
+    definition["evaluator"]["result"] = {"type": "vm_file", "path": "a.xlsx"}
+    assert (await dart.arun(configure({"a": definition}))).success_rate == 1
+
+
+async def test_a_vm_that_the_server_has_forgotten_is_named(configure, emulator):
+    stop = emulator.stop
+    emulator.stop = lambda *ids: stop(*ids) and (404, {"message": "unknown emulator"})
+    await dart.arun(config := configure({"a": INFEASIBLE}))
+    assert (config.run.dir / "logs" / "dart.jsonl").read_text().count("is still running") == 2
 
 
 async def test_preparing_goes_on_past_a_dead_link(configure):

@@ -7,11 +7,16 @@ import pytest
 import trio
 import trio.testing
 from PIL import Image, ImageDraw
+from support.osworld import write_osworld
 
+import dart
 from dart.actors import Fault
+from dart.envs._gui.screens import Screen
 from dart.envs.osworld import _settling
-from dart.envs.osworld._screens import Screen
+from dart.envs.osworld._desktop import Desktop
+from dart.envs.osworld._guest import Guest
 from dart.envs.osworld._settling import Patience, settle
+from dart.records import Action, Task
 
 SPLASH, WINDOW, DIALOG = (200, 150, 500, 300), (0, 30, 959, 500), (300, 200, 600, 350)
 CURSOR, SPINNER = (100, 100, 100, 110), (100, 100, 112, 112)
@@ -99,3 +104,30 @@ def test_a_screen_that_was_slow_to_change_has_to_stand_still_for_longer():
 def test_a_damaged_screenshot_is_a_fault():
     with pytest.raises(Fault, match="cannot be decoded"):
         Screen(png := screen()).looks_like(Screen(png[:60] + bytes(40) + png[100:]))
+
+
+@pytest.mark.parametrize("steps", [15, 60, 150])
+def test_a_screen_that_never_stands_still_keeps_to_the_budget(tmp_path, emulator, vllm, steps):
+    class Restless(Guest):
+        async def _request(self, method, route, timeout, body=None):
+            if route == "/execute":
+                return b'{"returncode": 0}'
+            looks.append(trio.current_time())
+            return screen(*[SPLASH, DIALOG][: len(looks) % 3])
+
+    async def grade():
+        return 1
+
+    async def play():
+        desktop = Desktop(config, Task("a", {"instruction": ""}), Restless(None, "vm", 1), grade)
+        for _ in range(steps):
+            await desktop.observe()
+            await desktop.act(Action("click", 1, 1))
+        return await desktop.score("max_steps")
+
+    looks = []
+    waits = ["env.settle_after_reset=60", "env.settle_after_action=2", f"rollout.max_steps={steps}"]
+    config = dart.load_config(write_osworld(tmp_path, emulator, vllm), waits)
+    assert trio.run(play, clock=trio.testing.MockClock(autojump_threshold=0)) == 1
+    assert steps < len(looks) <= 200
+    assert looks[-1] == pytest.approx(60 + 2 * steps)  # each wait still ran to its limit

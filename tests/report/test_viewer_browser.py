@@ -14,7 +14,7 @@ from support.viewing import DRAG, MARKUP, SCREEN, SPOT, viewing, write_desktop_r
 from support.waiting import wait_for
 
 import dart
-from dart.envs.miniwob._find import browser_on_path
+from dart.envs._browser.find import browser_on_path
 from dart.testing import completion
 
 TRAJECTORIES = ROOT.parent / "shared" / "data" / "trajectories"

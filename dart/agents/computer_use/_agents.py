@@ -9,7 +9,7 @@ from dart.agents._action_calls import MAX_REPLY
 from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
 from dart.agents._reasoning import without_reasoning
 from dart.agents._resizing import screen_size
-from dart.agents.computer_use import _prompts, _pyautogui, _tool
+from dart.agents.computer_use import _prompts, _pyautogui, _tool, _writing
 from dart.agents.computer_use._json_calls import find_json_calls
 from dart.agents.computer_use._options import (
     OPTION_NAMES,
@@ -18,7 +18,7 @@ from dart.agents.computer_use._options import (
     read_options,
 )
 from dart.agents.computer_use._python_calls import find_python_calls
-from dart.agents.computer_use._screen import Size, extent, place
+from dart.agents.computer_use._screen import Size, extent, in_model_units, place
 from dart.agents.computer_use._turns import Turn, feedback_in, folding, sliding
 from dart.agents.computer_use._values import MAX_ACTIONS, Invalid
 from dart.agents.computer_use._xml_calls import find_xml_calls
@@ -86,6 +86,15 @@ class _ComputerUse(ABC):
         actions = self._read_or_nothing(without_reasoning(reply, self._read_or_nothing))
         edges = self._extent(screen_size(observation))
         return list(place(actions, observation, edges, self._scroll_unit))
+
+    def reply_for(self, action: Action, observation: Observation) -> str | None:
+        """Return a reply, with no reasoning, that does the action."""
+        image = screen_size(observation)
+        return self._write(in_model_units(action, image, self._extent(image), self._scroll_unit))
+
+    @abstractmethod
+    def _write(self, action: Action) -> str | None:
+        """Return the reply for an action in the model's units."""
 
     @abstractmethod
     def _own_prompt(self, edges: Size) -> str:
@@ -165,6 +174,9 @@ class QwenJson(_ComputerUse):
     def _actions_by_call(self, text: str) -> Iterable[list[Action]]:
         return map(_tool.to_actions, find_json_calls(text))
 
+    def _write(self, action: Action) -> str | None:
+        return _writing.json_reply(action)
+
 
 @_folding_needs(max_images=20, drop_images=10)
 class QwenXml(_ComputerUse):
@@ -179,6 +191,9 @@ class QwenXml(_ComputerUse):
     def _actions_by_call(self, text: str) -> Iterable[list[Action]]:
         return map(_tool.to_actions, find_xml_calls(text))
 
+    def _write(self, action: Action) -> str | None:
+        return _writing.xml_reply(action)
+
 
 @_folding_needs(max_images=10, drop_images=8, shell=True)
 class PyAutoGui(_ComputerUse):
@@ -192,3 +207,6 @@ class PyAutoGui(_ComputerUse):
 
     def _actions_by_call(self, text: str) -> Iterable[list[Action]]:
         return map(_pyautogui.to_actions, find_python_calls(text))
+
+    def _write(self, action: Action) -> str | None:
+        return _writing.python_reply(action)

@@ -54,6 +54,18 @@ def place(
         yield action
 
 
+def in_model_units(action: Action, image: Size, edges: Size, scroll_unit: ScrollUnit) -> Action:
+    """The reverse of `place`, for one action at a point of an image."""
+    if action.x is not None and action.y is not None:
+        x = round(action.x * edges[0] / image[0])
+        y = round(action.y * edges[1] / image[1])
+        action = replace(action, x=x, y=y)
+    if action.kind == "scroll":
+        unit = NOTCH_PIXELS if scroll_unit == "pixels" else 1
+        action = replace(action, notches=(action.notches or 1) * unit)
+    return action
+
+
 def _snap(share: float, screen_side: int, image_side: int) -> float:
     """Find the nearest whole pixel of the real screen, and give it in the image's pixels."""
     pixel = min(max(round(share * screen_side), 0), screen_side - 1)

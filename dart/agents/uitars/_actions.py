@@ -16,6 +16,7 @@ _ALIASES = {"left_single": "click", "select": "drag"}
 _AT_A_POINT = ("click", "left_double", "right_single", "hover")
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _MAX_DIGITS = 20
+_ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", "\n": r"\n", "\t": r"\t"})
 
 
 def read_actions(reply: str, screen: Size, max_pixels: int) -> list[Action]:
@@ -23,6 +24,23 @@ def read_actions(reply: str, screen: Size, max_pixels: int) -> list[Action]:
     seen = resized(*screen, max_pixels)
     actions = [_to_action(call, seen, screen) for call in find_calls(reply) or ()]
     return [action for action in actions if action]
+
+
+def write_call(action: Action, screen: Size, max_pixels: int) -> str | None:
+    """Return the call that `read_actions` reads as this action, if there is one."""
+    match action.kind:
+        case kind if kind in _AT_A_POINT and action.x is not None and action.y is not None:
+            x, y = scale_point((action.x, action.y), screen, resized(*screen, max_pixels))
+            return f"{kind}(start_box='({x:.0f},{y:.0f})')"
+        case "type" if action.text:
+            return f"type(content='{action.text.translate(_ESCAPES)}')"
+        case "hotkey":
+            return f"hotkey(key='{' '.join(action.keys).translate(_ESCAPES)}')"
+        case "scroll":
+            return f"scroll(direction='{action.direction}')"
+        case "finished":
+            return "finished(content='')"
+    return None
 
 
 def is_garbled(reply: str) -> bool:

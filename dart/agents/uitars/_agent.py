@@ -8,7 +8,7 @@ from pathlib import Path
 from dart.agents._history import WINDOW_SETTINGS, HistoryWindow
 from dart.agents._reasoning import without_reasoning
 from dart.agents._resizing import Resizing, screen_size
-from dart.agents.uitars._actions import is_garbled, read_actions
+from dart.agents.uitars._actions import is_garbled, read_actions, write_call
 from dart.config import Config, Needs
 from dart.records import Action, Image, Message, Observation, Step
 
@@ -67,6 +67,11 @@ class UiTars:
         """Read the calls after `Action:`, outside the reasoning."""
         read = partial(read_actions, screen=screen_size(observation), max_pixels=self._max_pixels)
         return read(without_reasoning(reply, read))
+
+    def reply_for(self, action: Action, observation: Observation) -> str | None:
+        """Return a reply, with no thought, that does the action."""
+        call = write_call(action, screen_size(observation), self._max_pixels)
+        return call and f"Action: {call}"
 
     def is_garbled(self, reply: str) -> bool:
         """Tell whether this reply ends the episode under `osworld.upstream_rules`."""

@@ -1,39 +1,31 @@
 """The browser process: one Chromium, with a page for each running episode."""
 
-import base64
-import sys
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
-import anyio
 import msgspec
-from playwright.async_api import BrowserContext, CDPSession, Page, Playwright, async_playwright
+from playwright.async_api import Browser, BrowserContext, Page
 
-from dart.actors import Fault, serve_parent
-from dart.envs.miniwob._input import HEIGHT, WIDTH, perform
-from dart.envs.miniwob._requests import Act, Close, Launch, Observe, Open, Ping, Request, Score
+from dart.actors import Fault
+from dart.envs._browser.chromium import ELEMENTS_SCRIPT, Handler, capture, serve
+from dart.envs._browser.input import perform
+from dart.envs._browser.requests import Act, Close, CommonRequest, Observe, Ping, Score
+from dart.envs.miniwob import SCREEN_SIZE
+from dart.envs.miniwob._requests import OpenPage
 from dart.records import Observation
 
-_QUIET_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 _OFF_THE_PAGE = (-1, -1)
 
 
-class _Browser:
-    _context: BrowserContext
-
-    def __init__(self, playwright: Playwright) -> None:
-        self._playwright = playwright
+class _Pages:
+    def __init__(self, context: BrowserContext) -> None:
+        self._context = context
         self._pages: dict[int, Page | None] = {}
         self._suspect: set[int] = set()
         """Tabs not to reuse, such as those with a request that has not returned normally."""
         self._spare: list[Page] = []  # a new page costs a renderer process
-        self._sessions = WeakKeyDictionary[Page, CDPSession]()
-        self.disconnected = anyio.Event()
 
-    async def handle(self, request: Request) -> object:
-        if isinstance(request, Launch):
-            await self._launch(request.executable)
-        elif isinstance(request, Ping):
+    async def handle(self, request: Ping | OpenPage | Observe | Act | Score | Close) -> object:
+        if isinstance(request, Ping):
             await self._context.cookies()
         elif isinstance(request, Close):
             await self._close(request.tab)
@@ -48,25 +40,10 @@ class _Browser:
             return result
         return True
 
-    async def _launch(self, executable: str | None) -> None:
-        chromium = self._playwright.chromium
-        if executable is None and not await anyio.Path(chromium.executable_path).exists():
-            raise Fault(
-                "no browser was found. Install Chromium or Chrome, set env.browser, or run:\n"
-                f"  {sys.executable} -m playwright install chromium",
-                retryable=False,
-            )
-        browser = await chromium.launch(executable_path=executable, args=_QUIET_FLAGS)
-        browser.on("disconnected", lambda _: self.disconnected.set())
-        self._context = await browser.new_context(
-            viewport={"width": WIDTH, "height": HEIGHT}, locale="en-US", timezone_id="UTC"
-        )
-        self._context.set_default_timeout(0)  # the parent has the deadline, and sends Close
-        await self._context.add_init_script(path=Path(__file__).with_name("page.js"))
-
-    async def _use_page(self, request: Open | Observe | Act | Score) -> object:
-        if isinstance(request, Open):
-            return await self._open(request)
+    async def _use_page(self, request: OpenPage | Observe | Act | Score) -> object:
+        if isinstance(request, OpenPage):
+            await self._open(request)
+            return []  # these pages come with no solution
         page = self._pages[request.tab]
         assert page is not None
         if isinstance(request, Score):
@@ -76,22 +53,15 @@ class _Browser:
             return await page.evaluate("cap => dartPage.settle(cap)", request.settle)
         seen = msgspec.json.decode(await page.evaluate("dartPage.observe()"), type=Observation)
         if request.screenshot:  # the elements stay, so that a reply can name one
-            return Observation(seen.instruction, "", seen.elements, await self._capture(page))
+            return Observation(seen.instruction, "", seen.elements, await capture(page))
         return seen
 
-    async def _capture(self, page: Page) -> bytes:
-        """Ask Chromium directly, which takes half the time of Playwright's `screenshot`."""
-        if page not in self._sessions:
-            self._sessions[page] = await self._context.new_cdp_session(page)
-        answer = await self._sessions[page].send("Page.captureScreenshot", {"format": "png"})
-        return base64.b64decode(answer["data"])
-
-    async def _open(self, request: Open) -> bool:
+    async def _open(self, request: OpenPage) -> None:
         self._pages[request.tab] = None
         page = self._take_spare(request.url) or await self._context.new_page()
         if request.tab not in self._pages:  # closed in the meantime
             await page.close()
-            return False
+            return
         self._pages[request.tab] = page
         if request.reload or page.url != request.url:
             await page.goto(request.url)
@@ -104,7 +74,6 @@ class _Browser:
                 "Correct tasks.root or the task's name.",
                 retryable=False,
             )
-        return True
 
     def _take_spare(self, url: str) -> Page | None:
         """Prefer a page that already shows `url`."""
@@ -121,14 +90,16 @@ class _Browser:
             self._spare.append(page)
 
 
-async def _main() -> None:
-    async with async_playwright() as playwright, anyio.create_task_group() as tasks:
-        browser = _Browser(playwright)
-        tasks.start_soon(serve_parent, Request, browser.handle)
-        await browser.disconnected.wait()
-        tasks.cancel_scope.cancel()
+async def _start(browser: Browser) -> Handler:
+    width, height = SCREEN_SIZE
+    context = await browser.new_context(
+        viewport={"width": width, "height": height}, locale="en-US", timezone_id="UTC"
+    )
+    context.set_default_timeout(0)  # the parent has the deadline, and sends Close
+    await context.add_init_script(path=ELEMENTS_SCRIPT)
+    await context.add_init_script(path=Path(__file__).with_name("page.js"))
+    return _Pages(context).handle
 
 
 if __name__ == "__main__":
-    anyio.run(_main)
-    sys.exit("Chromium crashed or was killed.")
+    serve(CommonRequest | OpenPage, _start)

@@ -1,41 +1,15 @@
-"""Finding the browser and the task pages."""
+"""Finding the task pages."""
 
 import importlib.util
-import shutil
 from pathlib import Path
 
-from dart.config import Config, ConfigError, place_of, suggest
+from dart.config import Config, ConfigError, suggest
 from dart.records import Task
 from dart.tasks import read_task_names, task_source
 from dart.tasks._task_list import expand_patterns, is_pattern
 
-_BROWSERS = (
-    "chromium",
-    "chromium-browser",
-    "google-chrome",
-    "google-chrome-stable",
-    "chrome",
-    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
-    "/Applications/Chromium.app/Contents/MacOS/Chromium",
-)
 _UNSUPPORTED = {"hover-shape": "its page never gives a reward"}
 """Pages of the `miniwob` package that a pattern sets aside. One that is named itself is played."""
-
-
-def browser_on_path() -> str | None:
-    return next(filter(None, map(shutil.which, _BROWSERS)), None)
-
-
-def find_browser(config: Config) -> str | None:
-    """None leaves the choice to Playwright, which may have a browser of its own."""
-    if not config.env.browser:
-        return browser_on_path()
-    if found := shutil.which(config.env.browser):
-        return found
-    raise ConfigError(
-        f"{place_of(config, 'env.browser')} names {config.env.browser}, "
-        "which is not a program. Correct it, or leave it out to search PATH."
-    )
 
 
 def find_tasks(config: Config) -> list[Task]:

@@ -3,16 +3,10 @@ window.dartPage = (() => {
   const CONTROLS = "a, button, input, select, textarea, option, [role=tab], [role=menuitem]";
   const NOT_THE_TASK = "#query, #reward-display, #sync-task-cover, #click-canvas";
   const MAX_TIMER_MS = 2 ** 31 - 1;
-  const MAX_LABEL = 60;
   let lastScroll = 0;
 
-  const tidy = (text) => String(text ?? "").replace(/\s+/g, " ").trim().toWellFormed();
+  const tidy = (text) => dartElements.tidy(text);
   const frame = () => new Promise(requestAnimationFrame);
-
-  // The caret blinks, so it would make two screenshots of one state differ.
-  const noCaret = new CSSStyleSheet();
-  noCaret.replaceSync("* { caret-color: transparent !important; }");
-  document.adoptedStyleSheets = [noCaret];
 
   // Following a link or sending a form would leave the task, and lose its reward.
   addEventListener("submit", (event) => event.preventDefault());
@@ -30,60 +24,15 @@ window.dartPage = (() => {
     addEventListener(name, () => (lastScroll = performance.now()), true);
   }
 
-  function isInteractive(element) {
-    if (element.matches(CONTROLS)) return !element.disabled;
-    if (element.querySelector(CONTROLS)) return false;
+  function isClickable(element) {
     const handlers = window.jQuery?._data(element, "events") ?? {};
-    return Boolean(
-      element.onclick || element.__onclick || handlers.click ||
-      element.matches(".ui-draggable-handle, .ui-sortable-handle, .ui-slider-handle, .ui-droppable") ||
-      (getComputedStyle(element).cursor === "pointer" &&
-        getComputedStyle(element.parentElement).cursor !== "pointer"),
-    );
-  }
-
-  // A point where a click really reaches the element: not off screen, and not covered.
-  function visiblePoint(element) {
-    for (const box of element.getClientRects()) {
-      const x = Math.floor((Math.max(box.left, 0) + Math.min(box.right, innerWidth)) / 2);
-      const y = Math.floor((Math.max(box.top, 0) + Math.min(box.bottom, innerHeight)) / 2);
-      if (element.contains(document.elementFromPoint(x, y))) return { x, y };
-    }
-    return null;
-  }
-
-  function label(element) {
-    const isField = element.matches("input, select, textarea");
-    const names = isField
-      ? [element.labels?.[0]?.innerText, element.placeholder,
-         element.matches("[type=button], [type=submit]") ? element.value : "",
-         element.previousElementSibling?.matches("label") ? element.previousElementSibling.innerText : ""]
-      : [element.innerText ?? element.textContent];
-    const kind = element.type === "text" ? "textbox" : element.type || element.classList[0];
-    return [...names, element.ariaLabel, element.title, kind, element.localName]
-      .map((name) => tidy(tidy(name).slice(0, MAX_LABEL)))
-      .find(Boolean);
-  }
-
-  function state(element) {
-    if (element.checked || element.selected) return "selected";
-    if (!element.matches("input, select, textarea")) return "";
-    if (element.matches("[type=checkbox], [type=radio], [type=button], [type=submit]")) return "";
-    const notes = [element.value && JSON.stringify(element.value.toWellFormed())];
-    if (element.options) notes.push(`of ${[...element.options].map((o) => tidy(o.text)).join(" / ")}`);
-    if (element === document.activeElement) notes.push("focused");
-    return notes.filter(Boolean).join(" ");
+    return element.__onclick || handlers.click ||
+      element.matches(".ui-draggable-handle, .ui-sortable-handle, .ui-slider-handle, .ui-droppable");
   }
 
   function elements() {
-    const candidates = [...document.body.querySelectorAll("*")].filter(
-      (element) => !element.closest(NOT_THE_TASK) && isInteractive(element),
-    );
-    return candidates.flatMap((element) => {
-      const repeats = (inner) => inner !== element && element.contains(inner) && label(inner) === label(element);
-      const point = candidates.some(repeats) ? null : visiblePoint(element);
-      return point ? [{ label: label(element), state: state(element), ...point }] : [];
-    });
+    const all = [...document.body.querySelectorAll("*")].filter((element) => !element.closest(NOT_THE_TASK));
+    return dartElements.list(all, { controls: CONTROLS, isClickable });
   }
 
   function pageText() {

@@ -1,4 +1,4 @@
-"""OSWorld tasks in VMs that are leased from GUI-Docker-Env's emulator servers."""
+"""OSWorld tasks in VMs that are leased from emulator servers, or started in Docker."""
 
 import shutil
 from collections.abc import Iterator
@@ -13,13 +13,16 @@ def _conflicts(config: Config) -> Iterator[Conflict]:
     env = config.env
     if not (config.tasks.names or config.tasks.file):
         yield ("tasks.file", "tasks.names"), "is missing. Name a task list under [tasks]."
-    if not env.urls:
+    if config.osworld.docker:
+        for key in {"env.urls", "env.token"}.intersection(config.origin.written):
+            yield (key, "osworld.docker"), "is for an emulator server, and Docker needs none."
+    elif not env.urls:
         yield (
             ("env.urls",),
             'is missing. Add the emulator server, urls = ["http://127.0.0.1:50003"], under [env], '
-            "or set OSWORLD_BASE_URL.",
+            "set OSWORLD_BASE_URL, or set osworld.docker = true.",
         )
-    if not env.token:
+    if not (env.token or config.osworld.docker):
         yield ("env.token",), "is missing. Set OSWORLD_TOKEN, in the environment or in .env."
     if not config.tasks.root:
         yield ("tasks.root",), "is missing. Name the folder that holds <domain>/<id>.json."
@@ -44,6 +47,7 @@ def _conflicts(config: Config) -> Iterator[Conflict]:
         "osworld.boot_timeout",
         "osworld.python",
         "osworld.cache",
+        "osworld.docker",
     ],
     # OSWorld's own client reads these variables.
     defaults={"env.urls": "${OSWORLD_BASE_URL}", "env.token": "${OSWORLD_TOKEN}"},

@@ -6,13 +6,18 @@ import anyio
 
 from dart._support.images import Point
 from dart.config import Config
+from dart.envs._gui.shell import MAX_SECONDS
 from dart.envs.osworld._guest import Guest
 from dart.envs.osworld._scripts import command_for, in_pieces
 from dart.envs.osworld._settling import Patience, settle
-from dart.envs.osworld._shell import MAX_SECONDS
 from dart.records import Action, Ending, Observation, Task
 
 _UPSTREAM_FAILS: tuple[Ending, ...] = ("gave_up", "max_steps", "garbled")
+_UPSTREAM_SECONDS_BEFORE_SCORING = 2
+_SCREENSHOT_BUDGET = 190
+"""For one episode. The guest leaks an X connection for each, and fails for good at about 250."""
+_STEPS_FOR_THE_RESET = 8
+"""The first wait is the longest, so it gets the screenshots of this many steps."""
 
 
 class Desktop:
@@ -35,6 +40,7 @@ class Desktop:
         self._longest_wait = config.env.timeout / 2
         """The policy chooses how long some actions take, which must not cause a fault."""
         self._unsettled: Patience | None = Patience.after_reset(config.env.settle_after_reset)
+        self._steps_left = config.rollout.max_steps + 1  # scoring waits as a step does
         self._screen: bytes | None = None
         self._pointers: list[Point] = []
         """Where the pointer was on that screen, and has been since."""
@@ -65,7 +71,7 @@ class Desktop:
             await anyio.sleep(self._after_action / 2)
 
     async def _perform(self, action: Action) -> None:
-        if command := command_for(action, self._guest.screen):
+        if command := command_for(action, self._guest.screen, upstream=self._upstream):
             await self._guest.execute(command)
             width, height = self._guest.screen
             self._pointers = self._pointers or [(width / 2, height / 2)]  # where X starts it
@@ -80,6 +86,8 @@ class Desktop:
         if gave_up:
             return 0.0
         await self._settle()
+        if self._upstream:
+            await anyio.sleep(_UPSTREAM_SECONDS_BEFORE_SCORING)
         reward = await self._grade()
         # Getters take a dead VM for a missing file, and metrics then give a score all the same.
         await self._guest.screenshot()
@@ -88,6 +96,7 @@ class Desktop:
     async def _settle(self) -> bytes:
         patience = self._unsettled
         self._unsettled = None
+        most_looks = self._share_of_screenshots()
         if not (patience and patience.cap):
             return await self._guest.screenshot()
         if self._upstream:
@@ -95,5 +104,14 @@ class Desktop:
             return await self._guest.screenshot()
         pointers = self._pointers
         self._pointers = pointers[-1:]
-        self._screen = await settle(self._guest.screenshot, patience, self._screen, pointers)
+        self._screen = await settle(
+            self._guest.screenshot, patience, self._screen, pointers, most_looks
+        )
         return self._screen
+
+    def _share_of_screenshots(self) -> int:
+        """Divide what is left of the budget among the waits to come, and return this one's part."""
+        weight = _STEPS_FOR_THE_RESET if self._screen is None else 1
+        self._steps_left = max(self._steps_left - 1, 0)
+        left = _SCREENSHOT_BUDGET - self._guest.screenshots
+        return left * weight // (self._steps_left + weight)

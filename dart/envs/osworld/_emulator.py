@@ -84,12 +84,15 @@ class Emulator:
         """Unless the error is `Refused`, a VM may still boot."""
         return self._decode(await self._request("POST", "/start_emulator", timeout), _Started).data
 
-    async def stop(self, emulator_id: str) -> None:
+    async def stop(self, emulator_id: str) -> bool:
+        """Tell whether the server knew the VM."""
         try:
             await self._request("POST", "/stop_emulator", STOP_TIMEOUT, emulator_id=emulator_id)
         except Refused as refusal:
             if refusal.status != 404:
                 raise
+            return False
+        return True
 
     def __str__(self) -> str:
         return f"the emulator server at {self.url}"

@@ -14,9 +14,9 @@ from anyio.abc import TaskStatus
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from dart.actors import ErrorDict, Fault, RemoteError, deadline, open_process
-from dart.config import Config, ConfigError
+from dart.config import Config
 
-_SCRIPT = Path(__file__).with_name("_fork_server.py")
+_SCRIPT = Path(__file__).parent / "worker" / "_fork_server.py"
 _IMPORT_TIMEOUT = 600
 _KILL_TIMEOUT = 10
 _MAX_REPLY = 2**20
@@ -24,7 +24,7 @@ _GONE = (OSError, anyio.IncompleteRead, anyio.BrokenResourceError, anyio.EndOfSt
 
 
 class _Reply(msgspec.Struct):
-    result: float | None = None
+    result: Any = None
     error: ErrorDict | None = None
 
 
@@ -62,7 +62,7 @@ class Grader:
     def is_cached(self, url: str) -> bool:
         return (self._downloads / hashlib.sha256(url.encode()).hexdigest()).exists()
 
-    async def run(self, kind: str, **job: Any) -> float | None:
+    async def run(self, kind: str, **job: Any) -> Any:
         """If this is cancelled, the worker is dead before it returns."""
         job |= {"kind": kind, "downloads": str(self._downloads)}
         job["strict"] = not self._config.osworld.upstream_rules
@@ -71,8 +71,6 @@ class Grader:
                 reply = await _ask(self.check(), job)
         except _GONE:
             raise Fault("the grader process ended during a job", boundary="grader") from None
-        if reply.error and reply.error["type"] == "BadTasks":
-            raise ConfigError(*reply.error["message"].splitlines())
         if reply.error:
             raise RemoteError(reply.error)
         return reply.result

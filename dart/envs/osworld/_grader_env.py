@@ -12,6 +12,7 @@ from dart.actors import Fault, deadline, open_process
 from dart.config import Config
 
 REQUIREMENT = "desktop-env==1.0.2"
+_PINNED = Path(__file__).with_name("grader-requirements.txt")
 _INSTALL_TIMEOUT = 3600
 
 
@@ -29,7 +30,7 @@ async def ensure_python(config: Config, log: FilteringBoundLogger) -> Path:
     python = home / "bin" / "python"
     output = home.with_name("install.log")
     home.parent.mkdir(parents=True, exist_ok=True)
-    log.info("installing", message=f"Installing {REQUIREMENT} (7 GB, once) into {home}")
+    log.info("installing", message=f"Installing {REQUIREMENT} (about 1 GB, once) into {home}")
     with (
         deadline(_INSTALL_TIMEOUT, f"installing {REQUIREMENT}", boundary="grader"),
         home.with_name("install.lock").open("ab") as lock,
@@ -39,12 +40,13 @@ async def ensure_python(config: Config, log: FilteringBoundLogger) -> Path:
         if installed_python(config) is None:
             pip = [str(python), "-m", "pip", "install", "--quiet"]
             await _run([_base_python(), "-m", "venv", "--clear", str(home)], output)
-            try:  # uv resolves these 68 requirements in seconds, but ignores pip's settings
+            packages = ["--no-deps", REQUIREMENT, "--requirement", str(_PINNED)]
+            try:  # uv takes seconds, but ignores pip's settings
                 await _run([*pip, "uv"], output)
                 uv = [str(python), "-m", "uv", "pip", "install", "--python", str(python)]
-                await _run([*uv, REQUIREMENT], output)
+                await _run([*uv, *packages], output)
             except Fault:
-                await _run([*pip, REQUIREMENT], output)
+                await _run([*pip, *packages], output)
             (home / "ready").touch()
     return python
 

@@ -7,7 +7,7 @@ import msgspec
 from dart._support.http import UnfitReply, error_message
 from dart._support.images import png_flaw, png_size
 from dart.actors import Fault, deadline
-from dart.envs.osworld._shell import shell_command, shell_output
+from dart.envs._gui.shell import shell_command, shell_output
 
 _SCREENSHOT_TIMEOUT = 20
 _EXECUTE_TIMEOUT = 130  # the guest gives up after 120 s
@@ -30,6 +30,8 @@ class Guest:
         self._url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self.screen = (0, 0)
         """The size of the latest screenshot."""
+        self.screenshots = 0
+        """How many have been asked for."""
 
     async def screenshot(self) -> bytes:
         for delay in _SCREENSHOT_DELAYS:
@@ -76,6 +78,7 @@ class Guest:
             raise self._fault(f"could not carry out an action (code {result.returncode}): {reason}")
 
     async def _screenshot(self) -> bytes:
+        self.screenshots += 1
         png = await self._request("GET", "/screenshot", _SCREENSHOT_TIMEOUT)
         if (size := png_size(png)) is None:
             raise self._fault(f"sent a screenshot that {png_flaw(png)}")

@@ -115,7 +115,8 @@ class Host:
         """If the server cannot be reached, `sweep` tries again."""
         with anyio.CancelScope(shield=True):
             try:
-                await self._stop(vm.emulator_id)
+                if not await self._stop(vm.emulator_id):
+                    self._log.warning("forgotten_vm", message=self._forgotten(vm.emulator_id))
             except Fault as fault:
                 self._log.warning("stop_failed", message=f"A VM is not stopped yet: {fault}")
             finally:
@@ -146,8 +147,10 @@ class Host:
 
     async def _stop_leftover(self, emulator_id: str) -> None:
         try:
-            await self._stop(emulator_id)
-            self._log.info("swept", message=f"Stopped the leftover VM {emulator_id}.")
+            if await self._stop(emulator_id):
+                self._log.info("swept", message=f"Stopped the leftover VM {emulator_id}.")
+            else:  # a stop that succeeded just before a crash looks the same
+                self._log.info("forgotten_vm", message=self._forgotten(emulator_id))
         except Refused as refusal:
             if refusal.status is None:
                 raise
@@ -158,6 +161,12 @@ class Host:
                 await self.save_if_possible()
                 message = f"Left the VM {emulator_id} running; stop it by hand. {refusal}"
                 self._log.warning("in_doubt", message=message)
+
+    def _forgotten(self, emulator_id: str) -> str:
+        return (
+            f"The VM {emulator_id} is unknown to {self.emulator}. If that was restarted, the VM is "
+            "still running: find it there with `docker ps`, and remove it."
+        )
 
     def _lost_starts(self) -> list[Intent]:
         return [intent for intent in self._claims.intents if intent not in self._booting]
@@ -184,17 +193,19 @@ class Host:
         self._claims.intents = [intent for intent in self._claims.intents if intent not in lost]
         await self._journal.save()
 
-    async def _stop(self, emulator_id: str) -> None:
+    async def _stop(self, emulator_id: str) -> bool:
+        """Tell whether the server knew the VM."""
         self._stopping_until[emulator_id] = anyio.current_time() + 2 * STOP_TIMEOUT
         try:
             with anyio.CancelScope(shield=True):
-                await self.emulator.stop(emulator_id)
+                was_known = await self.emulator.stop(emulator_id)
         except Refused:
             del self._stopping_until[emulator_id]
             raise
         del self._stopping_until[emulator_id]
         self._stopped.append(emulator_id)
         self._claims.vms.discard(emulator_id)  # saved with the next change, so no VM slot waits
+        return was_known
 
     async def save_if_possible(self) -> None:
         """The older record claims more, which is safe, and a full disk must not cost a VM."""

@@ -10,6 +10,8 @@ from dart.records import Action
 _PREFIX = "import pyautogui; import time; pyautogui.FAILSAFE = False; "
 _SCROLL_CLICKS = 5
 _KEY_INTERVAL = 0.02
+_UPSTREAM_KEY_INTERVAL = 0.1
+_UPSTREAM_PAUSE_BEFORE_ENTER = 0.5
 _PIECE = 200
 """Characters. Even the slowest text of this length is typed within the guest's 120 s."""
 _CLICKS = {
@@ -59,9 +61,19 @@ def in_pieces(action: Action) -> list[Action]:
     return [replace(action, text=text[start : start + _PIECE]) for start in starts]
 
 
-def command_for(action: Action, screen: tuple[int, int]) -> list[str] | None:
-    """None for an action that does nothing on a desktop."""
-    lines = _typing(action.text or "") if action.kind == "type" else _calls(action, screen)
+def command_for(
+    action: Action, screen: tuple[int, int], *, upstream: bool = False
+) -> list[str] | None:
+    """None for an action that does nothing on a desktop. `upstream` types at DART-GUI's pace."""
+    text = action.text or ""
+    if action.kind != "type":
+        lines = _calls(action, screen)
+    elif not upstream:
+        lines = _typing(text, _KEY_INTERVAL)
+    else:
+        lines = _typing(text.removesuffix("\n"), _UPSTREAM_KEY_INTERVAL)
+        if text.endswith("\n"):
+            lines += [f"time.sleep({_UPSTREAM_PAUSE_BEFORE_ENTER})", "pyautogui.press('enter')"]
     return ["python", "-c", _PREFIX + "\n".join(lines)] if lines else None
 
 
@@ -105,7 +117,7 @@ def _wheel_clicks(action: Action) -> int:
     return count if action.direction in ("up", "right") else -count
 
 
-def _typing(text: str) -> list[str]:
+def _typing(text: str, interval: float) -> list[str]:
     keyless = ("Cc", "Cs")  # control characters and lone surrogates
     text = "".join(c for c in text if c in "\t\n" or unicodedata.category(c) not in keyless)
     lines = []
@@ -113,7 +125,7 @@ def _typing(text: str) -> list[str]:
         if number % 2:
             lines.append(f"send({run!a})")
         elif run:
-            lines.append(f"pyautogui.write({run!a}, interval={_KEY_INTERVAL})")
+            lines.append(f"pyautogui.write({run!a}, interval={interval})")
     return [_SEND, *lines] if _UNTYPABLE.search(text) else lines
 
 

@@ -1,5 +1,6 @@
 """Waiting until the screen has stood still for long enough to be trusted."""
 
+import math
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ import anyio
 from anyio.lowlevel import RunVar
 
 from dart._support.images import Point
-from dart.envs.osworld._screens import Screen
+from dart.envs._gui.screens import Screen
 
 Screenshot = Callable[[], Awaitable[bytes]]
 
@@ -41,19 +42,24 @@ async def settle(
     patience: Patience,
     before: bytes | None = None,
     pointers: Sequence[Point] = (),
+    most_looks: float = math.inf,
 ) -> bytes:
     """Wait until the screen has settled, and return the newest screenshot.
 
     `before` is the screen before the action. A VM draws its mouse pointer, so `pointers` has where
-    that was and is.
+    that was and is. It takes at most `most_looks` screenshots, spread over the longest wait.
     """
+    if most_looks < 2:
+        await anyio.sleep(patience.cap)
+        return await screenshot()
+    looks_left = most_looks - 1
     began = still_since = taken = anyio.current_time()
     latest = await screenshot()
     anchor = Screen(latest)
     alike = {latest}
     end = began + patience.cap
     earliest = began
-    while anyio.current_time() < end:
+    while looks_left and anyio.current_time() < end:
         due = max(still_since + patience.quiet + patience.growth * (still_since - began), earliest)
         if taken >= due:
             if not (before and await _look_alike(Screen(before), anchor, pointers)):
@@ -62,6 +68,8 @@ async def settle(
             earliest = began + patience.unmoved
             continue
         look = min(due, end, taken + patience.quiet / _looks(patience))
+        look = max(look, taken + (end - taken) / looks_left)
+        looks_left -= 1
         await anyio.sleep_until(look)
         taken = max(look, anyio.current_time())
         latest = await screenshot()

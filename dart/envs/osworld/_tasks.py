@@ -15,6 +15,11 @@ from dart.tasks import read_task_names, task_source
 
 _NEEDS_GOOGLE = {"googledrive", "login", "googledrive_file"}
 _MAX_PROBLEMS = 20
+_EMPTY_HISTORY = (
+    "https://huggingface.co/datasets/xlangai/ubuntu_osworld_file_cache/resolve/main/chrome/"
+    "44ee5668-ecd5-4366-a6ce-c1c9b8d4e938/history_empty.sqlite?download=true"
+)
+"""desktop-env has this address in its code, and no task names it."""
 
 
 class _SetUpStep(Struct):
@@ -72,6 +77,8 @@ def download_urls(task: Task) -> list[str]:
     for step in (*definition.config, *definition.evaluator.postconfig):
         if step.type == "download" and isinstance(files := step.parameters.get("files"), list):
             urls += [file.get("url") for file in files if isinstance(file, dict)]
+        elif step.type == "update_browse_history":
+            urls.append(_EMPTY_HISTORY)
     for getter in definition.evaluator.getters():
         if getter.get("type") == "cloud_file":
             path = getter.get("path")

@@ -11,6 +11,7 @@ from structlog.typing import FilteringBoundLogger
 from dart._support.blame import raised_by
 from dart._support.runtime import runtime
 from dart.config import Config, ConfigError, load_code, needs_of, place_of
+from dart.config._teaching import SOLUTIONS
 from dart.learn._demonstrations import Demonstration
 from dart.learn.warmup._chats import SHAPE, take_chat
 from dart.learn.warmup._collection import Collected
@@ -37,7 +38,7 @@ def require_sources(config: Config) -> None:
             raise ConfigError(f"{place} names {path}, which does not exist. Correct it.")
     if config.warmup.generator:
         load_code(config, "warmup.generator")
-    if config.warmup.solver:
+    if config.warmup.solver not in ("", SOLUTIONS):
         load_code(config, "warmup.solver")
 
 

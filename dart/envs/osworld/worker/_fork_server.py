@@ -4,14 +4,15 @@ Usage: python _fork_server.py LISTENER_FD FOLDER. Each connection brings one job
 and gets one line back. Closing it kills the job.
 """
 
+import importlib
 import json
 import os
-import runpy
 import select
 import signal
 import socket
 import sys
 import traceback
+import types
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -79,10 +80,19 @@ def watch_job(connection: socket.socket, work: Work) -> None:
         connection.sendall(line)
 
 
+def load_jobs() -> Work:
+    """Import this folder as a package of its own, since dart's packages cannot be imported."""
+    package = types.ModuleType("dart_grader")
+    package.__path__ = [str(Path(__file__).parent)]
+    sys.modules[package.__name__] = package
+    work: Work = importlib.import_module("dart_grader._jobs").do_job
+    return work
+
+
 def main() -> None:
     listener = socket.socket(fileno=int(sys.argv[1]))
     os.chdir(sys.argv[2])  # importing reads a .env file, and makes folders
-    work: Work = runpy.run_path(str(Path(__file__).with_name("_jobs.py")))["do_job"]
+    work = load_jobs()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # no zombies
     while True:
         with listener.accept()[0] as connection:

@@ -7,12 +7,11 @@ from typing import Literal
 import anyio
 from playwright.async_api import Page
 
+from dart._support.images import Point
 from dart.records import NOTCH_PIXELS, Action
 
 _Button = Literal["left", "middle", "right"]
 
-WIDTH = 160
-HEIGHT = 210
 _WAIT_SECONDS = 1
 _CLICKS: dict[str, tuple[_Button, int]] = {
     "click": ("left", 1),
@@ -39,9 +38,12 @@ _KEYS = {
 
 
 async def perform(page: Page, action: Action) -> None:
-    point = _on_screen(action.x, action.y)
-    target = _on_screen(action.to_x, action.to_y)
-    keys = _key_names(action)
+    assert page.viewport_size is not None
+    width = page.viewport_size["width"]
+    height = page.viewport_size["height"]
+    point = _on_screen(action.x, action.y, width, height)
+    target = _on_screen(action.to_x, action.to_y, width, height)
+    keys = key_names(action)
     match action.kind:
         case kind if kind in _CLICKS and point:
             button, count = _CLICKS[kind]
@@ -60,7 +62,7 @@ async def perform(page: Page, action: Action) -> None:
         case "scroll" if action.direction in _DIRECTIONS:
             across, down = _DIRECTIONS[action.direction]
             pixels = NOTCH_PIXELS * (1 if action.notches is None else action.notches)
-            await page.mouse.move(*(point or (WIDTH / 2, HEIGHT / 2)))
+            await page.mouse.move(*(point or (width / 2, height / 2)))
             async with _holding(page, keys):
                 await page.mouse.wheel(across * pixels, down * pixels)
         case "type" if action.text:
@@ -78,7 +80,7 @@ async def perform(page: Page, action: Action) -> None:
             await anyio.sleep(_WAIT_SECONDS if action.seconds is None else action.seconds)
 
 
-def _key_names(action: Action) -> list[str]:
+def key_names(action: Action) -> list[str]:
     """Return Playwright's names for the action's keys, or none if one of them is unknown."""
     keys = [
         name if len(name) == 1 and " " <= name <= "~" else _KEYS.get(name.lower(), "")
@@ -105,7 +107,7 @@ async def _holding(page: Page, keys: list[str]) -> AsyncIterator[None]:
     await _release(page, keys)
 
 
-def _on_screen(x: float | None, y: float | None) -> tuple[float, float] | None:
-    if x is not None and y is not None and 0 <= x < WIDTH and 0 <= y < HEIGHT:
+def _on_screen(x: float | None, y: float | None, width: int, height: int) -> Point | None:
+    if x is not None and y is not None and 0 <= x < width and 0 <= y < height:
         return x, y
     return None

@@ -1,0 +1,1 @@
+"""What the environments with a desktop share: comparing screens, and running shell commands."""

@@ -1,0 +1,1 @@
+"""The browser process of a web app."""
