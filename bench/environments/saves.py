@@ -37,12 +37,15 @@ def task(home: Path, url: str) -> dict:
     path = str(home / "book.xlsx")
     save = ["python", "-c", 'import pyautogui; pyautogui.hotkey("ctrl", "s");']
     window = {"window_name": "book.xlsx - LibreOffice Calc", "strict": True}
+    wait_for_window = "until wmctrl -l | grep -q book.xlsx; do sleep 1; done"
     value = {"value": {"method": "approx:0.001", "ref": 191.6667}}
     return {
         "instruction": "Enter the total.",
         "config": [
             {"type": "download", "parameters": {"files": [{"url": url, "path": path}]}},
             {"type": "launch", "parameters": {"command": ["libreoffice", "--nologo", path]}},
+            # As OSWorld's `open` does, which would need a desktop's file associations.
+            {"type": "execute", "parameters": {"command": wait_for_window, "shell": True}},
         ],
         "evaluator": {
             "postconfig": [

@@ -76,6 +76,9 @@ class PlainAgent:
         match action.kind:
             case "click":
                 return f"click {_name_at(action, observation)}"
+            case "drag":
+                end = _name_at(Action("click", action.to_x, action.to_y), observation)
+                return f"drag {_name_at(action, observation)} to {end}"
             case "type" if action.text and "\n" not in action.text:
                 return f"type {action.text}"
             case "hotkey":

@@ -1,8 +1,10 @@
 """For models that give points in the pixels of a resized screenshot, as Qwen2.5-VL does."""
 
+from msgspec.structs import replace
+
 from dart._support.images import MIN_PIXELS, Point, png_size, resized
 from dart.config import Config
-from dart.records import Observation
+from dart.records import Action, Observation
 
 
 class Resizing:
@@ -43,3 +45,14 @@ def scale_point(point: Point, seen: tuple[int, int], screen: tuple[int, int]) ->
     x = point[0] * (screen[0] / seen[0])
     y = point[1] * (screen[1] / seen[1])
     return round(x, 3), round(y, 3)
+
+
+def scaled(action: Action, before: tuple[int, int], after: tuple[int, int]) -> Action:
+    """Move an action's points from an image of the size `before` to one of the size `after`."""
+    if action.x is not None and action.y is not None:
+        x, y = scale_point((action.x, action.y), before, after)
+        action = replace(action, x=x, y=y)
+    if action.to_x is not None and action.to_y is not None:
+        x, y = scale_point((action.to_x, action.to_y), before, after)
+        action = replace(action, to_x=x, to_y=y)
+    return action

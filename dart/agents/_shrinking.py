@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from dart._support.images import png_size, resized, shrink_png, shrunk_size
-from dart.agents._resizing import scale_point
+from dart.agents._resizing import scaled
 from dart.config import Config, needs_of, pixel_limit
 from dart.records import Action, Observation
 
@@ -40,16 +40,7 @@ class Shrinking:
 
     def to_screen(self, actions: Sequence[Action]) -> list[Action]:
         """Return the actions with their points in the pixels of the real screen."""
-        return [self._moved(action) for action in actions]
-
-    def _moved(self, action: Action) -> Action:
-        if action.x is not None and action.y is not None:
-            x, y = scale_point((action.x, action.y), self.seen, self.screen)
-            action = replace(action, x=x, y=y)
-        if action.to_x is not None and action.to_y is not None:
-            x, y = scale_point((action.to_x, action.to_y), self.seen, self.screen)
-            action = replace(action, to_x=x, to_y=y)
-        return action
+        return [scaled(action, self.seen, self.screen) for action in actions]
 
 
 def image_multiple(config: Config) -> int | None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import anyio
 from anyio.abc import TaskStatus
-from msgspec.structs import replace
 
 from dart._support.blame import PluginError, raised_by, wrong_result
 from dart._support.images import png_size
@@ -14,6 +13,7 @@ from dart._support.runtime import runtime
 from dart._support.seeds import derive_seed
 from dart.actors import Fault, RemoteError
 from dart.agents import create_agent
+from dart.agents._resizing import scaled
 from dart.algorithm._task_choice import pass_order
 from dart.config import Config, WarmupConfig, load_code
 from dart.config._teaching import SOLUTIONS
@@ -98,9 +98,9 @@ def _as_seen(action: Action, observation: Observation) -> Action:
     """Move a point of the real screen into a screenshot that has been shrunk."""
     screen = observation.screen_size
     seen = png_size(observation.screenshot or b"")
-    if not (screen and seen) or action.x is None or action.y is None:
+    if not (screen and seen):
         return action
-    return replace(action, x=action.x * seen[0] / screen[0], y=action.y * seen[1] / screen[1])
+    return scaled(action, screen, seen)
 
 
 def _load_solver(config: Config) -> Script:

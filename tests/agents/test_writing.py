@@ -13,8 +13,13 @@ ACTIONS = [
     Action("type", text="wc -l < 'a b' > \"c\" \\n é </parameter>"),
     *map(press, ["enter", "ctrl+shift+s", "ctrl+-", "shift+space", "f2", "alt+f4"]),
     Action("scroll", direction="down"),
+    Action("drag", 200, 200, 600, 300),
     Action("finished"),
 ]
+
+
+def points(action):
+    return action.x, action.y, action.to_x or 0, action.to_y or 0
 
 
 @pytest.mark.parametrize("kind", ["plain", "uitars", "qwen-json", "qwen-xml", "pyautogui"])
@@ -23,13 +28,13 @@ def test_a_written_reply_does_its_action(tmp_path, kind):
     agent = create_agent(write(tmp_path, text))
     observation = Observation("Do.", screenshot=plain_png(1280, 720))
     for action in ACTIONS:
-        [read] = agent.parse(agent.reply_for(action, observation), observation)
+        *_, read = agent.parse(agent.reply_for(action, observation), observation)
         assert (read.kind, read.keys, read.direction) == (
             action.kind,
             action.keys,
             action.direction,
         )
         assert (read.text or None) == action.text
-        if action.kind == "click":
-            assert (read.x, read.y) == pytest.approx((action.x, action.y), abs=1)
+        if action.x:
+            assert points(read) == pytest.approx(points(action), abs=1)
     assert agent.reply_for(Action("mousedown", 1, 1), observation) is None

@@ -7,6 +7,7 @@ from support.runs import stored_episodes
 
 import dart
 from dart._support.images import png_size
+from dart.envs.gymnasium._spaces import to_text
 from dart.records import Action, Counts
 from dart.testing import MODEL, completion
 
@@ -79,6 +80,10 @@ async def test_a_broken_worker_is_a_fault_and_is_replaced(configure, vllm, reply
     assert (await dart.arun(config)).episodes == Counts(scored=1, fault=1)
     scored = (await stored_episodes(config))[-1]
     assert (scored.step_rewards, scored.scores["truncated"]) == ([len(reply)] * 2, 1)
+
+
+def test_a_goal_that_is_no_text_stays_in_the_observation():
+    assert to_text({"mission": "Go.", "at": 1, "goal": (3, 4)}) == "at: 1\ngoal: 3 4"
 
 
 async def test_images_and_labels(configure):

@@ -211,11 +211,37 @@ async def test_a_slow_app_is_waited_for_and_a_busy_one_is_a_fault(tmp_path):
     settings = f'env.options.server = {APP}\nenv.options.login = "login.json"'
     is_in = "localStorage.k === 'v' && (await (await fetch('/cookie')).text()).includes('secret')"
     rows = {"a": {"url": "/", "check": COUNT}, "in": {"url": "/", "check": is_in}}
-    async with serving(table(tmp_path, rows, settings, "env.settle_after_action=0.2")) as provider:
+    rows |= {"late": {"url": "/", "check": "window.late ?? 0"}, "polls": {"url": "/#polls"}}
+    waits = ["env.settle_after_action=0.2", "env.settle_after_reset=2", "env.timeout=16"]
+    async with serving(table(tmp_path, rows, settings, *waits)) as provider:
+        assert await play(provider, "late", "Late", "Add") == 1
+        assert await play(provider, "polls") == 1
+        with pytest.raises(RemoteError, match="had not answered /hang"):
+            await play(provider, "a", "Hang")
         assert await play(provider, "in") is True
         assert await play(provider, "a", "Slow") == 1
         with pytest.raises(RemoteError, match=r"the app is down: \S+/busy answered 503"):
             await play(provider, "a", "Busy")
+
+
+@pytest.mark.slow
+async def test_a_reload_keeps_the_instance_and_a_long_text_is_typed(tmp_path):
+    page = "<input name=q><iframe sandbox src=b></iframe><script>drawn = Math.random()</script>"
+    check = "drawn === dart.drawn && document.querySelector('input').value.length"
+    rows = {"a": {"url": "a.html", "setup": "dart.drawn = drawn", "check": check}}
+    config = table(tmp_path, rows, pages={"a.html": page})
+    async with serving(config) as provider, episode_of(provider, "a") as episode:
+        await episode.act(Action("hotkey", keys=("f5",)))
+        await click(episode, "q")
+        await episode.act(Action("type", text="x" * 9000))
+        assert (await episode.score("finished"))["reward"] == 9000
+
+
+async def test_a_server_whose_address_is_taken_is_not_started(tmp_path):
+    with site(lambda path: (200, {}, "")) as (home, _):
+        config = table(tmp_path, {"a": {"url": home}}, 'env.options.server = ["true"]')
+        with pytest.raises(Fault, match="something listens"):
+            await create_provider(config).services()[0].run(task_status=None)
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from dart._support.images import Point, resized
-from dart.agents._resizing import screen_size
+from dart.agents._resizing import scaled, screen_size
 from dart.agents.computer_use._options import Options, ScrollUnit
 from dart.records import NOTCH_PIXELS, Action, Observation
 
@@ -56,10 +56,7 @@ def place(
 
 def in_model_units(action: Action, image: Size, edges: Size, scroll_unit: ScrollUnit) -> Action:
     """The reverse of `place`, for one action at a point of an image."""
-    if action.x is not None and action.y is not None:
-        x = round(action.x * edges[0] / image[0])
-        y = round(action.y * edges[1] / image[1])
-        action = replace(action, x=x, y=y)
+    action = scaled(action, image, edges)
     if action.kind == "scroll":
         unit = NOTCH_PIXELS if scroll_unit == "pixels" else 1
         action = replace(action, notches=(action.notches or 1) * unit)

@@ -32,7 +32,10 @@ def xml_reply(action: Action) -> str | None:
 def python_reply(action: Action) -> str | None:
     match action.kind:
         case kind if kind in _PYTHON_CLICKS:
-            call = f"pyautogui.{_PYTHON_CLICKS[kind]}({action.x:g}, {action.y:g})"
+            call = f"pyautogui.{_PYTHON_CLICKS[kind]}({action.x:.0f}, {action.y:.0f})"
+        case "drag":
+            call = f"pyautogui.moveTo({action.x:.0f}, {action.y:.0f})\n"
+            call += f"pyautogui.dragTo({action.to_x:.0f}, {action.to_y:.0f})"
         case "type":
             call = f"pyautogui.write({action.text!r})"
         case "hotkey":
@@ -49,7 +52,11 @@ def python_reply(action: Action) -> str | None:
 def _tool_arguments(action: Action) -> dict[str, Any] | None:
     match action.kind:
         case kind if kind in _TOOL_CLICKS:
-            return {"action": _TOOL_CLICKS[kind], "coordinate": [action.x, action.y]}
+            return {"action": _TOOL_CLICKS[kind], "coordinate": _whole(action.x, action.y)}
+        case "drag":
+            start = {"start_coordinate": _whole(action.x, action.y)}
+            end = {"coordinate": _whole(action.to_x, action.to_y)}
+            return {"action": "left_click_drag", **start, **end}
         case "type":
             return {"action": "type", "text": action.text}
         case "hotkey":
@@ -59,6 +66,10 @@ def _tool_arguments(action: Action) -> dict[str, Any] | None:
         case "finished":
             return {"action": "terminate", "status": "success"}
     return None
+
+
+def _whole(x: float | None, y: float | None) -> list[int]:
+    return [round(x or 0), round(y or 0)]
 
 
 def _scroll_amount(action: Action) -> int:

@@ -7,7 +7,7 @@ from dart._support.images import Point, resized
 from dart._support.tool_calls import Call
 from dart.agents._action_calls import find_calls
 from dart.agents._keys import parse_keys
-from dart.agents._resizing import scale_point
+from dart.agents._resizing import scale_point, scaled
 from dart.records import Action
 
 Size = tuple[int, int]
@@ -28,10 +28,13 @@ def read_actions(reply: str, screen: Size, max_pixels: int) -> list[Action]:
 
 def write_call(action: Action, screen: Size, max_pixels: int) -> str | None:
     """Return the call that `read_actions` reads as this action, if there is one."""
+    seen = scaled(action, screen, resized(*screen, max_pixels))
     match action.kind:
-        case kind if kind in _AT_A_POINT and action.x is not None and action.y is not None:
-            x, y = scale_point((action.x, action.y), screen, resized(*screen, max_pixels))
-            return f"{kind}(start_box='({x:.0f},{y:.0f})')"
+        case kind if kind in _AT_A_POINT:
+            return f"{kind}(start_box='({seen.x:.0f},{seen.y:.0f})')"
+        case "drag":
+            end = f"end_box='({seen.to_x:.0f},{seen.to_y:.0f})'"
+            return f"drag(start_box='({seen.x:.0f},{seen.y:.0f})', {end})"
         case "type" if action.text:
             return f"type(content='{action.text.translate(_ESCAPES)}')"
         case "hotkey":

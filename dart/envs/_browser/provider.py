@@ -44,9 +44,9 @@ class Tab:
         return await self._worker.call(request, bool, timeout=self._settings.timeout)
 
     async def score(self, ending: Ending) -> float | dict[str, Any]:
-        kind: Any = float | dict[str, Any]
-        reward: float | dict[str, Any]
-        reward = await self._worker.call(Score(self._number), kind, timeout=self._settings.timeout)
+        request = Score(self._number)
+        reward = await self._worker.call(request, object, timeout=self._settings.timeout)
+        assert isinstance(reward, int | float | dict)
         return reward
 
 

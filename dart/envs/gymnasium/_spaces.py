@@ -29,7 +29,7 @@ class Actions:
         """The discrete actions, so that agents which click on labels can choose them."""
         if isinstance(space, gymnasium.spaces.Discrete) and space.n <= _MAX_ACTIONS:
             numbers = range(int(space.start), int(space.start + space.n))
-            own_names = getattr(env.unwrapped, "get_action_meanings", list)()
+            own_names: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
             names = names or own_names or [str(number) for number in numbers]
             if not len(numbers) == len(names) == len({name.casefold() for name in names}):
                 raise _refusal(f"env.options.actions must have {len(numbers)} different names.")
@@ -83,9 +83,9 @@ def to_text(state: Any) -> str:
         plain = _COLOUR_CODE.sub("", _HIGHLIGHT.sub(r"[\1]", state))
         return plain.encode(errors="replace").decode()
     if isinstance(state, dict):
-        shown = {key: part for key, part in state.items() if not is_image(part)}
-        lines = (f"{key}: {to_text(shown[key])}" for key in shown if key not in _MISSION_KEYS)
-        return "\n".join(lines)
+        mission = mission_in(state)
+        shown = {key: to_text(part) for key, part in state.items()}
+        return "\n".join(f"{key}: {text}" for key, text in shown.items() if text != mission)
     if isinstance(state, tuple | list):
         return " ".join(map(to_text, state))
     return np.array2string(np.asarray(state), precision=3, threshold=sys.maxsize)

@@ -40,7 +40,7 @@ class _Episode:
         parts = list(state.values()) if isinstance(state, dict) else [state]
         image = next(filter(is_image, parts), None)
         if not request.screenshots:
-            if image is state:
+            if image is not None and self.env.render_mode != "ansi":
                 raise _refusal(f'{request.id} shows images. Set env.observe = "screenshot".')
             is_drawn = self.env.render_mode == "ansi"
             return Observation(
@@ -50,7 +50,7 @@ class _Episode:
             image = self.env.render()
         if image is None:
             raise _refusal(f'{request.id} has no image to show. Set env.observe = "text".')
-        return Observation(instruction, "", elements, to_png(image))
+        return Observation(instruction, _beside_image(state), elements, to_png(image))
 
 
 def _make(request: Reset) -> "gymnasium.Env[Any, Any]":
@@ -67,6 +67,13 @@ def _make(request: Reset) -> "gymnasium.Env[Any, Any]":
     except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise _refusal(f"cannot make {request.id}: {error} {_ADVICE}") from None
     return env
+
+
+def _beside_image(state: Any) -> str:
+    """Return the other parts of a dict that holds an image."""
+    if not (isinstance(state, dict) and any(map(is_image, state.values()))):
+        return ""
+    return to_text({key: part for key, part in state.items() if not is_image(part)})
 
 
 def _refusal(problem: str) -> Fault:

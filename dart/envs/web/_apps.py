@@ -5,7 +5,7 @@ import socket
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit, urlunsplit
 
 import anyio
 import httpx
@@ -92,6 +92,8 @@ class Apps:
         port = self._free_port()
         base = f"http://127.0.0.1:{port}" if any(PORT in part for part in server) else ""
         try:
+            if not base:
+                await _require_free(self._known_origins[0])
             with tempfile.TemporaryDirectory(prefix="dart-", ignore_cleanup_errors=True) as folder:
                 command = [
                     part.replace(PORT, str(port)).replace(_FOLDER, folder) for part in server
@@ -149,7 +151,7 @@ async def require_up(url: str) -> None:
         await stream.aclose()
     except OSError as error:
         cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
-        reason = os.strerror(cause.errno) if (cause.errno or 0) > 0 else "no answer"
+        reason = os.strerror(cause.errno) if cause.errno and cause.errno > 0 else "no answer"
         message = f"the app at {origin} is down ({reason}). Start it, or set env.options.server."
         raise Fault(message, boundary="environment") from None
 
@@ -160,9 +162,23 @@ async def _post(url: str) -> None:
             reply = await client.post(url)
     except httpx.HTTPError as error:
         raise Fault(f"the reset at {url} failed ({type(error).__name__})") from None
-    if not reply.is_success:
-        raise Fault(f"the reset at {url} answered {reply.status_code}")
+    if not (reply.is_success or reply.status_code == 303):  # a 302 may lead to a login page
+        raise Fault(f"the reset at {url} answered {reply.status_code}. Have it answer 2xx or 303.")
 
 
 def _join(base: str, url: str) -> str:
-    return base + url if url.startswith("/") else url.replace(PORT, base.rpartition(":")[2])
+    """Move a row's path or address to the instance at `base`, if there is one."""
+    if url.startswith("/") or not base:
+        return base + url
+    _, _, path, query, fragment = urlsplit(url)
+    return urlunsplit((*urlsplit(base)[:2], path, query, fragment))
+
+
+async def _require_free(origin: str) -> None:
+    """Or else episodes would change, and reset, an instance that someone else has started."""
+    try:
+        await require_up(origin)
+    except Fault:
+        return
+    advice = f"Stop that, or put {PORT} in env.options.server."
+    raise Fault(f"something listens at {origin} already. {advice}", retryable=False)

@@ -20,6 +20,8 @@ class Options(Struct, frozen=True):
     screen: tuple[Side, Side] = SCREEN_SIZE
     allow: tuple[Text, ...] = ()
     """More origins and folders that pages may use."""
+    background: tuple[Annotated[str, Meta(pattern="^/")], ...] = ()
+    """How the paths start of requests that stay open, and are not waited for."""
     login: str = ""
     """A file with cookies and local storage, as Playwright saves them."""
     server: tuple[str, ...] = ()

@@ -111,6 +111,7 @@ class Web(BrowserProvider):
                 screen=self._options.screen,
                 origins=self._origins if is_file else [origin, *self._origins],
                 folders=[str(file_at(url).parent), *self._folders] if is_file else self._folders,
+                background=list(self._options.background),
                 login=login,
                 settle=self.config.env.settle_after_reset,
                 timeout=self.config.env.timeout,
@@ -134,6 +135,9 @@ class Web(BrowserProvider):
         is_elsewhere = is_web_address(url) and not url.startswith(FILES) and PORT not in url
         if is_elsewhere and self._takes_a_port:
             raise BadRow('has a whole address, and dart chooses the port. Write a path, like "/".')
+        copies = [origin_of(copy) for copy in self.config.env.urls]
+        if is_elsewhere and copies and origin_of(url) not in copies:
+            raise BadRow('has an address that env.urls does not list. Write a path, like "/".')
 
     def _url_of(self, task: Task) -> str:
         return self._locate(task.data["url"], is_held_out="train" not in task.splits)

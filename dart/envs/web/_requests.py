@@ -16,6 +16,7 @@ class OpenApp(Open):
     origins: list[str]
     """With `folders`, all that its pages may reach."""
     folders: list[str]
+    background: list[str]
     login: Login | None
     settle: float
     timeout: float

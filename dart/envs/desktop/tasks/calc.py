@@ -21,7 +21,9 @@ Rows = list[list[Cell]]
 
 def _table(rng: Random, heading: list[Cell], names: list[str], count: int) -> Rows:
     numbers = rng.sample(range(10, 100), count)
-    return [heading, *map(list, zip(rng.sample(names, count), numbers, strict=True))]
+    pairs = zip(rng.sample(names, count), numbers, strict=True)
+    body: Rows = [[name, number] for name, number in pairs]
+    return [heading, *body]
 
 
 def _go_to(cell: str) -> list[Action]:

@@ -113,8 +113,9 @@ class DockerPool:
                 if all(published.get(port) for port in _PORTS):
                     ports = [int(published[port][0]["HostPort"]) for port in _PORTS]
                     if await _shows_a_screen(ports[0]):
-                        return Vm(container, *ports)
+                        break
                 await anyio.sleep(_POLL_SECONDS)
+        return Vm(container, *ports)
 
     def _settings(self) -> dict[str, Any]:
         disk = {"Type": "bind", "Source": str(disk_of(self._config)), "Target": "/System.qcow2"}

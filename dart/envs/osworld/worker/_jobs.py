@@ -78,6 +78,8 @@ def _score(job: dict[str, Any], traffic: Traffic) -> float:
     forgive_metrics(env)
     try:
         reward = env.evaluate()
+    except (MemoryError, ImportError):
+        raise
     except Exception:
         if not traffic.found_something_closed:
             raise

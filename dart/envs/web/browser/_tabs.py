@@ -10,7 +10,9 @@ from dart.envs._browser.input import key_names, perform
 from dart.envs.web.browser._traffic import Traffic
 from dart.records import Action
 
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.03
+_MOST_KEYS = 200
+"""Of a longer text, the start is pasted, since each key takes a round trip."""
 _MAX_TABS = 8
 _NEW_TAB_SECONDS = 0.5
 """How long a tab may stay empty with nothing loading, before its link counts as fenced off."""
@@ -51,6 +53,9 @@ class Tabs:
                 self._pages.append(self._pages.pop(0))
             elif chord == "control+w" and len(self._pages) > 1:
                 await page.close()
+            elif action.kind == "type" and len(text := action.text or "") > _MOST_KEYS:
+                await page.keyboard.insert_text(text[:-_MOST_KEYS])
+                await perform(page, Action("type", text=text[-_MOST_KEYS:]))
             else:
                 await perform(page, action)
         except Error:
@@ -60,22 +65,23 @@ class Tabs:
     async def settle(self, cap: float) -> None:
         """Wait for requests, new tabs and changes of the page, for at most `cap` seconds."""
         with anyio.move_on_after(cap):
+            await anyio.sleep(_POLL_SECONDS)
             while not await self._is_at_rest():  # noqa: ASYNC110 - it has many sources
                 await anyio.sleep(_POLL_SECONDS)
         await self._leave_dead_ends()
 
     async def _is_at_rest(self) -> bool:
-        if self._traffic.is_loading():
+        if self._traffic.unanswered():
             return False
         page = await self.front()
         try:
             for frame in page.frames:
-                if frame.url and not await frame.evaluate("dartPage.settle()"):
+                if frame.url and await frame.evaluate("window.dartPage?.isMoving()"):
                     return False
             await self._wait_for_new_tabs(page)
         except Error:  # the page is being left
             return False
-        return page is await self.front() and not self._traffic.is_loading()
+        return page is await self.front() and not self._traffic.unanswered()
 
     async def _wait_for_new_tabs(self, page: Page) -> None:
         """Playwright reports a tab only once it has loaded something, so ask Chromium."""
@@ -84,7 +90,7 @@ class Tabs:
         targets = (await session.send("Target.getTargets"))["targetInfos"]
         tabs = [one for one in targets if one["type"] == "page" and one["browserContextId"] == mine]
         with anyio.move_on_after(_NEW_TAB_SECONDS):
-            while len(self._context.pages) < len(tabs) and not self._traffic.is_loading():  # noqa: ASYNC110
+            while len(self._context.pages) < len(tabs) and not self._traffic.unanswered():  # noqa: ASYNC110
                 await anyio.sleep(_POLL_SECONDS)
 
     async def _leave_dead_ends(self) -> None:
@@ -108,4 +114,3 @@ class Tabs:
 
     def _opened(self, page: Page) -> None:
         self._pages.append(page)
-        page.on("close", lambda _: self._traffic.forget_all())

@@ -26,6 +26,8 @@ _PAGE_SCRIPT = Path(__file__).with_name("page.js")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _POLL_SECONDS = 0.02
 _READ_TRIES = 20
+_CHECK_TRIES = 3
+_LEFT_THE_PAGE = "Execution context was destroyed"
 
 
 class Visit:
@@ -34,7 +36,7 @@ class Visit:
     def __init__(self, context: BrowserContext, request: OpenApp) -> None:
         self._context = context
         self._request = request
-        self._traffic = Traffic(context, request.origins)
+        self._traffic = Traffic(context, request.origins, request.background)
         self._tabs = Tabs(context, self._traffic, request.url)
         self._values: dict[str, Any] = {"seed": request.seed}
         """What the scripts know as `dart`."""
@@ -82,8 +84,7 @@ class Visit:
         if request.task.setup:
             self._values = (await self._run("setup", request.task.setup))["values"]
             await self._tabs.settle(request.settle)
-        # Otherwise every page of the episode would draw the same "random" ids.
-        await self._context.add_init_script("dartPage.unseed();")
+        self._traffic.note_long_polls()
         self._traffic.require_no_failure()
         self._is_playing = True
         steps = request.task.steps
@@ -103,7 +104,6 @@ class Visit:
         return Observation(instruction, question.text, question.elements)
 
     async def act(self, action: Action, settle: float) -> None:
-        self._traffic.forget_old()
         if question := self._question:
             self._question = None  # closing it may open the next
             self._asked.clear()
@@ -121,7 +121,7 @@ class Visit:
         if self._question:
             await self._question.close(accept=False)
         await self._wait_for_the_app()
-        result = (await self._run("check", self._request.task.check)).get("result")
+        result = (await self._run("check", self._request.task.check, _CHECK_TRIES)).get("result")
         self._traffic.require_no_failure()
         if not isinstance(result, int | float | dict):
             given = "nothing" if result is None else f"{result!r:.100}"
@@ -137,14 +137,15 @@ class Visit:
 
     async def _wait_for_the_app(self) -> None:
         """A slow server must not turn a solved task into 0, so this outlasts any settling."""
-        patience = self._request.timeout / 4
-        if not (self._traffic.is_saving() or self._traffic.is_loading()):
+        if not self._traffic.unanswered():
             return
+        patience = self._request.timeout / 4
         with anyio.move_on_after(patience):
-            while self._traffic.is_saving() or self._traffic.is_loading():  # noqa: ASYNC110
+            while self._traffic.unanswered():  # noqa: ASYNC110 - it has many sources
                 await anyio.sleep(_POLL_SECONDS)
-        if self._traffic.is_saving():
-            raise Fault(f"the app had not answered after {patience:g} s. Raise env.timeout.")
+        if path := self._traffic.unanswered():
+            advice = "Raise env.timeout, or list it in env.options.background if it stays open."
+            raise Fault(f"the app had not answered {path} after {patience:g} s. {advice}")
         await self._tabs.settle(self._request.settle)
 
     async def _look(self, screenshot: bool) -> Observation:
@@ -164,7 +165,7 @@ class Visit:
             "", "" if screenshot else text, tuple(contents.elements), self._screenshot
         )
 
-    async def _run(self, name: str, script: str) -> dict[str, Any]:
+    async def _run(self, name: str, script: str, tries: int = 1) -> dict[str, Any]:
         page = await self._tabs.front()
         try:
             answer = await page.evaluate(
@@ -172,6 +173,9 @@ class Visit:
             )
         except Error as error:
             self._traffic.require_no_failure()
+            if tries > 1 and (page.is_closed() or _LEFT_THE_PAGE in error.message):
+                await self._tabs.settle(self._request.settle)
+                return await self._run(name, script, tries - 1)
             raise Fault(f"the row's {name} threw {_gist(error)}", retryable=False) from None
         return dict(msgspec.json.decode(answer))
 

@@ -7,10 +7,8 @@ window.dartPage = (() => {
   ].join(", ");
   const QUIET_MS = 50;
   const LONGEST_AWAITED_TIMER_MS = 1000;
-  const MOST_SETTLING_MS = 500;
   const AsyncFunction = (async () => {}).constructor;
-  const native = { random: Math.random, setTimeout, clearTimeout, addEventListener };
-  const sleep = (ms) => new Promise((wake) => native.setTimeout.call(window, wake, ms));
+  const native = { setTimeout, clearTimeout, addEventListener };
 
   // Nothing in the page tells afterwards which elements were given a click handler.
   const clickable = new WeakSet();
@@ -54,14 +52,6 @@ window.dartPage = (() => {
       document.getAnimations().some((one) => one.playState === "running" && finite(one));
   }
 
-  // Tells whether the page came to rest. It gives up soon, so that no wait outlives its caller's.
-  async function settle() {
-    const end = performance.now() + MOST_SETTLING_MS;
-    do await sleep(10);
-    while (isMoving() && performance.now() < end);
-    return !isMoving();
-  }
-
   function* everyElement(root) {
     for (const element of root.querySelectorAll("*")) {
       yield element;
@@ -71,7 +61,9 @@ window.dartPage = (() => {
 
   function labelOf(element) {
     const pictured = dartElements.tidy(element.innerText) ? "" : element.querySelector("img[alt]")?.alt;
-    return dartElements.tidy(element.alt || pictured) || dartElements.label(element);
+    const label = dartElements.tidy(element.alt || pictured) || dartElements.label(element);
+    const isBare = label === "textbox" || label === element.type;
+    return (isBare && element.getAttribute("name")) || label;
   }
 
   function stateOf(element) {
@@ -120,8 +112,9 @@ window.dartPage = (() => {
     return JSON.stringify({ result: isData ? result : String(result), values });
   }
 
-  // SplitMix32, so that equal seeds give equal pages.
+  // SplitMix32, so that equal seeds give equal pages, also after a reload.
   function seed(state) {
+    for (const letter of location.pathname.split("/").pop()) state = Math.imul(state, 31) + letter.codePointAt(0);
     Math.random = () => {
       state = (state + 0x9e3779b9) | 0;
       let mixed = Math.imul(state ^ (state >>> 16), 0x21f0aaad);
@@ -130,5 +123,5 @@ window.dartPage = (() => {
     };
   }
 
-  return { settle, observe, place, run, seed, unseed: () => (Math.random = native.random) };
+  return { isMoving, observe, place, run, seed };
 })();
