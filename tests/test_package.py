@@ -33,6 +33,8 @@ def test_the_wheel_carries_what_is_not_python(tmp_path):
     subprocess.run([sys.executable, "-m", "dart", "init", "quickstart"], cwd=tmp_path, check=True)
     for name in ("py.typed", "_presets/quickstart.toml", "envs/miniwob/page.js"):
         assert (tmp_path / "dart" / name).is_file()
+    for name in ("_presets/web/shop.js", "envs/desktop/settings/home.bashrc"):
+        assert (tmp_path / "dart" / name).is_file()
     assets = "dart/report/viewer/assets"
     assert all((tmp_path / assets / one.name).is_file() for one in (ROOT / assets).iterdir())
     assert "[train]" in (tmp_path / "config.toml").read_text()

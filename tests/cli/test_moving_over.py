@@ -2,10 +2,11 @@
 
 import json
 import re
+import shlex
 
 import pytest
 from support.osworld import INFEASIBLE, TOKEN, fake_grader, replying, write_osworld
-from support.runs import run_dart, start_dart
+from support.runs import ROOT, run_dart, start_dart, status
 from support.waiting import free_port
 
 import dart
@@ -65,6 +66,27 @@ def test_an_upstream_config_is_converted(tmp_path):
     ):
         assert re.search(f"^Dropped .*{key}", said, re.M)
     assert "hunter22" not in said + (tmp_path / "config.toml").read_text()
+
+
+@pytest.mark.slow
+def test_a_converted_config_trains_as_its_page_says(tmp_path, emulator, forked_torch):
+    (tmp_path / "config.yaml").write_text(UPSTREAM)
+    (tmp_path / "examples/all/os").mkdir(parents=True)
+    (tmp_path / "examples/all/os/a.json").write_text(json.dumps(INFEASIBLE))
+    (tmp_path / "examples/train.json").write_text('{"os": ["a"]}')
+    address = emulator.url.removeprefix("http://")
+    (tmp_path / ".env").write_text(f"OSWORLD_BASE_URL={address}\nOSWORLD_TOKEN={TOKEN}")
+    run_dart("init", "--from", "config.yaml", cwd=tmp_path)
+    page = (ROOT / "docs" / "osworld.md").read_text()
+    command = re.search(r"dart (run config.toml --set.*?)```", page, re.S)[1]
+    arguments = shlex.split(command.replace("\\\n", ""))
+    prepared = run_dart("prepare", *arguments[1:], cwd=tmp_path)
+    assert prepared.returncode == 0, prepared.stderr  # with no DB_PASSWORD
+    text = (tmp_path / "config.toml").read_text()
+    (tmp_path / "config.toml").write_text(text.partition("[store]")[0])
+    result = run_dart(*arguments, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert status(tmp_path / "runs" / "rehearsal")["policy_version"] == 1
 
 
 @pytest.mark.slow

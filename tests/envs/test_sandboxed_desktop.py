@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import socket
 from random import Random
 
@@ -21,6 +22,7 @@ from dart.envs.desktop._system import missing_packages
 from dart.envs.desktop.tasks import TASKS
 from dart.records import Action
 from dart.testing import MODEL, completion
+from dart.testing._server import LoopbackServer
 
 pytestmark = pytest.mark.anyio
 needs_desktop = pytest.mark.skipif(bool(missing_packages()), reason="run `dart prepare` for it")
@@ -139,6 +141,8 @@ print(count)'"""
         await episode.act(Action("hotkey", keys=("ctrl", "alt", "t")))
         screen = PIL.Image.open(io.BytesIO((await episode.observe()).screenshot))
         assert len(screen.getcolors(2**16)) > 10  # the display is back, with a terminal
+        await episode.run_shell("chmod 0 /tmp; kill -9 -1")  # now it cannot come back
+        await episode.act(Action("click", 1, 1))
         assert await episode.score("max_steps") == 1
 
 
@@ -193,3 +197,37 @@ def test_osworlds_tasks_that_need_a_vm_are_set_aside(tmp_path):
     reasons = {task.id[:8]: task.unsupported for task in tasks}
     assert (reasons["0bf05a7d"], reasons["08aced46"]) == ("", "")
     assert reasons["06fe7178"] == "the desktop lacks its set-up step chrome_open_tabs"
+
+
+@pytest.mark.grader
+@pytest.mark.skipif("DART_TEST_GRADER" not in os.environ, reason="set DART_TEST_GRADER to a folder")
+@needs_desktop
+async def test_the_real_grader_sets_up_and_scores_osworlds_format(tmp_path):
+    files = LoopbackServer(lambda request: (200, b"right" if request.path == "/gold" else b""))
+    path = "/home/user/Desktop/note.txt"
+    save = ["python", "-c", "import pyautogui; pyautogui.hotkey('ctrl', 's')"]
+    definition = {
+        "instruction": "Type right.",
+        "config": [
+            {"type": "download", "parameters": {"files": [{"url": files.url, "path": path}]}},
+            {"type": "open", "parameters": {"path": path}},
+        ],
+        "evaluator": {
+            "postconfig": [
+                {"type": "activate_window", "parameters": {"window_name": "note.txt"}},
+                {"type": "execute", "parameters": {"command": save}},
+            ],
+            "func": "compare_text_file",
+            "result": {"type": "vm_file", "path": path, "dest": "note.txt"},
+            "expected": {"type": "cloud_file", "path": f"{files.url}/gold", "dest": "gold.txt"},
+        },
+    }
+    (tmp_path / "os").mkdir()
+    (tmp_path / "os" / "a.json").write_text(json.dumps(definition))
+    cache = f"osworld.cache={os.environ['DART_TEST_GRADER']}"
+    async with serving(desktop(tmp_path, ["os/a"], "tasks.root=.", cache)) as provider:
+        for text, reward in (("right", 1), ("wrong", 0)):
+            async with episode_of(provider, "a") as episode:
+                await episode.act(Action("type", text=text))
+                assert await episode.score("finished") == reward
+    files.close()

@@ -6,8 +6,8 @@ import signal
 import struct
 import subprocess
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,16 +43,15 @@ class Display:
             self._manager = launch(["openbox", "--sm-disable"])
             self.wait_until("openbox", lambda: self._property("_NET_CLIENT_LIST") is not None)
 
-    @contextmanager
-    def whatever_the_policy_did(self) -> Iterator[None]:
-        """Give up the block if commands have ended or frozen the display. That is no fault."""
+    def try_to(self, work: Callable[[], object]) -> None:
+        """Start what has ended, and do the work. Commands can prevent both, which is no fault."""
         signal.signal(signal.SIGALRM, _time_out)
         signal.alarm(_ANSWER_SECONDS + round(self._patience))
         try:
             if self._server:
                 self._server.send_signal(signal.SIGCONT)
             self.start()
-            yield
+            work()
         except _FAILURES as failure:
             print(f"The display has to start again: {failure!r}", flush=True)
             self.connection = None

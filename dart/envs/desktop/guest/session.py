@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from . import home, processes
@@ -45,18 +46,19 @@ class Session:
         processes.settle(self._after_reset, self._longest_wait, is_start=True)
 
     def act(self, action: dict[str, Any]) -> None:
-        with self.display.whatever_the_policy_did():
-            self._devices.perform(action)
+        self.display.try_to(partial(self._devices.perform, action))
         self.settle()
-        with self.display.whatever_the_policy_did():  # it starts what the action has ended
-            pass
+        self.display.try_to(self.display.start)  # if the action has ended it
 
     def state(self) -> dict[str, Any]:
         state = home.read_home()
         display = self.display
-        with display.whatever_the_policy_did():
+
+        def add_windows() -> None:
             state["windows"] = [display.title(window) for window in display.windows()]
             state["active_window"] = display.title(display.active_window())
+
+        display.try_to(add_windows)
         return state
 
     def settle(self) -> None:
