@@ -94,8 +94,8 @@ async def test_the_disk_must_hold_the_checkpoints(tmp_path, monkeypatch):
     config = preset(tmp_path, "train.weights=full")
     free = SimpleNamespace(free=300 * sizing.GIB)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: free)
-    found = await _checks._disk(config, [])
-    assert "5 checkpoints may take 502.7 GiB, so move run.dir or lower train.keep_" in found
+    with pytest.raises(_checks.Caution, match=r"5 checkpoints may take 502\.7 GiB, so move run"):
+        await _checks._disk(config, [])
     free.free = 90 * sizing.GIB
     with pytest.raises(Fault, match="one checkpoint takes about 101"):
         await _checks._disk(config, [])

@@ -45,6 +45,7 @@ def test_every_setting_is_classified_once():
     assert sorted(classified) == sorted(settings)
 
 
+DOCKER = [*OSWORLD[:3], "osworld.docker=true"]
 UITARS = [*OSWORLD, "agent.kind=uitars"]
 CLICKER = [*MINIWOB, "agent.kind=clicker"]
 FLEET = [*MINIWOB, "policy.gpus=0,1"]
@@ -72,6 +73,8 @@ CASES = [
     ("env.reload=false", [MINIWOB], [OSWORLD, GAME, COMMAND]),
     ("env.options.a=1", [GAME], [MINIWOB, OSWORLD, COMMAND]),
     ("osworld.boot_timeout=9", [OSWORLD], [MINIWOB, GAME]),
+    ("osworld.image=mine", [DOCKER], [OSWORLD]),
+    ("osworld.disk=mine.qcow2", [DOCKER], [OSWORLD]),
     ("osworld.python=sh", [OSWORLD], [MINIWOB]),
     ("osworld.cache=cache", [OSWORLD], [COMMAND]),
     ("agent.timeout=9", [COMMAND, FUNCTION], [MINIWOB, UITARS, UNDECLARED]),

@@ -24,9 +24,10 @@ import dart
 from dart.actors import Fault
 from dart.app import Observer, prepare
 from dart.envs import create_provider
+from dart.envs.osworld._scripts import command_for
 from dart.envs.osworld._tasks import download_urls
 from dart.envs.osworld.worker._blame import forgive_metrics
-from dart.records import Counts, Rate
+from dart.records import Action, Counts, Rate, Task
 from dart.testing import FakeGuest, completion
 from dart.testing._server import LoopbackServer
 
@@ -260,6 +261,21 @@ async def test_what_the_agent_closed_is_scored_and_what_the_network_lost_is_not(
     hub.close()
     rewards = {one.task_id: one.reward for one in await stored_episodes(config)}
     assert rewards == {"window": 0, "folder": 0, "urllib": None, "requests": None}
+
+
+def test_upstreams_rules_type_at_its_pace():
+    typing = Action("type", text="ab\n")
+    assert command_for(typing, (9, 9), upstream=True)[2].partition("False; ")[2].splitlines() == [
+        "pyautogui.write('ab', interval=0.1)",
+        "time.sleep(0.5)",
+        "pyautogui.press('enter')",
+    ]
+
+
+def test_the_history_that_no_task_names_is_downloaded_ahead():
+    step = {"type": "update_browse_history", "parameters": {}}
+    [url] = download_urls(Task("a", task(config=[step])))
+    assert url.endswith("/history_empty.sqlite?download=true")
 
 
 def test_a_metric_is_forgiven_only_for_the_agents_result(tmp_path):
