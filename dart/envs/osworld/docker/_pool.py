@@ -93,12 +93,13 @@ class DockerPool:
     async def _create(self, name: str) -> str:
         try:
             with anyio.CancelScope(shield=True):  # or else it might appear after its removal
-                return await self._daemon.create(name, self._settings())
+                container = await self._daemon.create(name, self._settings())
         except Fault as fault:
             if not disk_of(self._config).exists():
                 file = self._config.origin.file
                 fault.add_note(f"The VM's disk is missing. Run: dart prepare {file}")
             raise
+        return container
 
     async def _boot(self, container: str) -> Vm:
         await self._daemon.start(container)
