@@ -58,10 +58,10 @@ class EnvConfig(Section, frozen=True, kw_only=True):
     browser: str = ""
     """Chromium or Chrome, as a command or path. By default it is looked up on PATH."""
     options: dict[str, Any] = field(default_factory=dict)
-    """Options of [`web`](web.md#options), [`desktop`](desktop.md#options) or
-    [`gymnasium`](gymnasium.md#options), or free-form settings for your own environment."""
+    """Options of [`web`](web.md#options), [`desktop`](environments.md#options) or
+    [`gymnasium`](environments.md#options), or free-form settings for your own environment."""
     reload: bool = True
-    """Load a MiniWoB++ page anew for every episode. [Reusing it](miniwob.md#speed) is faster."""
+    """Load a MiniWoB++ page anew for every episode. [Reusing it](environments.md#speed) is faster."""
 
 
 class OsWorldConfig(Section, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """Fakes and tiny models, to test a config, an environment or an agent without a GPU or a VM.
 
-Importing this needs neither torch nor pytest. docs/testing.md says how to use it.
+Importing this needs neither torch nor pytest. docs/library.md says how to use it.
 """
 
 import importlib

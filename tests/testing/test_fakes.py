@@ -16,7 +16,7 @@ import dart.testing
 from dart._support.runtime import runtime
 from dart.testing import EmulatorServer, FakeLearner, FakeVllm, completion, error
 
-PAGE = (ROOT / "docs" / "testing.md").read_text()
+PAGE = (ROOT / "docs" / "library.md").read_text().partition("## Testing your own code")[2]
 
 
 def chat(server, model="fake-model", timeout=30):
