@@ -14,7 +14,7 @@ from dart.testing import MODEL, completion
 
 
 def example(containing, page="library"):
-    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.S)
+    blocks = re.findall(r"```\w+[^\n]*\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.S)
     found = next(block for block in blocks if containing in block)
     assert found.count("\n") < 40
     return found
