@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/config.md from the structs in dart/config/_schema.py."""
+"""Rewrites the tables of docs/config.md from the docstrings of the structs in dart/config."""
 
 import ast
 import inspect
@@ -34,7 +34,10 @@ def table(section: type[msgspec.Struct]) -> str:
 
 
 def current_page() -> str:
-    tables = (f"\n## [{name}]\n\n{table(section)}\n" for name, section in SECTIONS.items())
+    tables = (
+        f"\n## [{name}]\n\n{inspect.getdoc(section)}\n\n{table(section)}\n"
+        for name, section in SECTIONS.items()
+    )
     return PAGE.read_text().partition(MARKER)[0] + MARKER + "".join(tables)
 
 

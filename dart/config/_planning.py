@@ -8,21 +8,24 @@ from dart.config._section import Count, NonNegative, Positive, Section, Share
 
 
 class PlanConfig(Section, frozen=True, kw_only=True):
+    """What [`dart plan`](gpus.md#planning-a-run) assumes about the machine. Times are medians."""
+
     max_vms: Annotated[int, Meta(ge=1, le=1024)] | None = None
-    """The most VMs to consider. By default four times `env.max_concurrent`."""
+    """The most VMs that the plan considers. The default is four times `env.max_concurrent`."""
     card: Literal["h200", "h100", "a100", "l40s", "a6000", "rtx4090", "rtx3090"] | None = None
-    """The kind of GPU that times and memory are estimated for. By default this machine's, or else
-    `h100`."""
+    """The GPU to estimate times and memory for: `h200`, `h100`, `a100`, `l40s`, `a6000`, `rtx4090`
+    or `rtx3090`. The default is this machine's, or else `h100`."""
     share_of_peak: Share = 0.3
-    """The share of that card's peak that the learner reaches, as `python -m bench.gpu` reports."""
+    """The share of the GPU's peak FLOPs that the learner reaches. `python -m bench.gpu` measures
+    it."""
     boot: NonNegative | None = None
-    """Seconds for a VM to boot. Every time here is a median."""
+    """Seconds for a VM to boot."""
     setup: NonNegative | None = None
-    """Seconds from then to the first settled screen."""
+    """Seconds from the end of the boot until the first screen has settled."""
     generate: Positive | None = None
     """Seconds for one model call on a server that is not full."""
     act: NonNegative | None = None
-    """Seconds from a reply to the next settled screen."""
+    """Seconds from a reply until the next screen has settled."""
     score: NonNegative | None = None
     """Seconds to score an episode."""
     stop: NonNegative | None = None
@@ -32,10 +35,11 @@ class PlanConfig(Section, frozen=True, kw_only=True):
     publish: NonNegative | None = None
     """Seconds for one server to load new weights."""
     spread: Annotated[float, Meta(ge=0, le=2)] = 0.5
-    """The sigma of the log-normal times of an episode's phases; 0 makes them constant."""
+    """How much the times of an episode's phases vary, as the sigma of a log-normal distribution. 0
+    makes them constant."""
     steps: tuple[Annotated[int, Meta(ge=1, le=1000)], ...] = ()
-    """The fewest and the most steps of an episode."""
+    """The fewest and the most steps of an episode, as a list of two numbers."""
     server_calls: Count | None = None
-    """Calls that one model server takes at once before further ones wait."""
+    """The number of calls that one model server takes at once. Further calls wait."""
     signal: Share | None = None
     """The share of groups whose rewards differ."""

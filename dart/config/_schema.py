@@ -14,143 +14,180 @@ from dart.config._teaching import TeacherConfig, WarmupConfig
 
 
 class RunConfig(Section, frozen=True, kw_only=True):
+    """Where a run is kept, and how it is seeded and run."""
+
     dir: Path = Path("runs/default")
-    """The run's folder. Running again on it resumes."""
+    """The folder that holds the run. Running again with the same folder resumes it."""
     seed: Whole = 0
-    """Fixes the order of tasks, their training instances and the sampling seeds."""
+    """The seed for the order of tasks, their training instances and the model's sampling."""
     backend: Literal["uvloop", "asyncio", "trio"] = "uvloop"
-    """The event loop."""
+    """The event loop that dart runs on: `uvloop`, `asyncio` or `trio`."""
     outage_timeout: Positive = 600
     """Seconds that a needed service may stay down before the run stops."""
 
 
 class TasksConfig(Section, frozen=True, kw_only=True):
+    """The tasks to play. Give their names, a file or a generator."""
+
     names: tuple[Name, ...] = ()
-    """The tasks, by name. For MiniWoB++ a name may be a pattern, and `["*"]` is all of them."""
+    """The names of the tasks. For MiniWoB++ a name may be a pattern, and `["*"]` means all of
+    them."""
     file: Path | None = None
-    """A JSON list of names, or such lists by domain. For `web` and your own agent, a table."""
+    """A JSON file with a list of task names, or with one such list for each domain. For `web` and
+    for your own agent, it is a [task table](agents.md#task-tables)."""
     generator: str = ""
-    """`package.module:function` that gives the table's rows when there is no `file`."""
+    """A `module:function` that returns the rows of a task table. It is used when there is no
+    `file`."""
     root: Path | None = None
-    """The folder of task definitions. For MiniWoB++, by default the installed pages."""
+    """The folder of task definitions. For MiniWoB++, the default is the installed pages."""
 
 
 class EnvConfig(Section, frozen=True, kw_only=True):
+    """The environment that the agent acts in."""
+
     kind: Name = "miniwob"
-    """`miniwob`, `web`, `desktop`, `gymnasium`, `osworld` or `package.module:factory`. For your
-    own agent, by default `none`."""
+    """The environment: `miniwob`, `web`, `desktop`, `gymnasium`, `osworld`, or your own as
+    `module:factory`. If your own agent plays whole episodes, the default is `none`."""
     urls: tuple[str, ...] = ()
-    """The environment's servers. For OSWorld, by default `OSWORLD_BASE_URL`, split at commas."""
+    """The addresses of the environment's servers. For OSWorld, the default is `OSWORLD_BASE_URL`,
+    split at commas."""
     token: str = ""
-    """The secret for those servers. For OSWorld, by default `OSWORLD_TOKEN`."""
+    """The secret that the environment's servers ask for. For OSWorld, the default is
+    `OSWORLD_TOKEN`."""
     max_concurrent: Count = 8
-    """Episodes at once. The servers' quota can lower it."""
+    """The most episodes that are played at once. A VM quota on the servers can lower it."""
     max_starting: Count = 4
-    """Environments being started at once, on each server."""
+    """The most environments that may be starting at once on each server."""
     settle_after_reset: NonNegative = 60
-    """The longest wait for a new screen to settle, in seconds; 0 for none."""
+    """The longest wait for an episode's first screen to stop changing, in seconds. With 0, dart
+    does not wait."""
     settle_after_action: NonNegative = 2
-    """The longest wait for the screen to settle after an action, in seconds; 0 for none."""
+    """The longest wait for the screen to stop changing after an action, in seconds. With 0, dart
+    does not wait."""
     timeout: Positive = 900
     """Seconds that starting, observing, acting or scoring may take before it is a fault."""
     observe: Literal["auto", "text", "screenshot"] = "auto"
-    """What the agent is shown. `auto` is text for the plain agent outside OSWorld."""
+    """Whether the agent is shown `text` or a `screenshot`. With `auto`, it gets screenshots if the
+    agent or the environment needs them, and text otherwise."""
     browser: str = ""
-    """Chromium or Chrome, as a command or path. By default it is looked up on PATH."""
+    """The command or path of Chromium or Chrome. By default, dart looks for one on PATH."""
     options: dict[str, Any] = field(default_factory=dict)
-    """Options of [`web`](web.md#options), [`desktop`](environments.md#options) or
-    [`gymnasium`](environments.md#options), or free-form settings for your own environment."""
+    """Options of [`web`](web.md#options), [`desktop`](environments.md#a-desktop-with-no-vm) or
+    [`gymnasium`](environments.md#gymnasium), or free-form settings for your own environment."""
     reload: bool = True
-    """Load a MiniWoB++ page anew for every episode. [Reusing it](environments.md#speed) is faster."""
+    """Whether a [MiniWoB++](environments.md#miniwob) page is loaded again for every episode.
+    Reusing the page is faster, but only right for pages that reset themselves completely."""
 
 
 class OsWorldConfig(Section, frozen=True, kw_only=True):
+    """How [OSWorld](osworld.md)'s VMs are started and its tasks are scored."""
+
     upstream_rules: bool = False
-    """Score and sleep as DART-GUI does, to compare with published numbers."""
+    """Use DART-GUI's scoring rules and fixed sleeps, to compare with its published numbers."""
     boot_timeout: Positive = 360
-    """Seconds that a VM's start may take. The emulator server allows a boot 300."""
+    """Seconds that starting a VM may take. The emulator server itself allows 300 for a boot."""
     python: str = ""
-    """A Python that has `desktop-env`. By default dart installs one in `cache` when needed."""
+    """A Python interpreter that has `desktop-env`, OSWorld's grader. By default, dart installs one
+    in `cache` when it is needed."""
     cache: Path = Path("~/.cache/dart")
-    """For that installation and for the tasks' downloads. Runs can share it."""
+    """The folder for the grader's installation and the tasks' downloads. Runs can share it."""
     docker: bool = False
-    """Start the VMs through Docker's API, with no emulator server. `DOCKER_HOST` applies."""
+    """Have dart start the VMs through Docker's API, with no emulator server. It follows
+    `DOCKER_HOST`."""
     image: Name = "happysixd/osworld-docker"
-    """With `docker`, the image that runs a VM."""
+    """The Docker image that runs a VM, when `docker` is on."""
     disk: Path | None = None
-    """With `docker`, the VM's `Ubuntu.qcow2`. By default `dart prepare` fetches it into `cache`."""
+    """The path of the VM's `Ubuntu.qcow2`, when `docker` is on. By default, `dart prepare`
+    downloads it into `cache`."""
 
 
 class AgentConfig(Section, frozen=True, kw_only=True):
+    """The agent, which writes the model's prompts and turns its replies into actions."""
+
     kind: Name = "plain"
-    """One of [dart's agents](formats.md), `chat`, or your own: `command` or `module:function`."""
+    """One of [dart's agents](formats.md), `chat` for [a verl job](verl.md), or [your own
+    agent](agents.md) as `command` or `module:function`."""
     command: tuple[str, ...] = ()
-    """The program and its arguments. It starts in the config's folder, once for each episode."""
+    """Your agent's program and its arguments. dart starts it in the config's folder, once for each
+    episode."""
     reward: str = ""
-    """`module:function` or `file.py:function` that scores the answer. By default the agent does."""
+    """A `module:function` or `file.py:function` that scores your agent's answer. Without it, the
+    agent returns the reward itself."""
     reward_process: Literal["auto", "worker", "dart"] = "auto"
-    """Where that reward runs. `auto` takes worker processes, unless it is async or keeps state."""
+    """Where `agent.reward` runs: in `worker` processes, or in the `dart` process. `auto` uses
+    workers, unless the function is async or keeps state."""
     timeout: Positive = 300
     """Seconds that your agent may go on without a model call before it counts as hung."""
     spent_reward: Annotated[float, Meta(ge=-1e9, le=1e9)] = 0
-    """The reward when your agent gives none as its calls, context or reply's tokens ran out."""
+    """The reward of an episode in which your agent gave none, because it ran out of model calls or
+    context, or its reply was cut off."""
     max_images: Count = 5
-    """Observations in a prompt, as screenshots or text, counting the current one."""
+    """The most observations in a prompt, counting the current one. It applies to text observations
+    as well as screenshots."""
     drop_images: Count = 1
-    """Observations dropped at once when that is full. With more, prompts share their start."""
+    """How many old observations are dropped at once when a prompt has `max_images`. With more than
+    1, consecutive prompts share their start, which is then computed only once."""
     max_texts: Whole = 35
-    """Earlier replies in a prompt of `uitars`, `qwen-xml` or `pyautogui`."""
+    """The most earlier replies in a prompt of `uitars`, `qwen-xml` or `pyautogui`."""
     language: Name = "English"
-    """Of UI-TARS's thoughts."""
+    """The language in which UI-TARS is asked to write its thoughts."""
     offer_call_user: bool = False
     """Adds `call_user()` to UI-TARS's prompt, so that it can give up on an infeasible task."""
     page_text: bool = True
-    """Whether text observations show the page's text as well as its elements."""
+    """Whether the `plain` agent shows the page's text as well as its list of elements."""
     click_by: Literal["label", "point"] = "label"
-    """How the clicker says where to click."""
+    """Whether the `clicker` agent asks the model for a button's `label` or for a `point`."""
     allow_shell: bool = False
     """Whether the model's `<bash>` blocks run, in an environment that offers a shell."""
     options: dict[str, Any] = field(default_factory=dict)
     """[Options of dart's agents](formats.md#options), or free-form settings for your own. With
-    `chat`, keywords for the reward."""
+    `chat`, they are passed to the reward function as keyword arguments."""
 
 
 class PolicyConfig(Section, frozen=True, kw_only=True):
+    """The model that plays and is trained, and the servers that sample from it."""
+
     model: Name
-    """A Hugging Face name, or the folder of a model, an adapter or a checkpoint. With `urls`, the
-    name that the servers know."""
+    """A Hugging Face name, or the folder of a model, an adapter or a checkpoint. With `urls`, it is
+    the name that those servers know the model by."""
     builder: str = ""
-    """A `module:function` that writes the folder `model`, if that does not exist yet."""
+    """A `module:function` that writes the model's folder, if `model` names one that does not exist
+    yet."""
     family: str = ""
-    """`module:Class` for an architecture that the learner and the embedded server do not know."""
+    """A [model family](extending.md#a-model-family) as `module:Class`, for an architecture that the
+    learner and the embedded server do not know."""
     urls: tuple[str, ...] = ()
-    """vLLM servers. With neither these nor `gpus`, dart starts its embedded server."""
+    """The addresses of vLLM servers that you run yourself. With neither `urls` nor `gpus`, dart
+    starts its embedded server."""
     api_key: str = ""
-    """The secret for those servers."""
+    """The API key of the servers at `urls`."""
     gpus: tuple[Whole, ...] = ()
-    """dart starts a vLLM on each of these, numbered as by `nvidia-smi`."""
+    """The GPUs on which dart starts vLLM servers, numbered as by `nvidia-smi`."""
     tensor_parallel: Count = 1
-    """GPUs for each of those servers."""
+    """The number of GPUs for each vLLM server that dart starts."""
     vllm: Name = "vllm"
-    """The program to start, as a command or path."""
+    """The command or path with which dart starts vLLM."""
     vllm_args: tuple[str, ...] = ()
     """More arguments for `vllm serve`."""
     start_timeout: Positive = 1800
-    """Seconds that one of those servers may take to start."""
+    """Seconds that a vLLM server may take to start."""
     max_pixels: Annotated[int, Meta(ge=MIN_PIXELS, le=10**9)] = 12_845_056
     """The most pixels of an image that the model sees. A larger one is shrunk."""
     processor: dict[str, Any] = field(default_factory=dict)
-    """Settings of the model's image processor, for dart's servers and the learner alike."""
+    """Settings of the model's image processor. dart gives the same ones to the servers that it
+    starts and to the learner."""
     template: dict[str, Any] = field(default_factory=dict)
     """Arguments for the model's chat template, such as `{ enable_thinking = false }`."""
     tool_parser: Name = "hermes"
-    """How it writes tool calls: `hermes`, `pythonic`, `qwen3_xml`, or with `gpus` any of vLLM's."""
+    """The format in which the model writes tool calls: `hermes`, `pythonic` or `qwen3_xml`. With
+    `gpus`, it may be any of vLLM's parsers."""
     max_concurrent: Count = 32
-    """Model calls at once, over all servers."""
+    """The most model calls at once, over all servers. These are the model slots."""
     max_tokens: Count = 500
-    """The longest reply."""
+    """The most tokens in one reply."""
     temperature: NonNegative = 1
-    """For sampling. Training needs 1."""
+    """The sampling temperature. Training needs 1, so that the servers and the learner give logprobs
+    of the same distribution."""
     timeout: Positive = 300
     """Seconds that one model call may take."""
     device: Name = "auto"
@@ -158,30 +195,39 @@ class PolicyConfig(Section, frozen=True, kw_only=True):
 
 
 class RolloutConfig(Section, frozen=True, kw_only=True):
+    """How many episodes are played, and how long each may be."""
+
     group_size: Count = 8
-    """Episodes on each task instance."""
+    """The number of episodes in a group, which all play the same instance of a task."""
     max_steps: Count = 30
-    """Replies in an episode. For your own agent, its budget of model calls."""
+    """The most replies in an episode. For your own agent, it is the most model calls."""
     passes: Count = 1
-    """Times over the task list. Each pass draws new instances."""
+    """How many times the run goes through the task list. Each pass draws new instances."""
     max_attempts: Count = 4
-    """Faults of one episode, with every service up, before it is given up."""
+    """How many faults one episode may have before it is given up. Faults during an outage are not
+    counted."""
     success_at: Annotated[float, Meta(ge=-1e9, le=1e9)] = 1
     """The least reward that counts as a success."""
 
 
 class StoreConfig(Section, frozen=True, kw_only=True):
+    """Where episodes are stored, and how many are kept."""
+
     url: str = ""
-    """`mysql://user:password@host:port/database`. By default, SQLite in the run's folder."""
+    """A MySQL database, as `mysql://user:password@host:port/database`. By default, the store is
+    SQLite in the run's folder."""
     keep_gib: Positive | None = None
-    """Past this, the oldest screenshots and steps are deleted. By default all are kept."""
+    """The GiB of screenshots and steps to keep. Beyond that, the oldest are deleted. By default,
+    all are kept."""
 
 
 class MetricsConfig(Section, frozen=True, kw_only=True):
+    """Where metrics are sent, besides the run's own log."""
+
     tensorboard: bool = False
     """Write TensorBoard's files to `metrics/tensorboard` in `run.dir`."""
     wandb: str = ""
-    """The Weights & Biases project to log to. Its own `WANDB_*` variables apply."""
+    """The Weights & Biases project to log to. The usual `WANDB_*` variables apply."""
 
 
 class Origin(Struct, frozen=True):
@@ -202,6 +248,12 @@ class Origin(Struct, frozen=True):
 
 
 class Config(Section, frozen=True, kw_only=True):
+    """A run's checked settings, as `load_config` returns them. It cannot be changed.
+
+    Each section of docs/config.md is an attribute, as in `config.rollout.group_size`. `train`,
+    `warmup`, `teacher` and `judge` are None unless the config has them.
+    """
+
     policy: PolicyConfig
     run: RunConfig = RunConfig()
     tasks: TasksConfig = TasksConfig()
@@ -215,7 +267,7 @@ class Config(Section, frozen=True, kw_only=True):
     warmup: WarmupConfig | None = None
     teacher: TeacherConfig | None = None
     train: TrainConfig | None = None
-    """Without it, a run only collects."""
+    """The training settings. Without them, a run only collects episodes."""
     data: DataConfig = DataConfig()
     eval: EvalConfig = EvalConfig()
     metrics: MetricsConfig = MetricsConfig()
@@ -231,7 +283,7 @@ class Config(Section, frozen=True, kw_only=True):
 
     @property
     def uses_screenshots(self) -> bool:
-        """Whether observations have screenshots. To tell, it may import a plug-in."""
+        """Whether observations have screenshots. Reading it may import a plug-in."""
         from dart.config._kinds import needs_of
 
         return self.env.observe == "screenshot" or needs_of(self).screenshots
@@ -245,7 +297,10 @@ class Config(Section, frozen=True, kw_only=True):
 
     @property
     def image_settings(self) -> dict[str, Any]:
-        """`policy.processor`, and the agent's own. To tell, it may import a plug-in."""
+        """The image processor's settings: `policy.processor`, and those that the agent declares.
+
+        Reading it may import a plug-in.
+        """
         from dart.config._kinds import needs_of
 
         declared = needs_of(self).image_settings

@@ -10,41 +10,52 @@ SOLUTIONS = "solutions"
 
 
 class WarmupConfig(Section, frozen=True, kw_only=True):
+    """[Supervised training](starting-points.md#warm-up) before RL. The section is optional."""
+
     data: tuple[Path, ...] = ()
-    """Demonstrations: dart's exports, earlier runs, DART-GUI's folders, or chat JSONL."""
+    """The demonstrations to train on: dart's exports, earlier runs, DART-GUI's trajectory folders,
+    or JSONL files of chats."""
     generator: str = ""
-    """A `module:function` that gives more demonstrations, as the rows of chat JSONL."""
+    """A `module:function` that returns more demonstrations, each like a row of a JSONL file of
+    chats."""
     solver: str = ""
-    """A `module:function` that replies to an observation, or `solutions` for the tasks' own. Its
-    successes are demonstrations."""
+    """A `module:function` that replies to observations in the model's place, or `solutions` to play
+    the tasks' own solutions. Its successful episodes become demonstrations."""
     solver_episodes: Count = 100
-    """Episodes that the solver plays, on the training tasks in turn."""
+    """The number of episodes that the solver plays, on the training tasks in turn."""
     epochs: Count = 2
-    """Times over the demonstrations."""
+    """How many times the warm-up goes through the demonstrations."""
     batch_size: Count = 16
-    """Replies in one optimizer step."""
+    """The number of replies in one optimizer step."""
     learning_rate: Positive | None = None
-    """AdamW's step size. By default 1e-4 for LoRA and 1e-5 for full weights."""
+    """AdamW's learning rate. The default is 1e-4 for LoRA and 1e-5 for full weights."""
     lr_schedule: Literal["constant", "linear", "cosine"] = "constant"
-    """How the learning rate falls to 0 by the warm-up's end."""
+    """The learning rate stays `constant`, or falls to 0 by the warm-up's end on a `linear` or
+    `cosine` curve."""
     save_every: Count = 20
-    """Optimizer steps in one version, which is a checkpoint and a point of the metrics."""
+    """The number of optimizer steps between versions. Each version is saved as a checkpoint and
+    logs its metrics."""
 
 
 class TeacherConfig(Section, frozen=True, kw_only=True):
+    """A stronger model to [distil](distillation.md) from. The section is optional."""
+
     model: Name
-    """A model, an adapter or a checkpoint. With `urls`, the name that the servers know."""
+    """The teacher: a model, an adapter or a checkpoint. With `urls`, it is the name that those
+    servers know the model by."""
     urls: tuple[str, ...] = ()
-    """vLLM servers. Without them, dart loads the teacher itself."""
+    """The addresses of vLLM servers that serve the teacher. Without them, dart loads it itself."""
     api_key: str = ""
-    """The secret for those servers."""
+    """The API key of the servers at `urls`."""
     weight: NonNegative = 1
-    """Each token's advantage gains this times the teacher's logprob less the student's."""
+    """The weight of the teacher's term in each token's advantage. That term is the teacher's
+    logprob minus the policy's."""
     reward_weight: NonNegative = 1
-    """The weight of the advantage from rewards. With 0, only the teacher is learned from."""
+    """The weight of the advantage that comes from rewards. With 0, the policy learns only from the
+    teacher."""
     device: Name = "auto"
-    """The torch device of a teacher that dart loads. By default, the learner's first."""
+    """The torch device of a teacher that dart loads. The default is the learner's first device."""
     max_concurrent: Count = 16
-    """Requests at once, over all servers."""
+    """The most requests at once, over all of the teacher's servers."""
     timeout: Positive = 300
     """Seconds that scoring one step may take."""
