@@ -11,12 +11,17 @@ Result = TypeVar("Result")
 
 
 class AsyncioBridge:
+    """Runs asyncio-only code for callers on any event loop. `open_asyncio_bridge` makes it."""
+
     def __init__(self, portal: BlockingPortal, max_calls: int) -> None:
         self._portal = portal
         self._limiter = anyio.CapacityLimiter(max_calls)
 
     async def run(self, function: Callable[[], Awaitable[Result]], *, timeout: float) -> Result:
-        """Once begun, a call ignores cancellation and ends by itself or with `TimeoutError`."""
+        """Await `function()` on the bridge's asyncio loop, and return its result.
+
+        Once it has begun, the call ignores cancellation. It ends by itself or with `TimeoutError`.
+        """
 
         async def bounded() -> Result:
             with anyio.fail_after(timeout):
@@ -30,6 +35,6 @@ class AsyncioBridge:
 
 @asynccontextmanager
 async def open_asyncio_bridge(max_calls: int) -> AsyncIterator[AsyncioBridge]:
-    """A bridge that carries at most `max_calls` calls at once."""
+    """Start an asyncio loop on its own thread, which runs at most `max_calls` calls at once."""
     with start_blocking_portal("asyncio") as portal:
         yield AsyncioBridge(portal, max_calls)

@@ -17,6 +17,8 @@ _secrets: set[str] = set()
 
 
 class ErrorDict(TypedDict):
+    """An exception as plain data, which can be stored or sent to another process."""
+
     type: str
     module: str
     message: str
@@ -31,7 +33,10 @@ class ErrorDict(TypedDict):
 
 
 class Fault(Exception):
-    """A foreseen failure, whose message says all that its reader needs."""
+    """A foreseen failure, whose message says all that its reader needs.
+
+    `boundary` names the part that failed, and `retryable` says whether trying again may help.
+    """
 
     def __init__(self, message: str, *, boundary: str = "", retryable: bool = True) -> None:
         super().__init__(message)
@@ -40,7 +45,7 @@ class Fault(Exception):
 
 
 class RemoteError(Exception):
-    """Carries an error that was raised in another task or process."""
+    """Carries an error that was raised in another task or process, as the dict `error`."""
 
     def __init__(self, error: ErrorDict) -> None:
         super().__init__(headline(error))
@@ -51,12 +56,15 @@ class RemoteError(Exception):
 
 
 def describe(exception: BaseException, boundary: str = "") -> ErrorDict:
-    """Turn any exception into a dict. `boundary` applies where the exception names none."""
+    """Turn any exception into an `ErrorDict`. `boundary` is used if the exception names none."""
     return _describe(exception, boundary, seen=set())
 
 
 def keep_secret(*secrets: str) -> None:
-    """Mask these in every error from now on. A very short one would only garble other words."""
+    """Mask these secrets in every error that is described from now on.
+
+    A secret of fewer than six characters is not masked, since that would garble other words.
+    """
     for secret in secrets:
         if len(secret) >= _MIN_SECRET:
             _secrets.update([secret, quote(secret, safe="")])
@@ -81,6 +89,7 @@ def masked_error(error: ErrorDict) -> ErrorDict:
 
 
 def headline(error: ErrorDict) -> str:
+    """Return an error's type and message as `Type: message`."""
     return f"{error['type']}: {error['message']}" if error["message"] else error["type"]
 
 
@@ -95,7 +104,7 @@ def boundary(name: str) -> Iterator[None]:
 
 @contextmanager
 def deadline(seconds: float, doing: str, *, boundary: str = "") -> Iterator[None]:
-    """Like `anyio.fail_after`, with an error that says what took too long."""
+    """Raise a `Fault` if the block takes longer than `seconds`. `doing` names the late work."""
     with anyio.move_on_after(seconds) as scope:
         yield
     if scope.cancelled_caught:

@@ -11,13 +11,15 @@ from dart.actors._signal import Signal
 
 @dataclass(frozen=True)
 class LeaseStatistics:
+    """A `LeasePool`'s capacity, the leases in use, and the tasks that wait for one."""
+
     capacity: int
     in_use: int
     waiting: int
 
 
 class LeasePool:
-    """At most `capacity` leases at once, granted in the order they were asked for."""
+    """Limits the use of something scarce to `capacity` leases, granted in the order asked for."""
 
     def __init__(self, capacity: int) -> None:
         self._limiter = anyio.CapacityLimiter(capacity)
@@ -40,10 +42,11 @@ class LeasePool:
             await self._freed.subscribe().wait()
 
     def resize(self, capacity: int) -> None:
-        """Change the bound. Leases already held above it run to their end."""
+        """Change the capacity. Leases that are already held above it run to their end."""
         self._limiter.total_tokens = capacity
         self._freed.notify()
 
     def statistics(self) -> LeaseStatistics:
+        """Return how many leases are allowed, held and waited for."""
         now = self._limiter.statistics()
         return LeaseStatistics(int(now.total_tokens), now.borrowed_tokens, now.tasks_waiting)

@@ -14,20 +14,22 @@ Reply = TypeVar("Reply")
 
 
 class MailboxClosed(Fault):
-    """The actor is gone."""
+    """The error of using a mailbox that has been closed."""
 
 
 class Envelope(Generic[Request, Reply]):
-    """One message, and the way to answer it. The first answer counts."""
+    """One message from a mailbox, with the means to answer it. Only the first answer counts."""
 
     def __init__(self, message: Request) -> None:
         self.message = message
+        """The message that was sent."""
         self.abandoned = False
         """True once the caller has stopped waiting, so the work can be dropped."""
         self._answered = anyio.Event()
         self._answer: tuple[Reply] | RemoteError | None = None
 
     def reply(self, value: Reply) -> None:
+        """Give the caller `value` as its answer."""
         self._settle((value,))
 
     def fail(self, exception: BaseException) -> None:
@@ -35,6 +37,7 @@ class Envelope(Generic[Request, Reply]):
         self._settle(RemoteError(describe(exception)))
 
     async def answer(self) -> Reply:
+        """Wait for the reply and return it, or raise the `RemoteError` that `fail` made."""
         try:
             await self._answered.wait()
         finally:
@@ -51,7 +54,10 @@ class Envelope(Generic[Request, Reply]):
 
 
 class Mailbox(Generic[Request, Reply]):
-    """Senders wait while it is full. It outlives its reader, so a restart loses no queued mail."""
+    """A typed, bounded queue of messages to one actor. Senders wait while it is full.
+
+    It outlives its reader, so restarting the actor loses no queued message.
+    """
 
     def __init__(self, name: str, capacity: int) -> None:
         if capacity < 1:
@@ -73,11 +79,12 @@ class Mailbox(Generic[Request, Reply]):
             return await envelope.answer()
 
     async def cast(self, message: Request, *, timeout: float) -> None:
-        """Send a message, waiting only for room."""
+        """Send a message that needs no answer. It waits only until the mailbox has room."""
         with deadline(timeout, f"waiting for room in {self._name}"):
             await self._put(message)
 
     async def receive(self) -> Envelope[Request, Reply]:
+        """Wait for the oldest message whose caller has not given up, and return its envelope."""
         await anyio.lowlevel.checkpoint()
         while (envelope := self.receive_nowait()) is None:
             self._require_open()
@@ -85,7 +92,7 @@ class Mailbox(Generic[Request, Reply]):
         return envelope
 
     def receive_nowait(self) -> Envelope[Request, Reply] | None:
-        """The oldest message that is still wanted, if there is one."""
+        """Return the envelope that `receive` would, or None if there is none yet."""
         while self._queue:
             self._room.release()
             if not (envelope := self._queue.popleft()).abandoned:

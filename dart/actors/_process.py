@@ -23,10 +23,12 @@ _KILL_TIMEOUT = 10
 
 
 class ProcessExited(Fault):
-    """A child process ended. The message says how, and quotes the end of its log."""
+    """The error of a child process that ended. It says how, and quotes the end of the log."""
 
 
 class Process:
+    """A child process that `open_process` started."""
+
     def __init__(self, name: str, reaper: anyio.abc.Process, log: Path, log_start: int) -> None:
         self._name = name
         self._reaper = reaper
@@ -34,21 +36,25 @@ class Process:
         self._log_start = log_start
 
     async def wait(self) -> int:
-        """The exit code, negative for a signal, once the process and its descendants are gone."""
+        """Wait until the process and its descendants are gone, and return its exit code.
+
+        The code is negative if a signal killed it.
+        """
         return await self._reaper.wait()
 
     async def how_it_ended(self) -> str:
+        """Wait for the process to end, and say how in words, such as "exited with code 1"."""
         return how_it_ended(await self.wait())
 
     async def exit_fault(self) -> ProcessExited:
-        """Wait for the end, and give an error that describes it."""
+        """Wait for the process to end, and return an error that describes it."""
         how = await self.how_it_ended()
         tail = "\n".join(self.recent_output()[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]
         log = f"The end of {self._log}:\n{tail}" if tail else f"It wrote nothing to {self._log}."
         return ProcessExited(f"the {self._name} process {how}. {log}")
 
     def recent_output(self) -> list[str]:
-        """The last lines that it wrote, up to 256 KiB."""
+        """Return the last lines that the process wrote, up to 256 KiB."""
         try:
             with self._log.open("rb") as log:
                 log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - _RECENT_BYTES))
@@ -77,6 +83,8 @@ async def open_process(
     its descendants. They are also killed if this process dies, even by SIGKILL. `scratch` is a
     temporary folder that becomes their TMPDIR, and is removed after them in either case.
     With `stdout`, the log gets only standard error.
+
+    Outside Linux, a descendant that had already lost its parent is not killed.
     """
     env = {**os.environ, **({"TMPDIR": scratch} if scratch else {}), **(env or {})}
     log.parent.mkdir(parents=True, exist_ok=True)

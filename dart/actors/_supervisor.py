@@ -15,7 +15,10 @@ from dart.actors._specs import Child, ChildEvent, ChildSnapshot, RestartBudget, 
 
 
 class Escalation(Fault):
-    """A supervisor used up its restart budget. The cause is the child's last error."""
+    """The error of a supervisor that used up its restart budget.
+
+    Its cause is the child's last error.
+    """
 
 
 class _Node(TaskStatus[None]):
@@ -88,11 +91,11 @@ class _Node(TaskStatus[None]):
 
 
 class Supervisor:
-    """Await a call to run it. It is an actor itself, so supervisors nest.
+    """Runs children and restarts them. It is an actor itself, so supervisors can be nested.
 
-    It returns when a significant child finishes or no child is left. It raises `RemoteError` when
-    a child fails in its first start or fatally, or a significant one fails for good, and
-    `Escalation` when the budget is spent. `on_event` also hears of nested supervisors' children.
+    It starts the children in order, each once the one before is ready, and stops them in reverse.
+    `one_for_one` restarts only the child that ended, and `rest_for_one` also those after it.
+    `on_event` also gets the events of nested supervisors' children.
     """
 
     def __init__(
@@ -116,6 +119,11 @@ class Supervisor:
                 child.run._listeners.append(self._relay_from(child.name))
 
     async def __call__(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        """Run the children until a significant one finishes, or none is left.
+
+        Raises `RemoteError` when a child fails in its first start or fatally, or a significant one
+        fails for good. Raises `Escalation` when the restart budget is spent.
+        """
         self._restart_times.clear()
         for node in self._nodes:
             node.state, node.delay, node.was_ready = "waiting", 0, False
@@ -131,6 +139,7 @@ class Supervisor:
             raise failure
 
     def snapshot(self) -> tuple[ChildSnapshot, ...]:
+        """Return the current state of every child, including those of nested supervisors."""
         return tuple(
             ChildSnapshot(
                 node.child.name,

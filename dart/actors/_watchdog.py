@@ -11,7 +11,11 @@ from dart.actors._errors import Fault, RemoteError
 async def watchdog(
     name: str, probe: Callable[[], Awaitable[object]], *, interval: float, misses: int
 ) -> NoReturn:
-    """Raise once `probe`, which needs a deadline of its own, fails `misses` times in a row."""
+    """Call `probe` every `interval` seconds, and raise once it fails `misses` times in a row.
+
+    This turns a hang into a failure, so that a supervisor restarts the part. The probe needs a
+    deadline of its own.
+    """
     missed = 0
     while True:
         await anyio.sleep(interval)

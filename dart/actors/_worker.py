@@ -67,7 +67,7 @@ class _Channel:
 
 
 class Worker(Generic[Request]):
-    """The parent's end."""
+    """The parent's connection to a Python child process. `open_worker` makes it."""
 
     def __init__(self, name: str, channel: _Channel, tasks: anyio.abc.TaskGroup) -> None:
         self._name = name
@@ -78,7 +78,10 @@ class Worker(Generic[Request]):
         self._gone: ProcessExited | None = None
 
     async def call(self, request: Request, reply: type[Reply], *, timeout: float) -> Reply:
-        """Raises `RemoteError` with the child's own error, or with the way it died."""
+        """Send a request as msgpack, and return the answer decoded as the type `reply`.
+
+        Raises `RemoteError` with the child's own error, or with the way that it died.
+        """
         if self._gone:
             raise RemoteError(describe(self._gone))
         frame = _Frame(next(self._numbers), _REQUESTS.encode(request))
@@ -165,7 +168,10 @@ async def _accept(listener: anyio.abc.SocketListener, process: Process) -> Socke
 
 
 async def serve_parent(requests: Any, handle: Callable[[Any], Awaitable[object]]) -> None:
-    """The child's end. `requests` is the type to decode, usually a union of tagged structs."""
+    """Answer the parent's calls with `handle`, in a process that `open_worker` started.
+
+    `requests` is the type that requests are decoded as, usually a union of tagged structs.
+    """
     decoder = msgspec.msgpack.Decoder(requests)
     if sys.argv[1].isdigit():
         os.set_inheritable(descriptor := int(sys.argv[1]), False)

@@ -1,4 +1,4 @@
-"""From an observation to a prompt, and from a reply to actions.
+"""Agents turn an observation into a prompt, and a reply into actions.
 
 The names in `__all__` are public: the `Agent` protocol, and the parts of dart's own agents.
 """

@@ -7,19 +7,27 @@ from dart.records import Action, Image, Message, Observation, Step
 
 
 class Agent(Protocol):
-    """Makes prompts and reads replies. It keeps no state, since one serves every episode.
+    """Writes the model's prompts and parses its replies. Name yours in `agent.kind`.
 
-    To learn from solutions, it also has `reply_for(action, observation)`: the reverse of `parse`,
-    which gives None for an action that it cannot write.
+    dart makes one instance from the config and uses it for every episode, so it must keep no state.
+
+    To learn from the tasks' solutions, it also needs `reply_for(action, observation)`, the reverse
+    of `parse`. That returns the reply which does the action, or None if there is none.
     """
 
     def prompt(
         self, observation: Observation, screenshot: Image | None, history: Sequence[Step]
     ) -> list[Message]:
-        """Return the next prompt. It may show this screenshot and those of the previous prompt."""
+        """Return the next prompt. `history` holds the episode's earlier steps.
+
+        A message's parts may include `screenshot`, and any image of the previous prompt.
+        """
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
-        """Return the reply's actions, or none if it cannot be read. It must not raise."""
+        """Return the reply's actions, or an empty list if it cannot be read.
+
+        Whatever it raises is a fault, so no reply may make it raise.
+        """
 
 
 def images_in(prompt: Sequence[Message]) -> list[Image]:

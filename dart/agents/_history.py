@@ -31,7 +31,10 @@ class HistoryWindow:
         return history[self.start(history) :]
 
     def messages(self, history: Sequence[Step]) -> list[Message]:
-        """Return those steps as turns: the last message of each one's prompt, then its reply."""
+        """Return the steps that are still shown as the turns of a chat.
+
+        Each step gives the last message of its prompt, and then its reply.
+        """
         messages = []
         for step in self.steps(history):
             messages.append(step.prompt[-1])

@@ -1,6 +1,6 @@
 """The training method, as small functions on plain values. Only the loss needs torch.
 
-In the order in which they act on a group:
+These are its files, in the order in which they act on a group:
 
     _task_choice   its task, its size and its step limit     data.sampler
     _filtering     whether it is worth training on           data.filter

@@ -48,7 +48,7 @@ def dr_grpo_advantage(group: Sequence[Episode]) -> Advantages:
 
         A = R - mean(R)
 
-    Without the deviation, a group whose rewards hardly differ counts for little.
+    It does not divide by the deviation, so a group whose rewards hardly differ counts for little.
     """
     return _compare(group, _centre)
 
@@ -56,7 +56,9 @@ def dr_grpo_advantage(group: Sequence[Episode]) -> Advantages:
 def rloo_advantage(group: Sequence[Episode]) -> Advantages:
     """The leave-one-out advantage, one number for each episode. This is `train.advantage = "rloo"`.
 
-    A = R - mean(R of the others) = (R - mean(R)) n / (n - 1)
+        A = R - mean(R of the others) = (R - mean(R)) n / (n - 1)
+
+    n is the number of episodes in the group.
     """
     scale = len(group) / max(len(group) - 1, 1)
     return _compare(group, lambda rewards: [scale * centred for centred in _centre(rewards)])

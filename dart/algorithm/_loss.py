@@ -29,20 +29,23 @@ class Tokens:
     """The reply tokens of a micro-batch, end to end. Every tensor is shaped (tokens,)."""
 
     logprobs: Tensor
-    """Under the present weights, with a gradient."""
+    """Each token's logprob under the learner's current weights, with a gradient."""
     old_logprobs: Tensor
-    """Under the learner's weights at the start of the update."""
+    """Each token's logprob under the learner's weights at the start of the update."""
     sampled_logprobs: Tensor
-    """As the model server reported them. For the pool's episodes, equal to `old_logprobs`."""
+    """The logprobs that the model server reported. For episodes from the experience pool, they
+    equal `old_logprobs`."""
     advantages: Tensor
-    """That of the step which each token belongs to. A teacher makes it differ for each token."""
+    """The advantage of each token's step. With a teacher, it differs from token to token."""
     entropy: Tensor
-    """Of the distribution at each token, in nats. It has a gradient wherever a loss may use it."""
+    """The entropy of the policy at each token, in nats. It has a gradient if the loss may use
+    it."""
     replies: Tensor
-    """Which reply each token belongs to, counted from 0. No reply is split."""
+    """The index of the reply that each token belongs to. A reply is never split across batches."""
     settings: LossSettings = LossSettings()
     teacher_logprobs: Tensor = field(default_factory=lambda: torch.empty(0))
-    """The teacher's. Without one, and for the pool's episodes, equal to `old_logprobs`."""
+    """The teacher's logprob of each token. Without a teacher, and for episodes from the experience
+    pool, they equal `old_logprobs`."""
 
     def __post_init__(self) -> None:
         if not len(self.teacher_logprobs):
@@ -107,7 +110,7 @@ def teacher_advantages(teacher_logprobs: Tensor, old_logprobs: Tensor) -> Tensor
 
 
 def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
-    """For each token, an estimate of the policy's KL divergence from the reference model.
+    """Estimate the policy's KL divergence from the reference model at each token.
 
         d = reference - logprob
         kl = exp(d) - d - 1

@@ -38,13 +38,13 @@ def loss_weights(
     episodes: Sequence[Hashable],
     average: Literal["episode", "sequence", "token", "sum"],
 ) -> list[float]:
-    """For each step, the weight in the loss of each token of its reply.
+    """Return, for each step, the weight in the loss of each token of its reply.
 
         w = 1 / (number of units * reply tokens in the step's unit)
 
     `lengths` are the replies' lengths, and `episodes` says which episode each belongs to. A unit
     is an episode, a reply or the whole mini-batch, as `train.average` says. The weights of all
-    tokens add up to 1, except with "sum", which is Dr. GRPO's and knows no length:
+    tokens add up to 1, except with "sum", which is Dr. GRPO's and ignores lengths:
 
         w = 1 / number of episodes
     """

@@ -16,7 +16,7 @@ GROUPS_REMEMBERED = 4
 
 @dataclass(frozen=True, slots=True)
 class EpisodeResult:
-    """How one scored training episode went."""
+    """The reward and the number of steps of one scored training episode."""
 
     reward: float
     steps: int
@@ -35,9 +35,10 @@ class SamplerState:
     tasks: Sequence[Task]
     """The training tasks that can be chosen, which are those that are not set aside."""
     unplayed: Sequence[Task]
-    """Those that this pass has not begun yet, in the pass's shuffled order. It is never empty."""
+    """The tasks that this pass has not begun yet, in its shuffled order. It is never empty."""
     results: Mapping[str, Sequence[EpisodeResult]]
-    """By task id, the newest results first, up to four groups' worth. A new task has no entry."""
+    """Each task's recent results by its id, newest first, up to four groups' worth. A new task has
+    no entry."""
     pass_number: int
     """The pass under way, counted from 0."""
     version: int
@@ -45,11 +46,11 @@ class SamplerState:
     rng: random.Random
     """A generator that is seeded by `run.seed` and this group's place in the run."""
     group_size: int = 8
-    """`rollout.group_size`."""
+    """The full size of a group, from `rollout.group_size`."""
     success_at: float = SUCCESS
-    """`rollout.success_at`: the least reward that counts as a success."""
+    """The least reward that counts as a success, from `rollout.success_at`."""
     weights: Mapping[str, float] = field(default_factory=dict)
-    """`data.weights`, by domain."""
+    """The weight of each domain, from `data.weights`."""
 
     def mean_reward(self, task: Task) -> float | None:
         """The mean reward of the task's `results`, or None if it has none yet."""
@@ -67,12 +68,12 @@ class SamplerState:
 
 
 def next_unplayed(state: SamplerState) -> Task:
-    """dart's sampler, `data.sampler = "shuffle"`: each task once a pass, in shuffled order."""
+    """Choose the pass's next task. This is dart's default, `data.sampler = "shuffle"`."""
     return state.unplayed[0]
 
 
 def frontier(state: SamplerState, revisit: float = 0.1) -> Task:
-    """`data.sampler = "frontier"`: prefer the tasks whose groups have rewards that differ.
+    """Choose a task, preferring those whose rewards differ. This is `data.sampler = "frontier"`.
 
     It takes the pass's next task if that has no result yet, and also in a share `revisit` of its
     choices. Otherwise it draws a task in proportion to `frontier_weight`.
@@ -88,7 +89,7 @@ def frontier(state: SamplerState, revisit: float = 0.1) -> Task:
 
 
 def frontier_weight(recent: Sequence[EpisodeResult], group_size: int) -> float:
-    """How much `frontier` wants a task with the results `recent`, of which the newest is first.
+    """The weight with which `frontier` draws a task. `recent` has its results, newest first.
 
         weight = 4 ** -min(n / group_size, 4)
 

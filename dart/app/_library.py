@@ -24,7 +24,11 @@ _MAX_UNREAD = 10_000
 
 
 class Run:
-    """Iterate over it for its events, which end when it does. It never waits for their reader."""
+    """A run under way, as `open_run` gives it. Iterate over it with `async for` to get its events.
+
+    The events end when the run does. The run never waits for their reader: beyond 10,000 unread
+    events, the oldest are replaced by one event of the kind `dropped`.
+    """
 
     def __init__(self) -> None:
         self._inbox = _Inbox()
@@ -44,7 +48,7 @@ class Run:
         return event
 
     async def result(self) -> Summary:
-        """Wait for the end. It raises as `arun` does."""
+        """Wait for the run to end, and return its summary. It raises the same errors as `arun`."""
         await self._over.wait()
         if self._result is None:
             raise RuntimeError("the run was stopped, since its `async with` block was left")
@@ -86,7 +90,10 @@ class _Inbox(Observer):
 
 @asynccontextmanager
 async def open_run(config: Config) -> AsyncIterator[Run]:
-    """Run beside the block. Leaving it stops the run cleanly, if that has not ended."""
+    """Start a run in the background of an `async with` block, which gets its `Run`.
+
+    Leaving the block stops the run cleanly, if it has not ended yet.
+    """
     failure = None
     started = Run()
     async with anyio.create_task_group() as tasks:
@@ -101,9 +108,10 @@ async def open_run(config: Config) -> AsyncIterator[Run]:
 
 
 async def arun(config: Config, *, on_event: OnEvent | None = None) -> Summary:
-    """Run, or resume the run in `run.dir`. Cancel it to stop cleanly.
+    """Start or resume the run in `run.dir`, under asyncio or trio, and return its summary.
 
-    Raises `ConfigError` for bad input, and `RemoteError` when a fault stops the run.
+    `on_event` is called with each `Event`. Cancel the call to stop the run cleanly. Raises
+    `ConfigError` for bad input, and `RemoteError` when a fault stops the run.
     """
     async with open_run(config) as started:
         async for event in started:
@@ -113,9 +121,11 @@ async def arun(config: Config, *, on_event: OnEvent | None = None) -> Summary:
 
 
 def run(config: Config, *, on_event: OnEvent | None = None) -> Summary:
-    """`arun` on a thread of its own, with the event loop that `run.backend` chooses.
+    """Start or resume the run in `run.dir`, wait for its end, and return its summary.
 
-    So it works where a loop is running already, and `KeyboardInterrupt` stops it cleanly.
+    This is `arun` on a thread of its own, with the event loop that `run.backend` chooses. It
+    therefore works where a loop is already running, as in a notebook. `KeyboardInterrupt` stops the
+    run cleanly.
     """
     with start_blocking_portal(**backend_options(config), name="dart") as portal:
         running = portal.start_task_soon(partial(arun, config, on_event=on_event))

@@ -31,6 +31,10 @@ _EXAMPLES = (
 @Needs(extras=["calculator"])
 @asynccontextmanager
 async def agent() -> AsyncIterator["AgentFunction"]:
+    """Start the calculator, and yield the `AgentFunction` that answers a row's `question`.
+
+    All episodes share the one calculator process.
+    """
     from mcp import Client, StdioServerParameters
     from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 

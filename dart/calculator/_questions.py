@@ -26,7 +26,10 @@ _WORDINGS = {
 
 
 def questions() -> list[dict[str, Any]]:
-    """The same in every run, and no two have the same sum."""
+    """Return 1,000 word problems, as rows with `id`, `question`, `result` and `exact`.
+
+    They are the same in every run, and no two ask for the same calculation.
+    """
     rng, rows = random.Random(0), dict[str, dict[str, Any]]()
     while len(rows) < _COUNT:
         sign, a, b = rng.choice([*_WORDINGS]), rng.randrange(120, 990), rng.randrange(13, 98)

@@ -17,7 +17,11 @@ _TOLERANCE = 0.01
 
 
 def reward(task: dict[str, Any], reply: str) -> float:
-    """By calc_x's rules. Those accept `23*47` for 1081, which a row with `exact` does not."""
+    """Return 1 if the reply gives the row's `result`, and 0 otherwise.
+
+    It follows the rules of agent-lightning's calc_x, which accept `23*47` for 1081, or a number
+    within 1%. A row whose `exact` is true accepts only the number itself.
+    """
     if task.get("result") is None or not str(task["result"]).strip():
         raise ValueError("the task's row has no `result`. Fill it in, or remove the row.")
     marked = _MARKED.search(reply)

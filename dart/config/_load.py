@@ -28,9 +28,9 @@ _MAX_PROBLEMS = 50
 
 
 def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
-    """Read a config file. Each override is `section.key=value`, as for `--set`.
+    """Read and check a config file. Each override is `section.key=value`, as for `--set`.
 
-    Raises `ConfigError` with every problem found.
+    Raises `ConfigError` with every problem that it finds. It does not import your own code.
     """
     return _Loader(Path(path)).load(overrides)
 

@@ -29,7 +29,7 @@ EXTRAS = {
 
 
 class ConfigError(Fault):
-    """Bad settings or input. Each of `problems` names a place and a fix."""
+    """An error in the settings or the input. Each of its `problems` names a place and a fix."""
 
     def __init__(self, *problems: str) -> None:
         super().__init__("\n".join(problems), boundary="config", retryable=False)

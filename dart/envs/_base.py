@@ -16,10 +16,12 @@ from dart.tasks import read_task_names, table_tasks
 
 
 class Environment(Protocol):
-    """Serves one episode. Whatever it raises is a fault, so a bad action must not raise.
+    """The world that one episode is played in. `EnvProvider.open` makes it.
 
-    It may have a `solution`: a list of actions, one for each step, that earn a success. A click
-    there may have an element's label as its `text`, in place of a point.
+    Whatever it raises is a fault and never a reward, so a bad action must not make it raise.
+
+    It may have an attribute `solution`: a list of actions, one for each step, that earn a success.
+    A click there may have an element's label as its `text`, in place of a point.
     """
 
     async def observe(self) -> Observation:
@@ -29,7 +31,10 @@ class Environment(Protocol):
         """Carry out the action, and tell whether that ended the episode."""
 
     async def score(self, ending: Ending) -> float | Mapping[str, object]:
-        """Return the reward of an episode that ended so, or a dict with it and its components."""
+        """Return the episode's reward, or a dict with `reward` and its named components.
+
+        `ending` says why the episode ended.
+        """
 
 
 class Shell(Protocol):
@@ -41,35 +46,44 @@ class Shell(Protocol):
 
 @dataclass(frozen=True)
 class Check:
-    """One thing that `dart doctor` tries."""
+    """A named check of something that an environment needs, which `dart doctor` runs."""
 
     name: str
     run: Callable[[], Awaitable[str]]
-    """Says what it found, or raises an error that gives the fix."""
+    """An async function that returns what it found, or raises an error that gives the fix."""
 
 
 class EnvProvider(ABC):
-    """Hands out environments, and holds what they share. A subclass is a valid `env.kind`."""
+    """Opens an environment for each episode, and holds what the environments share.
+
+    Name a subclass as `env.kind = "module:Class"`. It only has to define `open`.
+    """
 
     def __init__(self, config: Config) -> None:
         import structlog  # slow to load, and `load_config` imports this module
 
         self.config = config
+        """The run's config. Your own settings are in `config.env.options`."""
         self.slots = LeasePool(config.env.max_concurrent)
-        """An episode holds one while its environment is open. Resize it to follow a quota."""
+        """The environment slots. An episode holds one while its environment is open. Resize the
+        pool to follow a quota."""
         self.start_timeout = config.env.timeout
         """Seconds that `open` may take."""
         self.log = structlog.wrap_logger(structlog.ReturnLogger())
-        """Becomes the run's log before anything starts. A `message` also goes to the user."""
+        """A structlog logger, which writes to the run's log once the run starts. An entry's
+        `message` is also shown to the user."""
         self.table_notes: list[str] = []
-        """What was left out of the task table. dart tells the user once the log is open."""
+        """Notes on what was left out of the task table, which dart shows once the log is open."""
 
     @abstractmethod
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[Environment]:
         """Start one episode's environment. Equal seeds must give the same instance of the task."""
 
     def tasks(self) -> list[Task]:
-        """Load the tasks, before anything starts. Raise `ConfigError` for bad input."""
+        """Load the tasks, before anything starts. Raise `ConfigError` for bad input.
+
+        Give a task `varies=True` if each seed makes another instance of it.
+        """
         if needs_of(self.config).task_table:
             self.table_notes.clear()
             return table_tasks(self.config, self.table_notes.append)
@@ -85,11 +99,14 @@ class EnvProvider(ABC):
         return [Child("environment", self.serve)]
 
     async def check(self) -> None:
-        """Raise while no episode can run. This tells an outage from a broken task."""
+        """Raise if no episode can run right now.
+
+        dart calls it after a fault, to tell an outage from a broken task.
+        """
         return
 
     def quick_checks(self) -> list[Check]:
-        """Return the checks for `dart doctor` and the start of a run. They must spend nothing."""
+        """Return the checks for `dart doctor` and the start of every run. They must be cheap."""
         return []
 
     def slow_checks(self) -> list[Check]:
@@ -97,7 +114,7 @@ class EnvProvider(ABC):
         return [Check("env", self._open_one)]
 
     async def prepare(self) -> None:
-        """Install and download ahead, for `dart prepare`."""
+        """Install and download what the tasks need. `dart prepare` calls it."""
         return
 
     async def example_observation(self) -> Observation:

@@ -9,24 +9,33 @@ _Given = float | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Endpoint:
-    """What an OpenAI or Anthropic client needs to reach the policy. It works for one episode."""
+    """The address and key with which an OpenAI or Anthropic client reaches the policy.
+
+    They are valid for one episode.
+    """
 
     base_url: str
     api_key: str = field(repr=False)
 
 
 class AgentFunction(Protocol):
-    """An agent that plays whole episodes. It may take `agent.options` as further keywords."""
+    """Your own agent, as an async function that plays a whole episode. See docs/agents.md.
+
+    It may take the entries of `agent.options` as further keyword arguments.
+    """
 
     async def __call__(self, task: dict[str, Any], endpoint: Endpoint, /) -> Any:
-        """Play one row of the table. Return the reward, or with `agent.reward` the answer."""
+        """Play one row of the task table, and return the reward.
+
+        If `agent.reward` is set, return the answer for that function to score instead.
+        """
 
 
 class Reward(Protocol):
-    """Scores an agent's answer to one row of the table."""
+    """A function that scores an agent's answer to one row of the task table: `agent.reward`."""
 
     def __call__(self, task: dict[str, Any], answer: Any, /) -> _Given | Awaitable[_Given]:
-        """Return a number, or a dict with `reward` or `score`, and named components.
+        """Return the reward as a number, or as a dict with `reward` or `score` and components.
 
         Whatever it raises is a fault, so a wrong answer must not raise.
         """

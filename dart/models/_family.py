@@ -14,27 +14,33 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Layout:
-    """How an image of some size lies in a prompt."""
+    """The tokens that stand for one image in a prompt."""
 
     tokens: list[int]
     """The token ids that replace the chat template's one placeholder."""
     grid: tuple[int, int] | None = None
-    """The rows and columns of its image tokens, for a family whose positions need them."""
+    """The rows and columns of the image's tokens, for a family whose positions need them."""
 
 
 class ModelFamily:
-    """A text model that is built like Llama. Other families override what differs."""
+    """Tells the learner and the embedded server how to load and run an architecture.
+
+    The defaults suit a text model that is built like Llama. Override what differs, and name the
+    subclass in `policy.family`. docs/extending.md has an example.
+    """
 
     auto_class: Any = transformers.AutoModelForCausalLM
-    """The class of transformers that loads the model."""
+    """The transformers class that loads the model."""
     notes: Sequence[str] = ()
     """Lines that the user is shown when the model loads."""
 
     def __init__(self, name: str, image_settings: Mapping[str, Any]) -> None:
         self.name = name
-        """`policy.model`: a Hugging Face name or a folder."""
+        """The model's Hugging Face name or folder, from `policy.model`."""
         self.image_settings = image_settings
+        """The settings for the model's image processor."""
         self.config: Any = transformers.AutoConfig.from_pretrained(name)
+        """The model's transformers config."""
 
     @property
     def serves_expert_lora(self) -> bool:
@@ -53,7 +59,7 @@ class ModelFamily:
         model.save_pretrained(folder, state_dict=weights)
 
     def language_model(self, model: Any) -> tuple[Any, Any]:
-        """The decoder and the head. LoRA and sharding work on the decoder's blocks."""
+        """Return the decoder and the head. LoRA and sharding work on the decoder's blocks."""
         return model.get_decoder(), model.get_output_embeddings()
 
     def positions(self, tokens: Sequence[int], layouts: Sequence[Layout]) -> Tensor:
@@ -70,7 +76,10 @@ class ModelFamily:
 
 
 class VisionFamily(ModelFamily, ABC):
-    """A model whose vision tower gives one embedding for each image token."""
+    """A family whose vision tower gives one embedding for each image token.
+
+    A subclass only has to define `layout` and `pixels`.
+    """
 
     auto_class = transformers.AutoModelForImageTextToText
     has_features = True
@@ -79,6 +88,7 @@ class VisionFamily(ModelFamily, ABC):
     def __init__(self, name: str, image_settings: Mapping[str, Any]) -> None:
         super().__init__(name, image_settings)
         self.processor = self.load_processor()
+        """The processor that `load_processor` returned."""
 
     @property
     def image_token(self) -> int:
@@ -96,7 +106,7 @@ class VisionFamily(ModelFamily, ABC):
         return 0
 
     def load_processor(self) -> Any:
-        """The processor, with `image_settings`. It is saved with a checkpoint of full weights."""
+        """Load the processor, with `image_settings`. A checkpoint of full weights includes it."""
         return transformers.AutoProcessor.from_pretrained(self.name, **self.image_settings)
 
     @abstractmethod
@@ -125,9 +135,10 @@ class VisionFamily(ModelFamily, ABC):
         return {}
 
     def plain_inputs(self, tokens: Tensor, images: Sequence[PIL.Image.Image]) -> dict[str, Any]:
-        """What the model's own forward pass takes beside `tokens`, which are shaped (1, tokens).
+        """Return the inputs that the model's own forward pass takes beside `tokens`.
 
-        That pass is the reference for everything above, and stands in where they disagree.
+        `tokens` is shaped (1, tokens). dart compares its fast path with that pass when the model
+        loads, and uses that pass instead if they disagree.
         """
         text = str(self.processor.image_token) * len(images)
         inputs = dict(self.processor(text=[text], images=[list(images)], return_tensors="pt"))

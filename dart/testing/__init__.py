@@ -1,6 +1,9 @@
 """Fakes and tiny models, to test a config, an environment or an agent without a GPU or a VM.
 
 Importing this needs neither torch nor pytest. docs/library.md says how to use it.
+
+Each `write_tiny_*` function writes a real architecture with random weights, which are the same on
+every call. They need the `train` extra.
 """
 
 import importlib

@@ -17,9 +17,10 @@ from dart.testing._server import Answer, LoopbackServer, json_body
 
 
 class EmulatorServer:
-    """An emulator server whose VMs are fakes. It serves until its `with` block ends.
+    """OSWorld's emulator server with fake VMs. It serves until its `with` block ends.
 
-    `limits` holds the number of VMs that each token may have at once.
+    `limits` maps each token to the number of VMs that it may have at once. `dart emulate` runs the
+    same server.
     """
 
     def __init__(
@@ -34,9 +35,9 @@ class EmulatorServer:
         self.boot_seconds = boot_seconds
         self.stop_seconds = stop_seconds
         self.guest: Callable[[], FakeGuest] = FakeGuest
-        """Makes the guest of each new VM."""
+        """A function that makes the guest of each new VM. The default is `FakeGuest`."""
         self.vms: dict[str, dict[str, Any]] = {}
-        """The VMs that have booted and not stopped, by id."""
+        """The VMs that are running, by id. It is empty after a run that cleaned up."""
         self.starts = 0
         """The number of boots that have begun."""
 

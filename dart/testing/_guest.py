@@ -12,13 +12,20 @@ _screen = cache(plain_png)
 
 
 class FakeGuest:
-    """A VM that runs no command. Each command changes the grey of its screen."""
+    """A VM that runs no command. Each command changes the grey of its screen.
+
+    To make a VM misbehave, subclass it and override `answer`.
+    """
 
     def __init__(self) -> None:
         self._commands = 0
 
     def answer(self, request: Request) -> Answer:
-        """Give the status and the body for a request. Raise `ConnectionError` to drop it."""
+        """Return the status and the body for a request. Raise `ConnectionError` to drop it.
+
+        The request has `method`, `path`, `query`, `headers` and `body`. The body that you return is
+        bytes, text or a value to send as JSON.
+        """
         match request.path:
             case "/screenshot":
                 grey = 64 + self._commands % 8 * 16

@@ -32,13 +32,17 @@ from dart.records import Message, Sample
 class FakeLearner:
     """Takes the learner's place in every run that starts inside its `with` block.
 
-    It trains nothing. It notes what it is given and writes a checkpoint with no weights, which
-    only `FakeVllm` accepts.
+    That holds for `dart.run`, `dart.arun` and `dart.open_run`, but not for another process or for a
+    thread that you start yourself. Batching, staleness, versions, publishing and resuming are real.
+
+    It computes no advantage and no loss. It records what it is given, takes `update_seconds` for
+    each update, and writes a checkpoint with no weights, which only `FakeVllm` accepts.
     """
 
     def __init__(self, *, update_seconds: float = 0) -> None:
         self.groups: list[list[Trajectory]] = []
-        """The groups of every update so far. An episode has `id`, `reward` and `samples`."""
+        """The groups of every update so far. Each is a list of episodes, which have `id`, `reward`
+        and `samples`."""
         self.batches: list[list[Sample]] = []
         """The samples of each update, one for each step."""
         self.demonstrations: list[list[Sample]] = []

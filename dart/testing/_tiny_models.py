@@ -35,7 +35,8 @@ QWEN_PROCESSOR = {
 def write_tiny_llama(folder: Path) -> Path:
     """Write a Llama with a context of 256 tokens into `folder`, and give the folder.
 
-    Its ten tokens include the whole commands "type a", "type b" and "type c".
+    Its ten tokens include the whole commands "type a", "type b" and "type c", so with
+    `policy.max_tokens = 1` it can learn which one to type.
     """
     vocabulary = {word: number for number, word in enumerate(_WORDS)}
     core = Tokenizer(models.WordLevel(vocabulary, "<unk>"))

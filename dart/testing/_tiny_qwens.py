@@ -59,7 +59,10 @@ _QWEN3_PROCESSOR = {
 def write_tiny_qwen2_vl(
     folder: Path, *, text: Settings = None, vision: Settings = None, processor: Settings = None
 ) -> Path:
-    """Write a Qwen2-VL into `folder`, and give the folder."""
+    """Write a Qwen2-VL into `folder`, and give the folder.
+
+    The dicts `text`, `vision` and `processor` change its sizes and its image normalisation.
+    """
     tokenizer = _tokenizer(_qwen_templates.QWEN3_VL)
     sizes: dict[str, Any] = text_sizes(tokenizer) | {
         "rope_parameters": _ROPE | {"mrope_section": [8, 12, 12]}
@@ -85,7 +88,7 @@ def write_tiny_qwen3_vl(
     """Write a Qwen3-VL with two levels of DeepStack features into `folder`, and give the folder.
 
     Its template writes tool calls as JSON, and has no thinking. `moe` gives it experts. Each of
-    `words` becomes a single token.
+    `words` becomes a single token. The other arguments are as for `write_tiny_qwen2_vl`.
     """
     tokenizer = _tokenizer(_qwen_templates.QWEN3_VL)
     tokenizer.add_tokens(list(words))
@@ -118,7 +121,8 @@ def write_tiny_qwen3_5(
     """Write a Qwen3.5 into `folder`, and give the folder.
 
     Two recurrent layers come before one of attention. Its template writes tool calls as XML, and
-    thinks unless `enable_thinking` is false. `moe` gives it experts, and `text_only` no tower.
+    thinks unless `enable_thinking` is false. `moe` gives it experts, and `text_only` leaves out the
+    vision tower. The other arguments are as for `write_tiny_qwen2_vl`.
     """
     if text_only and (vision or processor):
         raise ValueError("a model with text_only takes neither vision nor processor")

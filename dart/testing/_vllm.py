@@ -14,9 +14,10 @@ Body = dict[str, Any]
 
 
 def completion(text: str, **changes: object) -> tuple[int, Body]:
-    """Give vLLM's answer with the reply `text`. `changes` replace fields of its one choice.
+    """Return vLLM's answer with the reply `text`, for a `FakeVllm` to send.
 
-    Whatever the text, the prompt has three tokens and the reply has two.
+    Keywords replace fields of its one choice, as in `completion("cut", finish_reason="length")`.
+    Whatever the text, the prompt has the same three tokens and the reply the same two.
     """
     token_ids = [7, 8]
     logprobs = [{"token": f"token_id:{token}", "logprob": -0.5} for token in token_ids]
@@ -30,7 +31,7 @@ def completion(text: str, **changes: object) -> tuple[int, Body]:
 
 
 def error(status: int, message: str) -> tuple[int, Body]:
-    """Give vLLM's answer to a request that failed."""
+    """Return vLLM's answer to a request that failed, for a `FakeVllm` to send."""
     return status, {"error": {"message": message, "code": status}}
 
 
@@ -44,21 +45,29 @@ def _by_token(tokens: list[int]) -> list[float]:
 
 
 class FakeVllm:
-    """A model server whose replies a test writes. It serves until its `with` block ends."""
+    """A model server whose replies a test writes. It serves until its `with` block ends.
+
+    It has vLLM's routes for chats, scoring, adapters and full weights, on loopback. Set
+    `policy.urls` to its `url`, and `policy.model` to the name that you give as `model`.
+    """
 
     def __init__(
         self, reply: Callable[[Body], Answer] = by_seed, *, model: str = MODEL, port: int = 0
     ) -> None:
         self.reply = reply
-        """Answers each chat request of an episode. It runs on a thread, and may block."""
+        """A function from the JSON body of an episode's chat request to a `completion` or an
+        `error`. It runs on a thread, so it may block, and you may replace it during a run. If it
+        raises `ConnectionError`, the connection is dropped. Any other exception is printed and
+        becomes a 500."""
         self.outage: Answer | None = None
-        """While set, the answer to every request on every route."""
+        """An answer that every request on every route gets, for as long as it is set."""
         self.requests: list[Body] = []
-        """The chat requests of episodes so far."""
+        """The bodies of episodes' chat requests so far. dart's own probes are not among them."""
         self.adapters: dict[str, str] = {}
         """The folder of each loaded adapter, by its name."""
         self.score: Callable[[list[int]], list[float] | Answer] = _by_token
-        """As a teacher, gives the logprob of each token of a prompt and its reply, or an error."""
+        """A function from the token ids of a prompt and its reply to a logprob for each, or to an
+        `error`. It answers when the server is named in `teacher.urls`."""
 
         # The rest serves dart's own tests, and may change.
         self.probe: Answer = completion("Hi")
