@@ -6,22 +6,25 @@ import json
 import re
 import runpy
 import tomllib
+from itertools import pairwise
 
 import pytest
 import torch
 import transformers
-from support.runs import ROOT, run_dart, status
+from support.manual import Page
+from support.runs import run_dart, status
 
 from dart.records import Action, Episode, Step
 from dart.testing import write_tiny_llama, write_tiny_smolvlm
 
-PAGE = (ROOT / "docs" / "extending.md").read_text()
+PAGE = Page("extending")
 EXAMPLES = {
-    name: (code, settings)
-    for name, code, settings in re.findall(
-        r"in `(\w+)\.py`.*?```python\n(.*?)```\s*```toml\n(.*?)```", PAGE, re.S
-    )
+    code.title.removesuffix(".py"): (code.text, settings.text)
+    for code, settings in pairwise(PAGE.blocks)
+    if code.language == "python" and settings.language == "toml" and not settings.title
 }
+"""Each example's code, and the settings that follow it."""
+EXAMPLES["rloo"] = (PAGE.files["rloo.py"], 'train.advantage = "rloo:leave_one_out"')
 PUBLIC = ["dart", "dart.agents", "dart.algorithm", "dart.models", "dart.records"]
 GAME = '''
 import io, random
@@ -112,7 +115,10 @@ def episode(reward, *actions):
 
 
 def test_every_example_is_short_and_uses_only_public_names():
-    assert len(EXAMPLES) == PAGE.count("```python") == 7
+    assert {name for name in PAGE.files if name.endswith(".py")} == {
+        f"{name}.py" for name in [*EXAMPLES, "toy"]
+    }
+    assert len(EXAMPLES) == 7
     for code, _ in EXAMPLES.values():
         assert code.count("\n") < 40
         for node in ast.walk(ast.parse(code)):
@@ -126,7 +132,7 @@ def test_every_example_is_short_and_uses_only_public_names():
 
 def test_the_page_names_all_of_the_method():
     names = importlib.import_module("dart.algorithm").__all__
-    assert [name for name in names if name not in PAGE] == []
+    assert [name for name in names if name not in PAGE.text] == []
 
 
 def test_the_leave_one_out_advantage(tmp_path):
