@@ -30,7 +30,7 @@ from dart._support.images import plain_png
 from dart._support.runtime import RUNTIME, Runtime
 from dart.app import Observer, run_observed
 from dart.envs import EnvProvider
-from dart.learn._requests import Update, Updated
+from dart.learn._requests import Load, Update, Updated
 from dart.records import Observation
 
 TASKS, GROUP = 100, 8
@@ -75,7 +75,7 @@ class Game(EnvProvider):
     async def open(self, task, seed):
         if self.rng.random() < FAULT_SHARE:
             raise ConnectionResetError("a planted fault")
-        yield Round(task, self._screenshot())
+        yield Round(task, self._screenshot(), self.config.env.options.get("components", False))
 
     def _screenshot(self):
         """With `env.options.screenshot_kib`, each is new and of that size."""
@@ -87,8 +87,9 @@ class Game(EnvProvider):
 
 
 class Round:
-    def __init__(self, task, screenshot):
+    def __init__(self, task, screenshot, has_components):
         self._task, self._screenshot, self._typed = task, screenshot, None
+        self._has_components = has_components
 
     async def observe(self):
         return Observation("Type a.", screenshot=self._screenshot)
@@ -98,7 +99,11 @@ class Round:
         return True
 
     async def score(self, ending):
-        return float(self._typed == "a" and not self._task.id.endswith("0"))
+        won = float(self._typed == "a" and not self._task.id.endswith("0"))
+        if not self._has_components:
+            return won
+        style = Game.rng.random()  # so that no two episodes have the same reward
+        return {"reward": won + style / 10, "correct": won, "style": style}
 
 
 class StandIns(Runtime):
@@ -121,6 +126,8 @@ class StandIns(Runtime):
         return httpx.Response(200, json={"choices": [choice], "prompt_token_ids": [999] * 300})
 
     async def call(self, request, reply, *, timeout):
+        if isinstance(request, Load):
+            return []
         if not isinstance(request, Update):
             return True
         folder = Path(request.checkpoint)
@@ -181,6 +188,13 @@ async def play(config, episodes, runtime):
         tasks.start_soon(run_observed, config, meter)
         await meter.measure(episodes)
         tasks.cancel_scope.cancel()
+
+
+def keep_playing(folder, *settings):
+    """Resume the run in `folder`, and go on until the process is ended."""
+    config = load_config(Path(folder) / "config.toml", settings)
+    RUNTIME.set(StandIns())
+    anyio.run(run_observed, config, Observer(), backend_options={"use_uvloop": True})
 
 
 def time_command(name, repeats, *arguments):

@@ -1,4 +1,4 @@
-"""The nouns. Times are seconds since the Unix epoch."""
+"""The records that dart's parts exchange and store. Times are seconds since the Unix epoch."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -8,11 +8,20 @@ from msgspec import Struct
 from dart.actors import ErrorDict
 
 Split = Literal["train", "eval"]
+"""Whether an episode is played for training or for an evaluation."""
 Outcome = Literal["running", "scored", "fault", "cancelled"]
+"""The state of an attempt. Only a `scored` one has a reward."""
 Ending = Literal[
     "done", "finished", "gave_up", "max_steps", "context_full", "garbled", "max_tokens"
 ]
+"""Why an episode ended.
+
+`done` means that the environment ended it. `finished` and `gave_up` mean that the agent did.
+`max_steps`, `context_full` and `max_tokens` name the limit that it reached. `garbled` is a reply
+that could not be parsed, which ends an episode only with `osworld.upstream_rules`.
+"""
 RunState = Literal["running", "finished", "interrupted", "failed", "crashed"]
+"""The state of a run. A fault stopped a `failed` one, and a `crashed` one died without notice."""
 GroupState = Literal[
     "open",  # some members have yet to be scored
     "complete",
@@ -28,6 +37,7 @@ GroupState = Literal[
     "pruned",  # its steps were deleted while the run only collected
     "set_aside",  # its task kept faulting; tried again when the run resumes
 ]
+"""How far a group has come on its way to the learner, or why it was dropped."""
 
 SUCCESS = 1.0
 """The default of `rollout.success_at`: an episode succeeds when its reward is at least this."""
@@ -37,23 +47,28 @@ NOTCH_PIXELS = 100
 
 
 class Task(Struct, frozen=True):
+    """Something for an agent to do, which an environment can set up and score."""
+
     id: str
     data: dict[str, Any] = {}
     """Whatever the environment needs to set the task up."""
     tags: tuple[str, ...] = ()
-    """Reports show the tasks with each tag apart."""
+    """Labels by which reports break down their figures."""
     unsupported: str = ""
-    """Why it cannot run, if it cannot. It is then set aside."""
+    """The reason why the task cannot run, if there is one. The task is then set aside."""
     domain: str = ""
-    """`dart eval` shows each domain apart."""
+    """The task's domain. `dart eval` reports each one apart, and `data.weights` weighs them."""
     varies: bool = False
-    """Whether each seed gives another instance. If not, its episodes are repeats of one trial."""
+    """Whether each seed gives another instance. If not, all its episodes repeat one instance."""
     splits: tuple[Split, ...] = ()
-    """For a row of a table: whether `tasks.file` has it, `eval.file`, or both."""
+    """The splits whose table has this row: "train" for `tasks.file`, and "eval" for `eval.file`."""
 
 
 class Action(Struct, frozen=True, omit_defaults=True):
-    """`kind` is a UI-TARS call name, where UI-TARS has the action. Points are screen pixels."""
+    """One thing that an agent does, such as a click. Points are in screen pixels.
+
+    `kind` is UI-TARS's name for the action, if UI-TARS has it. docs/runs.md lists the kinds.
+    """
 
     kind: str
     x: float | None = None
@@ -62,14 +77,14 @@ class Action(Struct, frozen=True, omit_defaults=True):
     to_y: float | None = None
     text: str | None = None
     keys: tuple[str, ...] = ()
-    """On a click or a scroll, the keys that are held during it."""
+    """The keys to press. On a click or a scroll, they are held during it."""
     direction: str | None = None
     notches: float | None = None
     """How far a scroll turns the wheel. None leaves that to the environment."""
     seconds: float | None = None
     """How long a wait lasts. None leaves that to the environment."""
     button: str | None = None
-    """For `mousedown` and `mouseup`: "middle" or "right". None is the left one."""
+    """The button of a `mousedown` or `mouseup`: "middle" or "right". None is the left one."""
 
 
 class Element(Struct, frozen=True):
@@ -82,13 +97,16 @@ class Element(Struct, frozen=True):
 
 
 class Observation(Struct, frozen=True):
+    """What an environment shows the agent before a step."""
+
     instruction: str
     text: str = ""
     elements: tuple[Element, ...] = ()
     screenshot: bytes | None = None
-    """A PNG file."""
+    """The screen, as the bytes of a PNG file."""
     cursor: tuple[float, float] | None = None
-    """Where the mouse pointer is. If the environment does not say, where an action last put it."""
+    """The mouse pointer's position. Unless the environment sets it, dart fills in the point where
+    an action last put the pointer."""
     shell_output: str = ""
     """What the last reply's shell commands printed, cut short. dart fills it in."""
     screen_size: tuple[int, int] | None = None
@@ -96,7 +114,7 @@ class Observation(Struct, frozen=True):
 
 
 class Image(Struct, frozen=True):
-    """Names a stored screenshot."""
+    """A reference to a stored screenshot, by the hash of its file."""
 
     sha256: str
     width: int
@@ -104,13 +122,17 @@ class Image(Struct, frozen=True):
 
 
 class ToolCall(Struct, frozen=True):
+    """A model's call of a tool."""
+
     id: str
     name: str
     arguments: str
-    """JSON."""
+    """The arguments, as JSON text."""
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
+    """One turn of a prompt. Its parts are texts and images."""
+
     role: Literal["system", "user", "assistant", "tool"]
     parts: tuple[str | Image, ...]
     tool_calls: tuple[ToolCall, ...] = ()
@@ -121,7 +143,7 @@ class Message(Struct, frozen=True, omit_defaults=True):
 
 
 class Step(Struct, frozen=True, kw_only=True):
-    """One reply, exactly as it was sampled."""
+    """One prompt and the model's reply, exactly as it was sampled."""
 
     reply: str
     policy_version: int
@@ -133,35 +155,44 @@ class Step(Struct, frozen=True, kw_only=True):
     """When the model server was asked."""
     ended_at: float
     observed_at: float | None = None
-    """When the screen had settled. The wait for a model slot lies between this and the start."""
+    """When the screen had settled. From then until `started_at`, the step waited for a model
+    slot."""
     server: str = ""
     """The model server that answered."""
     prompt: list[Message]
     screenshot: Image | None = None
     actions: list[Action] = []
     tools: list[dict[str, Any]] = []
-    """Those that your own agent offered, as it described them."""
+    """The tools that your own agent offered, as it described them."""
     tool_calls: list[ToolCall] = []
-    """Their text is in `token_ids`, and not in `reply`."""
+    """The tool calls in the reply. Their text is in `token_ids`, but not in `reply`."""
     token_texts: list[str] = []
     """Each of `token_ids` as text, if the server said. Part of a character shows as U+FFFD."""
     reasoning: str = ""
-    """What the model thought first. If the server gave it inline, `reply` has it too."""
+    """The model's reasoning before its answer. If the server gave it inline, `reply` has it too."""
+    clamped: bool = False
+    """Whether the reply named a point off the screen, and `actions` has the nearest one on it."""
+    sent_prompt: list[Message] | None = None
+    """The prompt as dart rewrote it for a chat template that cannot show tools or a system message.
+
+    It is empty if `prompt` was sent as it is, and None if the run did not record it.
+    """
 
 
 class Sample(Struct, frozen=True):
-    """What the learner needs of a step."""
+    """A step as the learner gets it: the token ids of its prompt and reply, and its images."""
 
     prompt: Sequence[int]
     reply: list[int]
     logprobs: list[float] = []
-    """The sampler's. The experience pool's samples have none, and no version."""
+    """The model server's logprob of each reply token. A sample from the experience pool has none,
+    and no version."""
     images: list[Image] = []
     version: int | None = None
 
 
 class Group(Struct, frozen=True, kw_only=True):
-    """Episodes on one instance of one task."""
+    """The episodes on one instance of a task, whose rewards are compared with each other."""
 
     id: str
     split: Split
@@ -169,15 +200,19 @@ class Group(Struct, frozen=True, kw_only=True):
     seed: int
     size: int
     max_steps: int | None = None
-    """A step limit of its own."""
+    """The group's own step limit, if it has one in place of `rollout.max_steps`."""
     eval_version: int | None = None
     """The version that an evaluation is pinned to."""
     exam: str | None = None
-    """Evaluations can be compared only if this is equal."""
+    """A fingerprint of an evaluation's tasks and settings. Two evaluations can be compared only if
+    theirs are equal."""
 
 
 class Episode(Struct, kw_only=True):
-    """One attempt at one member of a group."""
+    """One attempt at an episode, with its steps and its outcome.
+
+    `member` is the episode's place in its group. After a fault, that member gets another attempt.
+    """
 
     id: str
     task_id: str
@@ -188,7 +223,10 @@ class Episode(Struct, kw_only=True):
     started_at: float
     ended_at: float | None = None
     marks: dict[str, float] = {}
-    """When it was `booting`, `booted` (a VM only), `opened`, `scoring` and `scored`."""
+    """When it was `booting`, `booted` (a VM only), `opened`, `scoring` and `scored`.
+
+    With a judge or `reward.episode`, `rewarded` is when those had given the final reward.
+    """
     instruction: str = ""
     outcome: Outcome = "running"
     ending: Ending | None = None
@@ -196,11 +234,12 @@ class Episode(Struct, kw_only=True):
     fault: ErrorDict | None = None
     steps: list[Step] = []
     pruned: bool = False
-    """Its steps and screenshots were deleted, to stay within `store.keep_gib`."""
+    """Whether its steps and screenshots were deleted, to stay within `store.keep_gib`."""
     scores: dict[str, float] = {}
     """The reward's named components."""
     step_rewards: list[float] = []
-    """Empty, or the part of `reward` that each step earned. The rest is earned at the end."""
+    """The part of `reward` that each step earned, if steps have rewards. The rest is earned at the
+    end."""
     verdict: str = ""
     """The judge's answer, with its reasoning."""
 
@@ -210,7 +249,7 @@ class Version(Struct, frozen=True, kw_only=True):
 
     number: int
     name: str
-    """On model servers. It includes a hash of the weights."""
+    """The version's name on the model servers. It includes a hash of the weights."""
     started_at: float
     ended_at: float
     episodes: int
@@ -220,6 +259,8 @@ class Version(Struct, frozen=True, kw_only=True):
 
 
 class Counts(Struct):
+    """The number of attempts with each outcome."""
+
     scored: int = 0
     fault: int = 0
     cancelled: int = 0
@@ -227,24 +268,30 @@ class Counts(Struct):
 
 
 class Evaluation(Struct, frozen=True):
+    """The result of evaluating one version."""
+
     version: int
     n: int
-    """Scored episodes, out of `planned`."""
+    """The number of episodes that were scored, out of `planned`."""
     planned: int
     success_rate: float
     low: float
-    """With `high`, the 95% interval."""
+    """The lower end of the success rate's 95% interval. `high` is the upper end."""
     high: float
     mean_reward: float | None = None
     reward_low: float | None = None
-    """With `reward_high`, its 95% interval. None if equal rewards leave the scale unknown."""
+    """The lower end of the mean reward's 95% interval. It is None if all rewards are equal, since
+    their scale is then unknown."""
     reward_high: float | None = None
     scores: dict[str, float] = {}
     """Each component's mean, over the episodes that have it."""
 
 
 class Change(Struct, frozen=True):
-    """A difference on the same `n` instances, with its paired 95% interval."""
+    """The difference between two evaluations on the same `n` instances.
+
+    `low` and `high` are the ends of its paired 95% interval.
+    """
 
     n: int
     difference: float
@@ -253,17 +300,19 @@ class Change(Struct, frozen=True):
 
 
 class Fate(Struct, frozen=True):
-    """Scored episodes that came to the same end."""
+    """The number and the means of the scored episodes that had the same fate."""
 
     fate: Literal["trained", "waiting", "stale", "filtered"]
     reason: str
-    """Why they were filtered."""
+    """The reason why the episodes were filtered, if they were."""
     n: int
     mean_steps: float
     mean_reward: float
 
 
 class Rate(Struct, frozen=True):
+    """The success rate and the mean reward of `n` scored episodes."""
+
     n: int
     success_rate: float
     given_up: int = 0
@@ -275,11 +324,11 @@ class Period(Struct, frozen=True):
     """A stretch of a run in which episodes had the same settings and the same list of tasks."""
 
     started_at: float
-    """0 for the first."""
+    """When the period began. It is 0 for the first period."""
     changed: list[str]
     """What differs from the period before: keys of the config, "tasks" or "code"."""
     n: int
-    """Scored episodes."""
+    """The number of scored episodes."""
     success_rate: float | None
     mean_reward: float | None = None
 
@@ -310,23 +359,23 @@ class Summary(Struct, frozen=True, kw_only=True):
     model: str
     episodes: Counts
     success_rate: float | None = None
-    """Of all scored episodes, for training and evaluation alike."""
+    """The share of successes among all scored episodes, of training and evaluation alike."""
     by_tag: dict[str, Rate] = {}
     """Scored episodes by their task's tags, with "other" for the rest. Empty if no task has any."""
     policy_version: int = 0
     evals: list[Evaluation] = []
     change: Change | None = None
-    """Of the success rate, from the first evaluation to the last."""
+    """The change in the success rate from the first evaluation to the last."""
     checkpoint: str | None = None
     """The folder of the newest weights."""
     best_checkpoint: str | None = None
-    """Of the trained version whose evaluation has the highest mean reward."""
+    """The folder of the trained version whose evaluation has the highest mean reward."""
     metrics: dict[str, float] = {}
-    """Of the newest update."""
+    """The metrics of the newest update."""
     fates: list[Fate] = []
-    """Empty for a run that only collects."""
+    """What became of the scored episodes. It is empty for a run that only collects."""
     skews: list[str] = []
-    """How stale or filtered episodes clearly differ from trained ones."""
+    """Sentences on how stale or filtered episodes clearly differ from trained ones."""
     pool_episodes: int = 0
     """How many times the experience pool added an episode to an update."""
     groups: dict[str, int] = {}
@@ -338,27 +387,28 @@ class Summary(Struct, frozen=True, kw_only=True):
     error: ErrorDict | None = None
     """What stopped a failed run."""
     given_up: int = 0
-    """Episodes that their groups ended without. `success_rate` leaves them out."""
+    """The number of episodes that were planned and never scored. `success_rate` leaves them out."""
     periods: list[Period] = []
-    """Empty unless a resume changed the tasks, or how episodes are played or scored."""
+    """The run's periods, if a resume changed the tasks or how episodes are played or scored."""
     mean_reward: float | None = None
-    """Of the same episodes as `success_rate`."""
+    """The mean reward of the same episodes as `success_rate`."""
     reward_low: float | None = None
-    """With `reward_high`, its 95% interval. None if the rewards are all equal, or all 0 or 1."""
+    """The lower end of the mean reward's 95% interval. It is None if the rewards are all equal, or
+    all 0 or 1."""
     reward_high: float | None = None
     scores: dict[str, float] = {}
     """Each component's mean, over the episodes that have it."""
     reward_change: Change | None = None
-    """Of the mean reward, from the first evaluation to the last."""
+    """The change in the mean reward from the first evaluation to the last."""
     rewards_are_binary: bool = True
     """Whether every reward is 0 or 1."""
     success_at: float = SUCCESS
     """The least reward that these figures count as a success."""
     success_at_is_set: bool = False
-    """Whether the config chose that."""
+    """Whether the config set `rollout.success_at`."""
     warmup_version: int = 0
     """The warm-up's newest version, or 0 if there is none."""
     rl_change: Change | None = None
-    """Of the success rate, from the evaluation after the warm-up to the last."""
+    """The change in the success rate from the evaluation after the warm-up to the last one."""
     rl_reward_change: Change | None = None
-    """Of the mean reward, between the same two."""
+    """The change in the mean reward from the evaluation after the warm-up to the last one."""

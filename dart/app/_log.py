@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -22,19 +23,17 @@ def open_log(path: Path, observer: Observer) -> Iterator[FilteringBoundLogger]:
     def deliver(_: object, level: str, event: EventDict) -> str:
         if message := event.get("message"):
             observer.tell(message, warning=level != "info")
+        now = runtime().now()
+        event["timestamp"] = f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         with suppress(OSError, UnicodeError):  # a full disk is for the store to report
             file.write(msgspec.json.encode(event, enc_hook=str) + b"\n")
         data = {name: value for name, value in event.items() if name not in _OWN_FIELDS}
-        observer.hear(Event(event["event"], runtime().now(), event["level"], message or "", data))
+        observer.hear(Event(event["event"], now, event["level"], message or "", data))
         return ""
 
     with path.open("ab", buffering=0) as file:
         yield structlog.wrap_logger(
             structlog.ReturnLogger(),
-            processors=[
-                structlog.processors.add_log_level,
-                structlog.processors.TimeStamper(fmt="iso"),
-                deliver,
-            ],
+            processors=[structlog.processors.add_log_level, deliver],
             wrapper_class=structlog.make_filtering_bound_logger(0),
         )

@@ -25,6 +25,12 @@ class Progress:
     recent_rewards: RecentRewards | None = None
     warmup: float | None = None
     """The share of the warm-up that is done, while it lasts."""
+    evaluating: tuple[int, ...] = ()
+    """The versions whose evaluations have episodes under way."""
+    is_updating: bool = False
+    """Whether the learner is making an update."""
+    trend: tuple[float, ...] = ()
+    """The mean rewards of this start's training episodes, in stretches of equal length."""
 
 
 class Observer:

@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 from structlog.typing import FilteringBoundLogger
 
+from dart._support.retries import hearing_retries
 from dart.actors import ErrorDict, Fault, RemoteError, describe
 from dart.app._checks import Caution, local_checks
 from dart.app._eval_target import EvalTarget
@@ -59,11 +60,18 @@ async def run_parts(
     if target:
         split = TaskSplit((), split.eval)
 
-    def report_outage(fault: Fault) -> None:
-        observer.tell(f"Waiting for the store. {fault}", warning=True)
+    def report_outage(fault: Fault | None) -> None:
+        if fault:
+            message = f"Waiting for the store. {fault}"
+            log.warning("outage", error=describe(fault), message=message)
+        else:
+            log.info("recovered", boundary="store")
 
     async with open_for_run(config, report_outage, tasks) as (store, reader):
-        with open_log(store.folder.logs / "dart.jsonl", observer) as log:
+        with (
+            open_log(store.folder.logs / "dart.jsonl", observer) as log,
+            hearing_retries(lambda error: log.info("retry", error=error)),
+        ):
             if target is None:
                 pin_start(config)
             before = await reader.counts()
@@ -98,7 +106,7 @@ async def run_parts(
             finally:
                 log.info("ended", state=state, error=error, loop_lag_p99_ms=tree.lag.p99_ms())
                 await _record_end(tree, store, state, error)
-        return await reader.summary()
+            return await reader.summary()
 
 
 def _require_final_evaluation(summary: Summary) -> None:

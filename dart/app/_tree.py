@@ -56,7 +56,8 @@ class Tree:
         self._restores = bool(target and target.weights and config.policy.urls)
         self._scheduler = Scheduler(config, tasks, player, policy, store, counts, log)
         self.incidents = Incidents(store, log)
-        self.lag = LoopLag(self._scheduler.machine.beat)
+        self.lag = LoopLag(self._scheduler.machine.beat, log)
+        self._learner: Learner | None = None
         self._is_finished = False
 
         services = [replace(child, start_timeout=_START_TIMEOUT) for child in player.services()]
@@ -72,6 +73,7 @@ class Tree:
             solve = partial(play_solver, player, policy, tasks.train)
             sampler = self._scheduler.sampler
             learner = Learner(config, tasks, store, log, sampler, solve, policy.servers.shared_gpus)
+            self._learner = learner
             if teacher := learner.teacher:
                 teaching = [_service("teacher", teacher.run, is_fatal=teacher.is_fatal)]
                 teachers = [_vital("teaching", Supervisor(teaching, budget=_SERVICE_BUDGET))]
@@ -150,6 +152,9 @@ class Tree:
             tasks_set_aside=self._scheduler.tasks_set_aside(),
             recent_rewards=self._scheduler.recent.rewards(),
             warmup=self._store.warmup.share if self._store.is_warming_up else None,
+            evaluating=self._scheduler.evaluating(),
+            is_updating=self._learner is not None and self._learner.is_updating,
+            trend=self._scheduler.recent.trend.means(),
         )
 
 

@@ -154,8 +154,17 @@ def _parser() -> argparse.ArgumentParser:
     showing.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     showing.add_argument("--timeline", action="store_true", help="add when it sampled and trained")
 
-    viewing = add(view, "serve a web page of a live or finished run, or of DART-GUI's trajectories")
-    viewing.add_argument("folder", metavar="RUN_DIR", type=Path)
+    viewing = add(view, "serve a web page that shows a run, or compares several")
+    viewing.add_argument(
+        "folders",
+        metavar="RUN_DIR",
+        type=Path,
+        nargs="+",
+        help="a live or finished run, a folder of runs, or DART-GUI's trajectories",
+    )
+    viewing.add_argument(
+        "--max-pixels", metavar="N", type=int, help="that DART-GUI's trajectories were made with"
+    )
     viewing.add_argument("--port", metavar="N", type=int, help="by default 8765, or any free one")
 
     exporting = add(export, "write the episodes out")

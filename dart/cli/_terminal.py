@@ -2,23 +2,23 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
 import anyio
 from rich.console import Console, RenderableType
 from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
 from rich.text import Text
 
-from dart.actors import LeaseStatistics
 from dart.app import Observer, Progress
-from dart.report import format_components, format_duration, format_mean, printable
+from dart.cli._panel import Standing, TimeLeft, as_line, as_panel
+from dart.records import Event
+from dart.report import Outages, format_duration, printable
 
 _PANEL_SECONDS = 0.5
 _LINE_SECONDS = 15
+_STARTING = "Waiting for the environment and the model to start."
 
 
 class Lines(Observer):
@@ -35,8 +35,8 @@ class View(Observer):
         self._live = Live(console=console, auto_refresh=False, transient=True) if live else None
         self._started = time.monotonic()
         self._progress: Callable[[], Progress] | None = None
-        self._first: tuple[float, float] | None = None
-        """The time and the share done at the first look, from which the ETA is drawn."""
+        self._time_left = TimeLeft()
+        self._outages = Outages()
 
     def __enter__(self) -> Self:
         if self._live:
@@ -55,16 +55,23 @@ class View(Observer):
             else:
                 print(line, file=sys.stderr if warning else sys.stdout, flush=True)
 
+    def hear(self, event: Event) -> None:
+        if event.kind == "outage":
+            self._outages.begin(event.time, event.data["error"])
+        elif event.kind == "recovered":
+            self._outages.recover(event.time, event.data["boundary"])
+
     def watch(self, progress: Callable[[], Progress]) -> None:
         self._progress = progress
-        self._first = None
+        self._time_left = TimeLeft()
 
     async def keep_fresh(self) -> None:
         next_line = time.monotonic() + _LINE_SECONDS
         while True:
             progress = self._progress() if self._progress else None
-            if progress and not self._first:
-                self._first = time.monotonic(), progress.done
+            if progress:
+                is_paused = self._outages.current() is not None
+                self._time_left.note(time.monotonic(), progress, is_paused=is_paused)
             if self._live:
                 with suppress(OSError):
                     self._live.update(self._panel(progress), refresh=True)
@@ -75,77 +82,14 @@ class View(Observer):
 
     def _panel(self, progress: Progress | None) -> RenderableType:
         if progress is None:
-            return Text(f"[{self._elapsed()}] {self._line(None)}", style="dim")
-        bar = Table.grid(padding=(0, 1))
-        bar.add_row(
-            ProgressBar(1, progress.done, width=28),
-            f"{self._share(progress)}, {self._elapsed()} so far",
-        )
-        panel = Table.grid(padding=(0, 2))
-        panel.add_column(style="bold")
-        panel.add_row("Progress", bar)
-        panel.add_row("Episodes", _episodes(progress))
-        panel.add_row("Success", _success(progress))
-        for name, text in _rewards(progress):
-            panel.add_row(name.capitalize(), Text(printable(text)))
-        panel.add_row("Policy", _version(progress))
-        panel.add_row("Environments", _use(progress.environments))
-        panel.add_row("Model slots", _use(progress.model_slots))
-        return panel
+            return Text(f"[{self._elapsed()}] {_STARTING}", style="dim")
+        return as_panel(self._standing(progress), self._elapsed())
 
     def _line(self, progress: Progress | None) -> str:
-        if progress is None:
-            return "Waiting for the environment and the model to start."
-        rewards = "".join(f"{name} {text} | " for name, text in _rewards(progress))
-        return (
-            f"{self._share(progress)} | {_episodes(progress)} | success {_success(progress)} | "
-            f"{rewards}{_version(progress)} | environments {_use(progress.environments)} | "
-            f"model slots {_use(progress.model_slots)}"
-        )
+        return as_line(self._standing(progress)) if progress else _STARTING
 
-    def _share(self, progress: Progress) -> str:
-        eta = "unknown"
-        if self._first and (gained := progress.done - self._first[1]) > 0:
-            eta = format_duration(
-                (time.monotonic() - self._first[0]) / gained * (1 - progress.done)
-            )
-        return f"{int(progress.done * 100)}%, ETA {eta}"
+    def _standing(self, progress: Progress) -> Standing:
+        return Standing(progress, self._outages.current(), self._time_left.seconds())
 
     def _elapsed(self) -> str:
         return format_duration(time.monotonic() - self._started)
-
-
-def _episodes(progress: Progress) -> str:
-    counts = progress.episodes
-    return f"{counts.scored} scored, {counts.fault} faults, {counts.running} running"
-
-
-def _success(progress: Progress) -> str:
-    recent = progress.recent_successes
-    text = f"{sum(recent) / len(recent):.0%} of the last {len(recent)}" if recent else "unknown"
-    if progress.given_up:
-        text += f", {progress.given_up} given up in all"
-    if progress.tasks_set_aside:
-        text += f", tasks set aside: {progress.tasks_set_aside}"
-    return text
-
-
-def _rewards(progress: Progress) -> Iterator[tuple[str, str]]:
-    """Of the same episodes as the success rate. Rewards of 0 or 1 say no more than that."""
-    recent = progress.recent_rewards
-    if recent and not recent.are_binary:
-        yield "mean reward", format_mean(*recent.mean)
-    if recent and recent.scores:
-        yield "components", format_components(recent.scores)
-
-
-def _version(progress: Progress) -> str:
-    if progress.warmup is None:
-        return f"version {progress.version}"
-    return f"version {progress.version}, warm-up {int(progress.warmup * 100)}% done"
-
-
-def _use(slots: LeaseStatistics) -> str:
-    return f"{slots.in_use}/{slots.capacity}" + (
-        f", {slots.waiting} waiting" if slots.waiting else ""
-    )

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from dart.config._fields import FIELDS
 from dart.config._problems import EXTRAS, ConfigError, suggest
@@ -34,42 +34,71 @@ class Needs:
     """What an agent or an environment needs from dart. Every field is optional.
 
     Use it as a decorator on the class or function that `agent.kind` or `env.kind` names.
+
+    A subclass inherits the declaration unless it has its own. Where the agent and the environment
+    declare the same field, the agent's counts. However, their `extras` add up, and each keeps its
+    own `options`, `reads`, `defaults` and `conflicts`.
     """
 
     screenshots: bool = False
-    """Whether observations have screenshots, whatever `env.observe` says."""
+    """Whether observations must have screenshots. `config.uses_screenshots` is then true, and the
+    model servers must take images."""
     screen_size: tuple[int, int] | None = None
-    """The width and height of a screenshot, with which model servers are tried."""
+    """The width and height of a screenshot. dart tests the model servers with an image of this
+    size, and estimates the disk space from it."""
     image_settings: Callable[[Config], Mapping[str, Any]] | None = None
-    """Gives the settings of the model's image processor that the agent's points depend on."""
+    """A function from the config to settings of the model's image processor, which dart gives to
+    its servers and the learner. If they include `max_pixels`, dart refuses a Qwen2.5-VL server that
+    resizes differently."""
     image_multiple: Callable[[Config], int] | None = None
-    """Gives what the model rounds an image's sides to. A shrunk screenshot gets such sides."""
+    """A function from the config to the number that the model rounds an image's sides to. When dart
+    shrinks a screenshot, it makes the sides multiples of that number."""
     shell: bool = False
-    """Whether the agent gives `shell` actions, or the environment has `run_shell` for them."""
+    """Whether the agent gives `shell` actions, or the environment has
+    `async def run_shell(command) -> str`. If both declare it and `agent.allow_shell` is on, the
+    next observation has the command's output as `shell_output`."""
     never_ends: bool = False
-    """Whether the environment leaves it to the agent to say that an episode is over."""
+    """Whether the environment leaves it to the agent to say that an episode is over. The `plain`
+    agent then has the command `done`."""
     training_reply: Callable[[str], str] | None = None
-    """Restores what the server left out of a stored reply, before it is tokenized again."""
+    """A function that restores what the server left out of a reply's text, such as special tokens.
+    The experience pool applies it to imported replies before it tokenizes them. `dart export`
+    imports no plug-in, so it warns that it has not applied the function."""
     plays_alone: bool = False
-    """Whether the agent plays whole episodes through the gateway, with no environment."""
+    """Whether the agent is a function that plays whole episodes, as in docs/agents.md. An
+    `env.kind` is then refused."""
     task_table: bool = False
-    """Whether the environment's tasks are the rows of a table, and not a list of names."""
+    """Whether the environment's tasks are the rows of a task table, and not a list of names. Each
+    row is then in `task.data`."""
     options: Collection[str] | None = None
-    """The keys of its `options` table. Any other key is refused. None takes all."""
+    """The keys that its `options` table may have. Any other is refused. None allows every key."""
     reads: Collection[str] | None = None
-    """The settings that it follows, of those that dart leaves to an agent or an environment."""
+    """The settings that the agent or environment follows, such as `["env.urls"]`. Unless they are
+    listed, `agent.command`, `osworld.upstream_rules` and `osworld.docker` are refused, and the
+    other settings that dart leaves to an agent or an environment get a warning that they have no
+    effect. None stands for `tasks.root`, all of `[env]` but `browser`, `agent.max_images` and
+    `agent.drop_images`."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Its own defaults, by `section.key`. One whose `${NAME}` is not set is left out."""
+    """Defaults that replace dart's, such as `{"rollout.max_steps": 10}`. They may be for keys of
+    `[tasks]`, `[env]`, `[osworld]`, `[agent]`, `[policy]` and `[rollout]`, other than the kinds,
+    the model and its family. A value may use `${NAME}`, and is left out if that variable is not
+    set. A default does not apply to a key that the file or `--set` has, or that a program has
+    changed from dart's own default."""
     conflicts: Conflicts | None = None
-    """Gives, for each setting that it cannot work with, the key and the rest of a sentence."""
+    """A function from the config to the settings that the agent or environment cannot work with.
+    Each is a key and the rest of a sentence, such as `("env.urls", "is missing. Add the
+    server.")`."""
     extras: Collection[str] = ()
-    """The extras of dart's that must be installed."""
+    """The optional extras of dart that must be installed, such as `["browser"]`."""
     slot_name: str = "environment"
-    """What the viewer calls the thing that one episode occupies."""
+    """The viewer's word for the thing that one episode occupies, such as `"VM"`."""
+    off_screen: Literal["clamped", "ignored"] | None = None
+    """What the environment does with a point off its screen, so that the viewer can say so."""
     limits_starts: bool = False
-    """Whether the environment keeps to `env.max_starting`, for `dart plan`."""
+    """Whether the environment keeps to `env.max_starting`, which `dart plan` then simulates."""
     typical_times: Mapping[str, float] = field(default_factory=dict)
-    """Median seconds to `boot`, `setup`, `act`, `score` and `stop`, for `dart plan`."""
+    """The median seconds to `boot`, `setup`, `act`, `score` and `stop`, which `dart plan`
+    assumes."""
 
     def __post_init__(self) -> None:
         if flaws := list(_flaws(self)):
@@ -99,6 +128,8 @@ def _flaws(needs: Needs) -> Iterator[str]:
             return
     if needs.screen_size is not None and not _is_size(needs.screen_size):
         yield "screen_size must be a width and a height in pixels, such as (1280, 720)."
+    if needs.off_screen not in (None, "clamped", "ignored"):
+        yield 'off_screen must be "clamped" or "ignored".'
     if not all(map(_is_duration, needs.typical_times.values())):
         yield "typical_times must hold seconds, from 0 to 1e9."
     for name, known in _CHOICES.items():

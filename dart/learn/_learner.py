@@ -9,6 +9,7 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.blame import PluginError
+from dart._support.retries import note_retry
 from dart._support.runtime import runtime
 from dart.actors import ErrorDict, Fault, Worker, describe
 from dart.algorithm._plugins import Plugin
@@ -64,6 +65,7 @@ class Learner:
             log.warning("unread", message=message)
         elif config.warmup:
             log.info("unread", message="The warm-up is over, so [warmup] is not read again.")
+        self.is_updating = False
         self.group_filter = GroupFilter(config, store, tasks.train, log)
         self.teacher = Teacher(config, store, log) if config.teacher else None
         plugins = [sampler, *self.group_filter.filters.plugins.values()]
@@ -114,6 +116,7 @@ class Learner:
                 # A sharded pass cannot be taken up half-way, so it is always a new process.
                 if not self._limits.tighten():
                     raise self._limits.too_large() from exception
+                note_retry(exception, "learner")
 
     async def _wait_for_room(self, cause: Exception) -> None:
         """Treat a checkpoint that did not fit as an outage. The update is then made again."""
@@ -209,7 +212,11 @@ class Learner:
         if teacher := self._config.teacher:
             request.reward_weight = teacher.reward_weight
             request.teacher_weight = teacher.weight
-        result = await worker.call(request, Updated, timeout=settings.timeout)
+        self.is_updating = True
+        try:
+            result = await worker.call(request, Updated, timeout=settings.timeout)
+        finally:
+            self.is_updating = False
         self._limits.note_success()
         for line in result.notes:
             self._tell_once(line)
@@ -230,7 +237,7 @@ class Learner:
         assert digest is not None
         if self._full_since is not None:
             self._full_since = None
-            self._log.info("recovered", message="The disk has room again.")
+            self._log.info("recovered", boundary="store", message="The disk has room again.")
         await self._recorder.add_version(update, digest)
         batcher.release(update.batch)
         done.set()

@@ -7,6 +7,7 @@ from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.backoff import backoff
+from dart._support.retries import note_retry
 from dart._support.runtime import runtime
 from dart.actors import Fault
 from dart.config import Config, ConfigError
@@ -74,6 +75,7 @@ async def _publish_patiently(
                 raise Fault(
                     f"version {weights.version} could not be published", boundary="policy"
                 ) from fault
+            note_retry(fault, "policy")
             failures += 1
             if failures == _FAILURES_TO_REPORT:
                 log.warning("publish_failed", message=f"Version {weights.version} waits: {fault}")

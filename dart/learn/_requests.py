@@ -126,6 +126,8 @@ class Updated(Struct):
     """All lines for the user so far. A compiled pass is checked only when an update needs it."""
     is_saving: bool = False
     """If so, `digest` is empty, and `AwaitSave` gives it."""
+    advantages: dict[str, list[float]] = {}
+    """For each trajectory, the advantage of each step, or one for all if they are equal."""
 
 
 class Score(Struct, tag=True):

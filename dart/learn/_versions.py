@@ -72,7 +72,12 @@ class VersionRecorder:
             for group_id, success_id in batch.pooled.items()
             if pool_member_id(group_id) not in result.unused
         }
-        await self._store.add_version(record, batch.ids, result.unused, pooled)
+        advantages = {
+            group_id: {one.id: result.advantages.get(one.id, []) for one in members}
+            for group_id, members in zip(batch.ids, batch.groups, strict=True)
+            if result.advantages
+        }
+        await self._store.add_version(record, batch.ids, result.unused, pooled, advantages)
         self._log.info("update", version=record.number, staleness=record.staleness, **metrics)
         for sign, message in self._watch.new_signs(metrics).items():
             self._log.warning("collapse", sign=sign, message=message)

@@ -1,5 +1,6 @@
 """One episode's calls to the model servers, with their retries and fail-over."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import anyio
 import httpx
 from msgspec.structs import replace
 
+from dart._support.retries import note_retry
 from dart._support.runtime import runtime
 from dart._support.templates import fit_system_messages
 from dart._support.tokens import PackedIds
@@ -53,6 +55,8 @@ class Call:
     server: str
     started_at: float
     ended_at: float
+    sent_prompt: Sequence[Message] = ()
+    """The prompt as it was rewritten for the server's chat template, if it was."""
 
     def to_step(self, prompt: list[Message], **more: Any) -> Step:
         """Give the call as a step of an episode. `more` holds further fields of `Step`."""
@@ -70,6 +74,7 @@ class Call:
             ended_at=self.ended_at,
             server=self.server,
             prompt=prompt,
+            sent_prompt=list(self.sent_prompt),
             **more,
         )
 
@@ -111,8 +116,10 @@ class Session:
         `images` holds what `encode_image` gave for each image of the prompt, by hash.
         """
         servers = self._servers
+        shown = prompt
 
         def body_for(model: str) -> list[bytes]:
+            nonlocal shown
             assert self._replica is not None
             held = self._held if self._replica.keeps_images else None
             settings = self._settings(options or SamplingOptions(), self._replica)
@@ -133,7 +140,9 @@ class Session:
                         continue
                     call = await self._call(body_for, seed, options)
                     self._held = set(images)
-                    return call
+                    if list(shown) == list(prompt):
+                        return call
+                    return dataclasses.replace(call, sent_prompt=shown)
             except Fault as fault:
                 if self._replica and self._held and is_cache_miss(fault):
                     self._replica.note_image_cache(hit=False)
@@ -148,6 +157,7 @@ class Session:
                 all_failed = all(self._failures[one] or one.left_out for one in servers.replicas)
                 if all_failed and not fault.retryable:
                     raise
+                note_retry(fault, "policy")
             await anyio.sleep(delays.pop(0))
 
     async def sample_beside(

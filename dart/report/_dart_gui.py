@@ -8,9 +8,10 @@ import tempfile
 from pathlib import Path
 
 import anyio
+import msgspec
 
 from dart.agents.uitars import with_box_markers
-from dart.config import ConfigError
+from dart.config import ConfigError, stored_needs
 from dart.records import Episode, Image, Message, Task
 from dart.store import Reader, RunFolder
 
@@ -23,6 +24,7 @@ async def export_dart_gui(reader: Reader, out: Path) -> int:
     if reader.folder.owns(out):
         raise ConfigError(f"{out}: is one of the run's own folders. Choose another --out.")
     tasks = await reader.tasks()
+    off_screen = stored_needs(await reader.settings()).off_screen
     count = 0
     pruned = 0
     incomplete: dict[str, FileNotFoundError] = {}
@@ -38,10 +40,11 @@ async def export_dart_gui(reader: Reader, out: Path) -> int:
             if episode.pruned:
                 pruned += 1
                 return
+            task = tasks[episode.task_id]
             with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
                 (folder := Path(scratch, "episode")).mkdir()
                 try:
-                    _write_folder(folder, episode, tasks[episode.task_id], reader.folder)
+                    _write_folder(folder, episode, task, reader.folder, off_screen)
                 except FileNotFoundError as error:
                     incomplete[episode.id] = error
                     return
@@ -64,7 +67,9 @@ async def export_dart_gui(reader: Reader, out: Path) -> int:
     return count
 
 
-def _write_folder(folder: Path, episode: Episode, task: Task, run: RunFolder) -> None:
+def _write_folder(
+    folder: Path, episode: Episode, task: Task, run: RunFolder, off_screen: str | None
+) -> None:
     messages: list[dict[str, object]] = []
     for number, step in enumerate(episode.steps):
         image = f"image_{number:04d}.png"
@@ -75,6 +80,9 @@ def _write_folder(folder: Path, episode: Episode, task: Task, run: RunFolder) ->
     basics = {"id": task.id, "instruction": episode.instruction}
     basics_and_task = basics | {"raw": {"task_type": "", "task_id": task.id}} | task.data
     basics_and_task["dart_split"] = episode.split
+    # The replies alone do not say where a click went, which depends on the agent and its settings.
+    basics_and_task["dart_actions"] = msgspec.to_builtins([step.actions for step in episode.steps])
+    basics_and_task["dart_off_screen"] = off_screen
     for name, content in (("task_config", basics_and_task), ("final_messages", messages)):
         (folder / f"{name}.json").write_text(json.dumps(content, indent=2), "utf-8")
     for name in ("reward", "reward_from_env"):

@@ -32,8 +32,9 @@ _ACTION = {
     **_fields(_REAL, "x y to_x to_y notches seconds"),
 }
 _STEP = {
-    **_fields(_TEXT, "reply reasoning finish_reason server prompt tools"),
+    **_fields(_TEXT, "reply reasoning finish_reason server prompt sent_prompt tools"),
     "policy_version": _WHOLE,
+    "clamped": pa.bool_(),
     **_fields(pa.list_(pa.int32()), "prompt_token_ids token_ids"),
     "token_texts": pa.list_(_TEXT),
     "logprobs": pa.list_(_REAL),
@@ -46,7 +47,7 @@ _ATTEMPT = {
     **_fields(_TEXT, "id task_id split group_id instruction outcome ending fault"),
     **_fields(_WHOLE, "member seed"),
     **_fields(_REAL, "reward started_at ended_at"),
-    "marks": pa.struct(_fields(_REAL, "booting booted opened scoring scored").items()),
+    "marks": pa.struct(_fields(_REAL, "booting booted opened scoring scored rewarded").items()),
     "pruned": pa.bool_(),
     "scores": _TEXT,
     "step_rewards": pa.list_(_REAL),
@@ -86,7 +87,7 @@ def _flat(record: Any) -> dict[str, Any]:
     """What has no fixed shape becomes JSON text."""
     row: dict[str, Any] = msgspec.to_builtins(record)
     for holder in (row, *row.get("steps", ())):
-        for name in holder.keys() & {"fault", "prompt", "tools", "scores"}:
+        for name in holder.keys() & {"fault", "prompt", "sent_prompt", "tools", "scores"}:
             if holder[name] is not None:
                 holder[name] = msgspec.json.encode(holder[name]).decode()
     if "images" in row:

@@ -189,7 +189,11 @@ class EnvPlayer(Player):
 
         with boundary("agent"):
             actions = self._agent.parse(step.reply, observation)
-        step = replace(step, observed_at=observed_at, screenshot=screenshot, actions=actions)
+            clamps = getattr(self._agent, "clamps", None)
+            clamped = bool(clamps and clamps(step.reply, observation))
+        step = replace(
+            step, observed_at=observed_at, screenshot=screenshot, actions=actions, clamped=clamped
+        )
         seen.steps.append(step)
         return step
 

@@ -75,6 +75,7 @@ class Runner:
         episode.scores = scored.scores
         episode.step_rewards = scored.step_rewards
         episode.verdict = scored.verdict
+        episode.marks["rewarded"] = runtime().now()
 
     async def _play(
         self,

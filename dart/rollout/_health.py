@@ -67,12 +67,14 @@ class Health:
             error=problem,
             message=f"Paused for up to {self._timeout:g} s. {headline(problem)}",
         )
+        boundary = problem["boundary"]
         with anyio.move_on_after(self._timeout):
             for delay in backoff(_FIRST_DELAY, _MAX_DELAY):
                 await anyio.sleep(delay)
                 latest = await self._find_problem()
                 if latest is None:
-                    self._log.info("recovered", message=f"The {problem['boundary']} is back.")
+                    message = f"The {problem['boundary']} is back."
+                    self._log.info("recovered", boundary=boundary, message=message)
                     return
                 problem = latest
         raise Fault(

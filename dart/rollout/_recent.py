@@ -9,6 +9,7 @@ from dart._support.means import RecentRewards, Rewards, component_means, episode
 from dart._support.rewards import Score
 from dart.config import Config
 from dart.records import Episode, Task
+from dart.rollout._trend import Trend
 from dart.store import is_success_at_set
 
 _RECENT = 100
@@ -23,12 +24,16 @@ class RecentEpisodes:
         self._scores = deque[tuple[Hashable, Score]](maxlen=_RECENT)
         """Each with its instance."""
         self._are_binary = True
+        self.trend = Trend()
+        """Of training episodes alone, since an evaluation has other tasks and weights."""
 
     def add(self, episode: Episode, task: Task) -> None:
         """Take a scored episode."""
         assert episode.reward is not None
         instance = (task.id, episode.seed if task.varies else None)
         self._scores.append((instance, Score(episode.reward, episode.scores)))
+        if episode.split == "train":
+            self.trend.add(episode.reward)
         if self._are_binary and episode.reward not in (0, 1):
             self._are_binary = False
             self._warn_if_success_is_unset(episode.reward)

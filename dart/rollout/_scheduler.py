@@ -1,5 +1,6 @@
 """Fills each free environment slot with the next episode."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -75,6 +76,8 @@ class Scheduler:
         self._disk_in_doubt = False
         self._health = Health(checks, config.run.outage_timeout, log)
         self._settled = Signal()
+        self._evaluating = Counter[int | None]()
+        """The attempts under way, by the version that they evaluate."""
         self._announced: set[tuple[str, str]] = set()
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
@@ -106,6 +109,10 @@ class Scheduler:
         groups = max(self._planned_groups - self._admission.groups_begun, 0)
         return self._tracker.unsettled() + groups * self._config.rollout.group_size
 
+    def evaluating(self) -> tuple[int, ...]:
+        """The versions whose evaluations have episodes under way."""
+        return tuple(version for version in +self._evaluating if version is not None)
+
     def given_up(self) -> int:
         """How many episodes the run's groups have ended without."""
         return self._tracker.given_up
@@ -136,6 +143,7 @@ class Scheduler:
             seed=group.seed,
             started_at=runtime().now(),
         )
+        self._evaluating[group.eval_version] += 1
         try:
             async with AsyncExitStack() as scoring, AsyncExitStack() as slot:
                 await slot.enter_async_context(self._player.slots.lease())
@@ -158,6 +166,8 @@ class Scheduler:
                 with anyio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True), suppress(Fault):
                     await self._store.save_episode(episode)
             raise
+        finally:
+            self._evaluating[group.eval_version] -= 1
         await self._tracker.record(request, episode, outage=False)
         self._settled.notify()
 

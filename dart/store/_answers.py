@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from dart.records import SUCCESS, Group, GroupState
 
+Advantages = dict[str, list[float]]
+"""Those of a group, by episode. An episode has one for each step, or one for all its steps."""
+
 
 @dataclass(frozen=True)
 class Backlog:

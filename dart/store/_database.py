@@ -15,6 +15,7 @@ import anyio
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, exc
 
 from dart._support.backoff import backoff
+from dart._support.retries import note_retry
 from dart._support.runtime import runtime
 from dart.actors import AsyncioBridge, Fault, open_asyncio_bridge
 
@@ -39,7 +40,8 @@ class Database(ABC):
 
     patience = 0.0
     """Seconds to keep trying through an outage."""
-    on_outage: Callable[[Fault], None] | None = None
+    on_outage: Callable[[Fault | None], None] | None = None
+    """Hears of the cause when an outage holds up a transaction, and None when it is over."""
 
     async def transact(self, work: Work[Result]) -> Result:
         """Run `work` in one transaction.
@@ -52,11 +54,16 @@ class Database(ABC):
         failures = 0
         while True:
             try:
-                return await self._attempt(work)
+                result = await self._attempt(work)
             except (exc.DBAPIError, sqlite3.Error, OSError) as error:
                 fault = self._explain(getattr(error, "orig", error))
+            else:
+                if self.on_outage and failures >= _FAILURES_TO_REPORT:
+                    self.on_outage(None)
+                return result
             if not fault.retryable or anyio.current_time() >= give_up:
                 raise fault
+            note_retry(fault, "store")
             failures += 1
             if self.on_outage and failures == _FAILURES_TO_REPORT:
                 self.on_outage(fault)

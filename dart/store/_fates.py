@@ -76,7 +76,7 @@ def to_fates(totals: Sequence[Any]) -> tuple[list[Fate], list[str]]:
     """The fates of `read_totals`, and a sentence for each way that dropped episodes differ."""
     found: dict[Any, tuple[_Moments, _Moments]] = defaultdict(lambda: (_Moments(), _Moments()))
     for row in totals:
-        steps, rewards = found[_fate(row.split, row.state, row.unused)]
+        steps, rewards = found[fate_of(row.split, row.state, row.unused)]
         steps.add(int(row.n), float(row.steps) / UNIT, row.steps_squared)
         rewards.add(int(row.n), row.reward, row.reward_squared)
     order = sorted(found, key=lambda key: (_ORDER.index(key[0]), key == _EVALUATION, key[1]))
@@ -92,7 +92,8 @@ def to_fates(totals: Sequence[Any]) -> tuple[list[Fate], list[str]]:
     return fates, skews
 
 
-def _fate(split: str, state: str, unused: str | None) -> tuple[str, str]:
+def fate_of(split: str, state: str, unused: str | None) -> tuple[str, str]:
+    """The fate of a scored episode, and the reason if it was filtered."""
     if split == "eval":
         return _EVALUATION
     if state in PENDING:

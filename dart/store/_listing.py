@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, false, func, true
 
-from dart.records import Outcome, Split
+from dart.records import Outcome, Split, ToolCall
 from dart.store import _statements as sql
 from dart.store._bodies import to_msgpack
 from dart.store._database import Database
@@ -16,6 +16,8 @@ from dart.store._group_states import UNFINISHED, state_in
 from dart.store._rows import RunRows
 from dart.store._tables import SAME_GROUP, episodes, groups
 
+BRIEF = 200
+"""The characters of an instruction that a list shows."""
 _PAGE = 5000
 _FACTS = "id task_id group_id member split outcome reward oldest_version length started_at ended_at"
 
@@ -33,6 +35,10 @@ class Attempt(Struct, gc=False):
     steps: int
     started_at: float
     ended_at: float | None
+    instruction: str = ""
+    """Its start."""
+    scores: str | None = None
+    """The reward's components as JSON, which takes a fraction of a dict's memory."""
     cause: str | None = None
     """A key that like faults share."""
 
@@ -47,7 +53,15 @@ class StepTimes(Struct, gc=False):
 Times = tuple[dict[str, float], list[StepTimes]]
 """An episode's marks and, unless it is pruned, its steps."""
 
+
+class _Said(Struct, gc=False):
+    reply: str
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = []
+
+
 _STEP_TIMES = msgspec.msgpack.Decoder(StepTimes)
+_SAID = msgspec.msgpack.Decoder(_Said)
 
 
 class Listing:
@@ -58,16 +72,16 @@ class Listing:
     async def attempts(self, since: float) -> AsyncIterator[list[tuple[Attempt, str | None]]]:
         """In pages, in the order they started. Each comes with its fault, as JSON."""
         columns = episodes.c
-        query = self._rows.select(episodes, *(columns[n] for n in _FACTS.split()), columns.fault)
+        instruction = func.substr(columns.instruction, 1, BRIEF)
+        facts = (columns[name] for name in _FACTS.split())
+        query = self._rows.select(episodes, *facts, instruction, columns.scores, columns.fault)
         query = sql.using(query, episodes, "time").order_by(columns.started_at, columns.id)
         after = ""
 
         def read(db: Connection) -> list[tuple[Attempt, str | None]]:
             later = columns.started_at >= since, (columns.started_at > since) | (columns.id > after)
-            return [
-                (Attempt(id, sys.intern(task), sys.intern(group), *rest), fault)
-                for id, task, group, *rest, fault in db.execute(query.where(*later).limit(_PAGE))
-            ]
+            rows = db.execute(query.where(*later).limit(_PAGE))
+            return [(_with_shared_texts(Attempt(*facts)), fault) for *facts, fault in rows]
 
         while self._database and (page := await self._database.transact(read)):
             yield page
@@ -111,3 +125,25 @@ class Listing:
             return {id: (msgspec.json.decode(text or "{}"), steps[id]) for id, text in rows}
 
         return await self._database.transact(read) if self._database else {}
+
+    async def replies(self, ids: Sequence[str]) -> dict[str, list[str]]:
+        """What the model wrote in each step: its reasoning, its reply and its tool calls."""
+
+        def read(db: Connection) -> dict[str, list[str]]:
+            found = defaultdict(list)
+            for id, body in self._rows.run(db, sql.STEP_BODIES, ids=ids):
+                said = _SAID.decode(to_msgpack(body)) if body else _Said("")
+                calls = (f"{call.name} {call.arguments}" for call in said.tool_calls)
+                found[id].append("\n".join([said.reasoning, said.reply, *calls]))
+            return found
+
+        return await self._database.transact(read) if self._database else {}
+
+
+def _with_shared_texts(attempt: Attempt) -> Attempt:
+    """Many attempts have the same of these, which then take memory only once."""
+    attempt.task_id = sys.intern(attempt.task_id)
+    attempt.group_id = sys.intern(attempt.group_id)
+    attempt.instruction = sys.intern(attempt.instruction)
+    attempt.scores = attempt.scores and sys.intern(attempt.scores)
+    return attempt

@@ -32,7 +32,9 @@ from dart.store._tables import runs
 
 @asynccontextmanager
 async def open_for_run(
-    config: Config, on_outage: Callable[[Fault], None] | None = None, tasks: Sequence[Task] = ()
+    config: Config,
+    on_outage: Callable[[Fault | None], None] | None = None,
+    tasks: Sequence[Task] = (),
 ) -> AsyncIterator[tuple[Store, Reader]]:
     """Lock the folder, and start or resume the run of `tasks` in it."""
     folder = RunFolder(config.run.dir)

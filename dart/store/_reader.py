@@ -9,16 +9,17 @@ from typing import Any
 import msgspec
 from sqlalchemy import case
 
-from dart.records import Counts, Episode, Evaluation, Summary, Task, Version
+from dart.records import Counts, Episode, Evaluation, Incident, Summary, Task, Version
 from dart.store._database import Database
 from dart.store._folder import Manifest, RunFolder
 from dart.store._given_up import count_given_up, read_set_aside
+from dart.store._group_record import GroupRecord, read_group_record
 from dart.store._listing import Listing
 from dart.store._periods import settings_since
 from dart.store._results import Results, Trial, latest_exam, to_evaluation
-from dart.store._rows import RunRows
+from dart.store._rows import RunRows, task_hash
 from dart.store._successes import read_settings, stored_success_at
-from dart.store._summary import newest_version, read_counts, summarize
+from dart.store._summary import newest_version, read_counts, read_incidents, summarize
 from dart.store._tables import SAME_GROUP, episodes, groups, steps, tasks
 from dart.store._task_changes import redefined_tasks
 
@@ -93,6 +94,23 @@ class Reader:
             else []
         )
         return {task_id: msgspec.json.decode(body, type=Task) for task_id, body in rows}
+
+    async def task(self, task_id: str) -> Task | None:
+        """One task, as the run last listed it."""
+        assert self._database
+        query = self._rows.select(tasks, tasks.c.body).where(tasks.c.id_hash == task_hash(task_id))
+        body = await self._database.transact(lambda db: db.scalar(query))
+        return msgspec.json.decode(body, type=Task) if body else None
+
+    async def group(self, id: str) -> GroupRecord:
+        """A group's attempts, and what training made of them."""
+        assert self._database
+        return await self._database.transact(partial(read_group_record, rows=self._rows, id=id))
+
+    async def incidents(self) -> list[Incident]:
+        """All of them, where the summary has only the latest."""
+        read = partial(read_incidents, rows=self._rows)
+        return await self._database.transact(read) if self._database else []
 
     async def trials(self, exam: str, success_at: float) -> dict[int, list[Trial]]:
         """The trials of the evaluations with one fingerprint, by version."""

@@ -13,7 +13,7 @@ from dart.actors import ErrorDict, Signal
 from dart.config._fingerprint import eval_baseline
 from dart.records import SUCCESS, Episode, Group, GroupState, Incident, RunState, Task, Version
 from dart.store import _statements as sql
-from dart.store._answers import Backlog, GroupProgress, GroupStats, ResumeState
+from dart.store._answers import Advantages, Backlog, GroupProgress, GroupStats, ResumeState
 from dart.store._best import BestVersions
 from dart.store._database import Database, Work
 from dart.store._folder import RunFolder
@@ -193,14 +193,20 @@ class Store:
         trained: Collection[str],
         unused: Mapping[str, str] = {},
         pooled: Mapping[str, str] = {},
+        advantages: Mapping[str, Advantages] = {},
     ) -> None:
         """The version and the groups that it consumed commit together.
 
-        `unused` has the reason for each episode left out, and `pooled` what was added to a group.
+        `unused` has the reason for each episode left out. `pooled` has what was added to a group,
+        and `advantages` those of its members, both by the group's id.
         """
         row = {**msgspec.structs.asdict(version), "metrics": to_json(version.metrics)}
         columns = {
-            id: {"trained_version": version.number, "pool_episode": pooled.get(id)}
+            id: {
+                "trained_version": version.number,
+                "pool_episode": pooled.get(id),
+                "advantages": to_json(advantages.get(id) or None),
+            }
             for id in trained
         }
         transition = Transition(self._run_id, "trained", columns)

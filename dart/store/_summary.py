@@ -72,7 +72,7 @@ def summarize(db: Connection, rows: RunRows, folder: RunFolder, model: str) -> S
         given_up=given_up.total(),
         periods=read_periods(db, rows, settings),
         last_fault=error_from_json(db.scalar(faults.order_by(episodes.c.ended_at.desc()).limit(1))),
-        incidents=_incidents(db, rows),
+        incidents=read_incidents(db, rows, _RECENT_INCIDENTS),
     )
 
 
@@ -151,10 +151,11 @@ def _rate(totals: Sequence[Any], given_up: int = 0) -> Rate:
     return Rate(scored, wins / scored, given_up, mean_reward)
 
 
-def _incidents(db: Connection, rows: RunRows) -> list[Incident]:
+def read_incidents(db: Connection, rows: RunRows, latest: int | None = None) -> list[Incident]:
+    """The failures after which a part was restarted, oldest first."""
     query = rows.select(incidents).order_by(incidents.c.time.desc())
     return [
         Incident(row.time, row.source, error)
-        for row in reversed(db.execute(query.limit(_RECENT_INCIDENTS)).all())
+        for row in reversed(db.execute(query.limit(latest)).all())
         if (error := error_from_json(row.error))
     ]

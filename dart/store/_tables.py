@@ -23,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
 from sqlalchemy.schema import SchemaItem
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "dart_schema_version"
 
 metadata = MetaData()
@@ -72,6 +72,7 @@ groups = _table(
     _required("state", String(16)),
     Column("trained_version", Integer),
     Column("pool_episode", String(32)),
+    Column("advantages", _TEXT),  # as the learner trained with them, by episode and step
     UniqueConstraint("run_id", "split", "state", "id", name="dart_groups_by_state"),
     Index("dart_groups_by_version", "run_id", "eval_version", "id"),
 )

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from dart._support.images import MAX_PNG_MIB, png_flaw
 from dart.config import ConfigError, read_text
+from dart.records import Action
 
 Document = TypeVar("Document")
 
@@ -27,6 +28,8 @@ class _TaskFile(Struct):
     id: str = ""
     raw: _Origin | None = None
     dart_split: str = "train"
+    dart_actions: list[list[Action]] | None = None
+    dart_off_screen: str | None = "clamped"  # as in OSWorld's VMs
 
 
 class _Part(Struct):
@@ -46,6 +49,10 @@ class Outline:
     instruction: str
     reward: float
     is_evaluation: bool
+    actions: list[list[Action]] | None = None
+    """Those of each step as they were sent, if dart exported the folder."""
+    off_screen: str | None = "clamped"
+    """What the environment did with a point off its screen."""
 
 
 def find_folders(source: Path) -> list[Path]:
@@ -67,7 +74,8 @@ def read_outline(folder: Path) -> Outline:
     origin = task.raw or _Origin()
     task_id = origin.task_id or task.id
     is_evaluation = task.dart_split == "eval"
-    return Outline(task_id, origin.task_type, task.instruction, reward, is_evaluation)
+    sent = task.dart_actions, task.dart_off_screen
+    return Outline(task_id, origin.task_type, task.instruction, reward, is_evaluation, *sent)
 
 
 def read_exchanges(path: Path) -> tuple[list[tuple[str, str]], str]:

@@ -124,7 +124,7 @@ def test_a_terminal_gets_the_live_view(tmp_path, vllm, monkeypatch):
         with os.fdopen(screen, "rb", buffering=0) as reader, suppress(OSError):
             while chunk := reader.read(4096):
                 shown += chunk
-    for words in ("ETA 0:0", "1 running", "of the last", "version 0", "1/1", "Model slots"):
+    for words in ("sampling", "about 0:0", "1 running", "of the last", "version 0", "1/1"):
         assert words.encode() in shown
 
 

@@ -15,7 +15,7 @@ from support.runs import game_config
 
 import dart
 from dart import app
-from dart.cli._terminal import _success
+from dart.cli._panel import _success
 from dart.config import _effects
 from dart.config._fields import FIELDS
 from dart.metrics import Rollouts

@@ -100,7 +100,7 @@ async def test_a_resume_with_success_at_counts_every_episode_anew(configure, tmp
     assert "A success is a reward of at least -2." in format_summary(summary)
     assert ADVICE not in "".join([format_summary(summary), *watcher.told])
     contents = await StoredRun(RunFolder(config.run.dir)).read()
-    assert episodes_page(contents, {"result": "success"})["total"] == 4
+    assert (await episodes_page(contents, None, {"result": "success"}))["total"] == 4
     async with open_for_reading(config.run.dir) as reader:
         assert await export_rows(reader, tmp_path / "chats.jsonl", successes=True) == 4
 

@@ -5,61 +5,33 @@ import re
 
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import own
 from support.fake_env import Hooks
 from support.own import ADD, ADD_CALL, HI, ask, own_config
 from support.runs import ROOT, game_config, start_dart, write_config
-from support.viewing import DRAG, MARKUP, SCREEN, SPOT, viewing, write_desktop_run
+from support.viewing import (
+    DRAG,
+    MARKUP,
+    SPOT,
+    centre,
+    on_screen,
+    open_first,
+    viewing,
+    write_desktop_run,
+)
 from support.waiting import wait_for
 
 import dart
-from dart.envs._browser.find import browser_on_path
 from dart.testing import completion
 
 TRAJECTORIES = ROOT.parent / "shared" / "data" / "trajectories"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=browser_on_path())
 
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     with viewing(write_desktop_run(tmp_path_factory.mktemp("desktop"))) as url:
         yield url
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_page() as page:
-        problems = []
-        page.on("pageerror", problems.append)
-        page.on("console", lambda said: "Policy" in said.text and problems.append(said.text))
-        yield page
-        assert page.evaluate("window.ran") is None
-        assert page.locator("main script, main img[src=x]").count() == 0
-    assert problems == []
-
-
-def open_first(page, url, query="task=one&result=success"):
-    page.goto(f"{url}/episodes?{query}")
-    page.locator("td.name a").first.click()
-    expect(page.locator(".facts .badge")).to_be_visible()
-
-
-def centre(locator):
-    box = locator.bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-
-def on_screen(page, point):
-    box = page.locator(".screen img").bounding_box()
-    x, y = point[0] / SCREEN[0], point[1] / SCREEN[1]
-    return pytest.approx((box["x"] + x * box["width"], box["y"] + y * box["height"]), abs=0.5)
 
 
 @pytest.mark.parametrize("size", [(1600, 1000), (700, 800)])
@@ -88,7 +60,7 @@ def test_keys_step_and_compare_and_the_address_keeps_both(page, url):
 def test_a_step_shows_its_thought_prompt_and_confidence_as_text(page, url):
     open_first(page, url, "result=failure")
     expect(page.locator(".said-here .text")).to_have_text(MARKUP)
-    expect(page.locator("h2 small")).to_have_text(MARKUP)
+    expect(page.locator("h2.instruction small")).to_have_text(MARKUP)
     expect(page.locator(".tokens")).to_have_text("<b><b>")
     page.locator(".tokens span").last.hover()
     expect(page.locator("#tip")).to_have_text("10%, logprob -2.300, token 8")
@@ -99,17 +71,19 @@ def test_a_step_shows_its_thought_prompt_and_confidence_as_text(page, url):
 def test_the_overview_counts_no_fault_as_a_failure(page, url):
     page.goto(url)
     expect(page.locator(".figure b")).to_contain_text(["25%", "8", "2"])
-    expect(page.locator(".verdict")).to_contain_text("the bottleneck:")
+    expect(page.locator(".verdict")).to_contain_text("the bottleneck")
     expect(page.locator(".tree li", has_text="scheduler")).to_contain_text("finished")
 
 
 def test_tasks_sort_and_filter(page, url):
     page.goto(f"{url}/tasks")
-    expect(page.locator("td.name")).to_have_text([MARKUP, "one"])
+    expect(page.locator("td.task a")).to_have_text([MARKUP, "one"])
     page.get_by_role("link", name="Faults", exact=True).click()
-    expect(page.locator("td.name")).to_have_text(["one", MARKUP])
+    expect(page.locator("td.task a")).to_have_text(["one", MARKUP])
     page.get_by_label("Filter tasks").press_sequentially("SCRIPT", delay=50)
-    expect(page.locator("tbody td")).to_have_text([MARKUP, "train", "0%", "4", "2", "3.0"])
+    expect(page.locator("tbody td")).to_have_text(
+        [f"{MARKUP}Type a.", "train", "0%", "4", "2", "3.0"]
+    )
     assert page.url.endswith("sort=faults&q=SCRIPT")
 
 
@@ -117,7 +91,7 @@ def test_the_filter_follows_the_back_button_and_takes_an_input_method(page, url)
     page.goto(f"{url}/tasks")
     page.get_by_role("link", name="Training").click()
     (box := page.get_by_label("Filter tasks")).fill("script")
-    expect(page.locator("td.name")).to_have_text([MARKUP])
+    expect(page.locator("td.task a")).to_have_text([MARKUP])
     page.go_back()
     expect(box).to_have_value("")
     box.focus()
@@ -134,7 +108,7 @@ def test_the_filter_follows_the_back_button_and_takes_an_input_method(page, url)
 def test_drawing_again_keeps_the_readers_place_and_a_new_view_starts_at_its_top(page, url):
     page.set_viewport_size({"width": 400, "height": 300})
     page.goto(f"{url}/episodes")
-    (last := page.locator("td.name a").last).focus()
+    (last := page.locator("td.task a").last).focus()
     page.locator(".scroll").evaluate("table => table.scrollTo(30, 0)")
     page.evaluate("dispatchEvent(new Event('popstate'))")
     expect(last).to_be_focused()
@@ -145,7 +119,7 @@ def test_drawing_again_keeps_the_readers_place_and_a_new_view_starts_at_its_top(
     expect(page.locator(".facts .badge")).to_be_visible()
     assert page.evaluate("scrollY") == 0
     page.go_back()
-    expect(page.locator("td.name")).to_have_count(10)
+    expect(page.locator("td.task a")).to_have_count(10)
     wait_for(lambda: page.evaluate("scrollY") == top)
 
 
@@ -166,6 +140,8 @@ def test_a_training_run_has_curves_and_a_lane_for_each_part(page, tmp_path, vllm
     with viewing(tmp_path / "run") as url:
         page.goto(url)
         expect(page.locator(".dot.tone-eval")).to_have_count(2)
+        names = ["Before training", "Evaluation of version 2", "Change, in points"]
+        expect(page.locator(".learned .figure span")).to_have_text(names)
         expect(page.locator("tbody td:first-child")).to_have_text(["trained", "evaluation"])
         page.goto(f"{url}/tasks")
         expect(page.locator("th.heat")).to_have_text(["v0", "v1", "v2"])

@@ -8,6 +8,7 @@ import socket
 import sqlite3
 import tarfile
 from contextlib import closing
+from http import HTTPStatus
 
 import pytest
 from support.mysql import PASSWORD
@@ -18,14 +19,15 @@ from support.waiting import wait_for
 import dart
 from dart._support.images import plain_png
 from dart.actors import Fault, describe
-from dart.records import Counts, Summary, Version
-from dart.report.viewer._bottleneck import sample, time_spent
-from dart.report.viewer._events import Events
-from dart.report.viewer._faults import cause_of
-from dart.report.viewer._overview import overview_page
+from dart.records import Counts, Summary
+from dart.report import Outages
+from dart.report.viewer._causes import cause_of
+from dart.report.viewer._curves import Curves
+from dart.report.viewer._events import Events, Logged, Start
 from dart.report.viewer._source import Contents
+from dart.report.viewer._stretches import stops_of
+from dart.report.viewer._time_spent import sample, time_spent
 from dart.store import Attempt, RunFolder
-from dart.store._listing import StepTimes
 
 SECRET = b"not of this run"
 
@@ -173,37 +175,27 @@ def test_trajectories_with_errors_damage_and_links(tmp_path):
 
 
 @pytest.mark.slow
+def test_bad_arguments_for_several_runs_are_refused(run, tmp_path):
+    for number in range(25):
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / str(number) / "run.json").write_text("")
+    refusals = {
+        "shows at most 24": [tmp_path],
+        "missing: holds no run": [run, tmp_path / "missing"],
+        "only for DART-GUI's trajectories": [run, "--max-pixels", 10**6],
+    }
+    for words, arguments in refusals.items():
+        result = run_dart("view", *arguments, "--port", 0, cwd=tmp_path)
+        assert (result.returncode, words in result.stderr) == (2, True)
+
+
+@pytest.mark.slow
 def test_a_folder_without_a_run_or_a_taken_port_exits_with_2(run, tmp_path):
     result = run_dart("view", tmp_path, "--port", 0, cwd=tmp_path)
     assert (result.returncode, "holds no run or trajectory" in result.stderr) == (2, True)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = run_dart("view", run, "--port", taken.getsockname()[1], cwd=tmp_path)
     assert (result.returncode, "Choose another --port" in result.stderr) == (2, True)
-
-
-@pytest.mark.parametrize(
-    ("booted", "asked", "update", "sentence"),
-    [
-        (7, 8, 0, "Starting environments is the bottleneck: 70% "),
-        (1, 9, 0, "The environment is the bottleneck: 80% "),
-        (1, 2, 0, "The model server is the bottleneck: 80% "),
-        (1, 2, 30, "The learner is the bottleneck: it trains 75% of the time"),
-        (1, 2, 15, "The learner is the bottleneck: it trains 60% of the time"),
-        (1, 2, 2.5, "The model server is the bottleneck: 64% "),
-    ],
-)
-def test_the_bottleneck_is_named(booted, asked, update, sentence):
-    """Two episodes of 10 s, with a pause of the run between them that must not count."""
-    attempts, times, versions = [], {}, []
-    for at in (100, 5000):
-        attempts.append(Attempt(str(at), "t", "g", 0, "train", "scored", 1, 0, 1, at, at + 10))
-        times[str(at)] = {"opened": at + booted}, [StepTimes(at + asked, at + 10, at + asked)]
-        facts = {"number": 1, "name": "", "episodes": 1, "staleness": 0, "metrics": {}}
-        versions.append(Version(started_at=at + 10, ended_at=at + 10 + update, **facts))
-    summary = Summary(state="finished", model="", episodes=Counts(2))
-    found = time_spent(Contents(summary, attempts, {}, 0, versions=versions), attempts, times)
-    assert found["sentence"].startswith(sentence)
-    assert sum(share for _, share in found["shares"]) == pytest.approx(1)
 
 
 def attempt(start, end, outcome="scored"):
@@ -216,19 +208,26 @@ def contents_of(*attempts, **facts):
     return Contents(summary, attempts, {}, 0, **facts)
 
 
+def shares_of(contents):
+    return time_spent(contents, stops_of(contents), [], {}).shares
+
+
 def test_a_running_episode_is_not_idle_time():
-    attempts = attempt(10, 20), attempt(10, 30), attempt(20, None, "running")
-    found = time_spent(contents_of(*attempts), [], {})
-    assert {name: dict(found["shares"])[name] for name in ("running", "idle")} == {
-        "running": 0.25,
-        "idle": 0,
-    }
+    shares = shares_of(contents_of(attempt(10, 20), attempt(10, 30), attempt(20, None, "running")))
+    assert (shares["running"], shares["idle"]) == (0.25, 0)
 
 
-def test_a_stall_is_idle_time_and_a_pause_is_not():
-    attempts = attempt(10, 20), attempt(40, 50), attempt(1000, 1010)
-    found = time_spent(contents_of(*attempts, starts=[5, 990]), [], {})
-    assert (found["paused"], dict(found["shares"])["idle"]) == (950, pytest.approx(0.4))
+def test_a_stall_is_idle_time_and_a_stop_is_not():
+    attempts = attempt(10, 20), attempt(1000, 1010), attempt(1030, 1040)
+    contents = contents_of(*attempts, log=Logged(starts=[Start(5), Start(990)]))
+    assert (stops_of(contents).total, shares_of(contents)["idle"]) == (980, 0.5)
+
+
+def test_a_curve_by_time_leaves_out_the_stops():
+    attempts = [attempt(at + n, at + n + 1) for at in (0, 5000) for n in range(6)]
+    contents = contents_of(*attempts, log=Logged(starts=[Start(0), Start(4000)]))
+    points = Curves(contents, stops_of(contents)).training()
+    assert [(point["episodes"], point["seconds"]) for point in points] == [(3, 3.5), (9, 9.5)]
 
 
 def test_the_phases_come_from_episodes_that_still_have_steps():
@@ -238,17 +237,52 @@ def test_the_phases_come_from_episodes_that_still_have_steps():
 
 @pytest.mark.parametrize(("groups", "sizes"), [(0, []), (2, [2]), (7, [7]), (13, [6, 7])])
 def test_a_point_of_the_curve_pools_at_least_six_groups(groups, sizes):
-    page = overview_page(contents_of(*(attempt(n, n + 1) for n in range(groups))), {})
-    assert [point["n"] for point in page["success"]] == sizes
+    contents = contents_of(*(attempt(n, n + 1) for n in range(groups)))
+    assert [point["n"] for point in Curves(contents, stops_of(contents)).training()] == sizes
 
 
-def test_causes_ignore_ids_and_times_but_not_a_status():
-    said = "127.0.0.1:{} answered {} for VM {} after {} s".format
-    first, like, other = (
-        cause_of(describe(Fault(said(*facts))))
-        for facts in ((8000, 503, "a1f", 2.5), (8001, 503, "77b", 412), (8000, 500, "a1f", 2.5))
-    )
-    assert first == like != other
+@pytest.mark.parametrize(
+    "said",
+    [
+        "127.0.0.1:8000 answered {} for VM a1f",
+        "the VM at http://h:1 answered /screenshot with {}: no",
+        "Error code: {} - oh",
+        "HTTP Error {}: no",
+        "HTTP/1.1 {}",
+        "failed with status_code={}",
+        "Server error '{0} {1}' for url",
+        "{0} Server Error: {1} for url",
+    ],
+)
+def test_an_http_status_tells_causes_apart(said):
+    one, other = (Fault(said.format(code, HTTPStatus(code).phrase)) for code in (500, 503))
+    assert cause_of(describe(one)) != cause_of(describe(other))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "no element at ({}, 20)",
+        "line {}, in step",
+        "only {} bytes of the screenshot came",
+        "the server answered 503 after {} ms",
+        "the agent answered {} of the questions",
+        "exited with code {}",
+    ],
+)
+def test_another_number_of_that_size_does_not(said):
+    assert len({cause_of(describe(Fault(said.format(n)))) for n in (7, 404, 500, 512)}) == 1
+
+
+def test_outages_of_two_parts_end_apart_and_a_killed_runs_is_forgotten():
+    outages = Outages()
+    for time, part in enumerate(["judge", "store", "store"]):
+        outages.begin(time, describe(Fault("down", boundary=part)))
+    outages.recover(5, "judge")
+    assert (outages.current().boundary, outages.current().started_at) == ("store", 1)
+    outages.forget_open()
+    assert [(one.boundary, one.ended_at) for one in outages.all] == [("judge", 5)]
+    assert outages.current() is None
 
 
 def test_the_tree_shows_restarts_and_what_is_still_starting(tmp_path):
@@ -259,7 +293,7 @@ def test_the_tree_shows_restarts_and_what_is_still_starting(tmp_path):
     text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
     (log := tmp_path / "log").write_text(text + '{"event":"started","chi')
     (events := Events()).follow(log)
-    assert [(part.path, part.state, part.restarts) for part in events.parts(live=True)] == [
+    assert [(part.path, part.state, part.restarts) for part in events.logged(live=True).parts] == [
         ("policy", "running", 0),
         ("policy/gpu0", "restarting", 1),
         ("learning", "starting", 0),

@@ -4,7 +4,9 @@ import io
 import re
 from contextlib import contextmanager
 
+import pytest
 from PIL import Image, ImageDraw
+from playwright.sync_api import expect
 
 import dart
 from dart.testing import FakeVllm, completion
@@ -16,15 +18,33 @@ SCREEN, SPOT, DRAG = (1120, 672), (901, 130), ((100, 600), (500, 300))
 
 
 @contextmanager
-def viewing(folder):
-    with start_dart("view", folder, "--port", 0, cwd=folder.parent) as process:
+def viewing(folder, *more):
+    with start_dart("view", folder, *more, "--port", 0, cwd=folder.parent) as process:
         found = re.search(r"http://\S+", process.stdout.readline())
         assert found, process.stderr.read()
         yield found[0]
 
 
-def screen_with_a_spot():
-    image, (x, y) = Image.new("RGB", SCREEN, "white"), SPOT
+def open_first(page, url, query="task=one&result=success"):
+    page.goto(f"{url}/episodes?{query}")
+    page.locator("td.task a").first.click()
+    expect(page.locator(".facts .badge")).to_be_visible()
+
+
+def centre(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def on_screen(page, point, screen=SCREEN):
+    """Where a point of the screenshot is on the page."""
+    box = page.locator(".screen img").bounding_box()
+    x, y = point[0] / screen[0], point[1] / screen[1]
+    return pytest.approx((box["x"] + x * box["width"], box["y"] + y * box["height"]), abs=0.5)
+
+
+def screen_with_a_spot(size=SCREEN):
+    image, (x, y) = Image.new("RGB", size, "white"), SPOT
     ImageDraw.Draw(image).rectangle([x - 3, y - 3, x + 3, y + 3], "lime")
     image.save(file := io.BytesIO(), "PNG")
     return file.getvalue()

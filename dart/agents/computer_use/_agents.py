@@ -18,7 +18,7 @@ from dart.agents.computer_use._options import (
     read_options,
 )
 from dart.agents.computer_use._python_calls import find_python_calls
-from dart.agents.computer_use._screen import Size, extent, in_model_units, place
+from dart.agents.computer_use._screen import Size, extent, in_model_units, leaves_the_screen, place
 from dart.agents.computer_use._turns import Turn, feedback_in, folding, sliding
 from dart.agents.computer_use._values import MAX_ACTIONS, Invalid
 from dart.agents.computer_use._xml_calls import find_xml_calls
@@ -86,6 +86,12 @@ class _ComputerUse(ABC):
         actions = self._read_or_nothing(without_reasoning(reply, self._read_or_nothing))
         edges = self._extent(screen_size(observation))
         return list(place(actions, observation, edges, self._scroll_unit))
+
+    def clamps(self, reply: str, observation: Observation) -> bool:
+        """Tell whether `parse` moves one of the reply's points onto the screen."""
+        actions = self._read_or_nothing(without_reasoning(reply, self._read_or_nothing))
+        edges = self._extent(screen_size(observation))
+        return any(leaves_the_screen(action, edges) for action in actions)
 
     def reply_for(self, action: Action, observation: Observation) -> str | None:
         """Return a reply, with no reasoning, that does the action."""

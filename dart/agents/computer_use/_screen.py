@@ -54,6 +54,16 @@ def place(
         yield action
 
 
+def leaves_the_screen(action: Action, edges: Size) -> bool:
+    """Tell whether a model's action has a point that `place` moves onto the screen."""
+    points = ((action.x, action.y), (action.to_x, action.to_y))
+    return any(
+        not (0 <= x <= edges[0] and 0 <= y <= edges[1])
+        for x, y in points
+        if x is not None and y is not None
+    )
+
+
 def in_model_units(action: Action, image: Size, edges: Size, scroll_unit: ScrollUnit) -> Action:
     """The reverse of `place`, for one action at a point of an image."""
     action = scaled(action, image, edges)

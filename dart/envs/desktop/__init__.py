@@ -29,6 +29,7 @@ __all__ = ["DesktopState", "DesktopTask"]
     defaults={"env.timeout": 300, "env.settle_after_reset": 20, "env.settle_after_action": 5},
     conflicts=conflicts,
     slot_name="desktop",
+    off_screen="clamped",
     limits_starts=True,
     typical_times={"setup": 3, "act": 0.5, "score": 0.1},
 )

@@ -30,6 +30,7 @@ def _conflicts(config: Config) -> Iterator[Conflict]:
     conflicts=_conflicts,
     extras=["browser"],
     slot_name="tab",
+    off_screen="ignored",
     limits_starts=True,
 )
 def create(config: Config) -> EnvProvider:

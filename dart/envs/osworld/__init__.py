@@ -53,6 +53,7 @@ def _conflicts(config: Config) -> Iterator[Conflict]:
     defaults={"env.urls": "${OSWORLD_BASE_URL}", "env.token": "${OSWORLD_TOKEN}"},
     conflicts=_conflicts,
     slot_name="VM",
+    off_screen="clamped",
     limits_starts=True,
     typical_times={"boot": 30, "setup": 30, "act": 2, "score": 5, "stop": 2},
 )

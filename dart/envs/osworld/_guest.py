@@ -6,6 +6,7 @@ import msgspec
 
 from dart._support.http import UnfitReply, error_message
 from dart._support.images import png_flaw, png_size
+from dart._support.retries import note_retry
 from dart.actors import Fault, deadline
 from dart.envs._gui.shell import shell_command, shell_output
 
@@ -37,7 +38,8 @@ class Guest:
         for delay in _SCREENSHOT_DELAYS:
             try:
                 return await self._screenshot()
-            except Fault:
+            except Fault as fault:
+                note_retry(fault, "environment")
                 await anyio.sleep(delay)
         return await self._screenshot()
 
@@ -63,9 +65,10 @@ class Guest:
             try:
                 reply = await self._request("POST", "/execute", _EXECUTE_TIMEOUT, body)
                 break
-            except Unreachable:
+            except Unreachable as fault:
                 if delay is None:
                     raise
+                note_retry(fault, "environment")
                 await anyio.sleep(delay)
         try:
             return msgspec.json.decode(reply, type=_Executed)

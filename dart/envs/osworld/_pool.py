@@ -1,12 +1,13 @@
 """VM leases over all emulator servers, within their real quotas."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 import anyio
 from anyio.abc import TaskStatus
 from structlog.typing import FilteringBoundLogger
 
+from dart._support.retries import note_retry
 from dart._support.runtime import runtime
 from dart.actors import Fault, LeasePool, Signal
 from dart.config import Config
@@ -37,6 +38,7 @@ class VmPool:
         self._patience = min(_NO_QUOTA_SECONDS, config.run.outage_timeout)
         self._changed = Signal()
         self._explained: set[int] = set()
+        self._allowed = env.max_concurrent
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         """Clears what a crash left, follows the quotas, and clears up again at the end."""
@@ -67,8 +69,7 @@ class VmPool:
         if not any(host.capacity for host in self.hosts):
             raise self._no_capacity()
         if not any(host.is_sound() for host in self.hosts):
-            async with self.lease():  # only a boot shows that boots work again
-                pass
+            await try_a_boot(self.lease())
 
     @asynccontextmanager
     async def lease(self, marks: dict[str, float] | None = None) -> AsyncIterator[tuple[str, Vm]]:
@@ -92,6 +93,8 @@ class VmPool:
                         delay = delays.pop(0)
                     else:
                         raise
+                    if refusal.status != 429:  # a full quota is no failure
+                        note_retry(refusal, "environment")
                 else:
                     if marks is not None:
                         marks.update(booting=booting, booted=runtime().now())
@@ -166,13 +169,15 @@ class VmPool:
     def _resize(self) -> None:
         wanted = self._config.env.max_concurrent
         total = sum(host.capacity for host in self.hosts)
-        self._slots.resize(max(min(wanted, total), 1))
+        allowed = min(wanted, total)
+        self._slots.resize(max(allowed, 1))
         self._changed.notify()
-        if (
-            total < wanted
-            and total not in self._explained
-            and not all(h.problem for h in self.hosts)
-        ):
+        if all(host.problem for host in self.hosts):
+            return
+        if allowed != self._allowed:
+            self._allowed = allowed
+            self._log.info("vms_allowed", vms=allowed)
+        if total < wanted and total not in self._explained:
             self._explained.add(total)
             self._log.info(
                 "quota",
@@ -192,6 +197,16 @@ class VmPool:
             if (claims.vms or claims.intents) and all(h.emulator.url != url for h in self.hosts):
                 message = f"This run may have left VMs at {url}, which env.urls no longer lists."
                 self._log.warning("unlisted_server", message=message)
+
+
+async def try_a_boot(lease: AbstractAsyncContextManager[object]) -> None:
+    """Only a boot shows that boots work again. No episode records its failure."""
+    try:
+        async with lease:
+            pass
+    except Fault as fault:
+        note_retry(fault, "environment")
+        raise
 
 
 def _describe_quota(host: Host) -> str:

@@ -26,6 +26,7 @@ from dart.envs.web._options import SCREEN_SIZE, Options, conflicts
     conflicts=conflicts,
     extras=["browser"],
     slot_name="tab",
+    off_screen="ignored",
     limits_starts=True,
 )
 def create(config: Config) -> EnvProvider:

@@ -7,6 +7,7 @@ import anyio
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.backoff import backoff
+from dart._support.retries import note_retry
 from dart.actors import Fault, describe, headline
 
 _FIRST_DELAY = 0.1
@@ -35,6 +36,7 @@ class Outage:
                     result = await call()
                 except Fault as fault:
                     cause = fault
+                    note_retry(fault, "teacher")
                 else:
                     if is_held_up:
                         self._resume()
@@ -54,11 +56,11 @@ class Outage:
     def _pause(self, cause: Fault) -> None:
         self._held_up += 1
         if self._held_up == 1:
-            error = describe(cause)
+            error = describe(cause, "teacher")
             message = f"Paused for up to {self._timeout:g} s. {headline(error)}"
             self._log.warning("outage", error=error, message=message)
 
     def _resume(self) -> None:
         self._held_up -= 1
         if not self._held_up:
-            self._log.info("recovered", message="The teacher is back.")
+            self._log.info("recovered", boundary="teacher", message="The teacher is back.")

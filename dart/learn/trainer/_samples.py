@@ -112,6 +112,14 @@ def mini_batches(
     ]
 
 
+def advantages_by_trajectory(steps: Sequence[TrainingSample]) -> dict[str, list[float]]:
+    """Each episode's advantages by step, or a single one if its steps all have the same."""
+    found = defaultdict[str, list[float]](list)
+    for step in steps:
+        found[step.trajectory].append(step.advantage)
+    return {id: own if len(set(own)) > 1 else own[:1] for id, own in found.items()}
+
+
 def unused_trajectories(steps: Sequence[TrainingSample]) -> dict[str, str]:
     """The episodes of which no step was trained on, each with the reason."""
     used = {step.trajectory for step in kept(steps)}

@@ -28,6 +28,7 @@ from dart.learn.trainer._process_group import ProcessGroup
 from dart.learn.trainer._progress import UpdateProgress
 from dart.learn.trainer._samples import (
     TrainingSample,
+    advantages_by_trajectory,
     chained,
     drop_low_entropy,
     drop_over_cap,
@@ -118,7 +119,9 @@ class Trainer:
         for batch in batches:
             self._weigh(batch)
             self._optimizer_step(batch, self._with_a_gradient(batch), self._loss_of)
-        return self._finish(steps, request.checkpoint, saves_later=request.saves_later)
+        updated = self._finish(steps, request.checkpoint, saves_later=request.saves_later)
+        updated.advantages = advantages_by_trajectory(steps)
+        return updated
 
     def imitate(self, request: Imitate) -> Updated:
         """Train on demonstrations, by the mean cross-entropy of their replies' tokens."""

@@ -1,4 +1,4 @@
-"""`dart view`: a read-only web app for a run, or for DART-GUI's trajectories."""
+"""`dart view`: a read-only web app for one run or several, or for DART-GUI's trajectories."""
 
 from dart.report.viewer._routes import serve_viewer
 

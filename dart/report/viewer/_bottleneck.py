@@ -1,138 +1,256 @@
-"""Where the environments' time goes, and which part holds the run back."""
+"""Which part holds a run back, and the setting that lifts it.
 
-from bisect import bisect
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+Each check looks for the mark that one cause leaves. They are tried in order, since a cause early
+in the list also lengthens the phases that the later ones look at.
+"""
 
-from dart.report._timeline import length_of, merged
-from dart.report.viewer._phases import phases_of
+from typing import NamedTuple
+
 from dart.report.viewer._source import Contents, Page
-from dart.store import Attempt, Times, is_warmup
+from dart.report.viewer._time_spent import TimeSpent
 
-_SAMPLED_EPISODES = 200
-_SAMPLED_STEPS = 1500
-_LEARNER_BUSY = 0.7
-_IDLE = 0.2
-_UNKNOWN = "Too little is recorded to name the bottleneck."
+_NOTICEABLE = 0.2
+"""The share from which idle slots, or a wait, count as evidence."""
+_LARGE = 0.3
+_MOSTLY = 0.6
+_FULL = 0.7
+_ALWAYS = 0.9
+_STARTING = ("queued", "booting", "setting up", "closing")
 _SUSPECTS = {
-    ("fault",): ("Faults are", "is lost to them", "Their causes are under Faults."),
-    ("waiting", "generating"): (
-        "The model server is",
-        "goes on waiting for its replies",
-        "More or faster replicas would help, and more environments would not.",
-    ),
-    ("queued", "booting", "setting up", "closing"): (
-        "Starting environments is",
-        "goes on booting, setting up and closing",
-        "Raise env.max_concurrent or env.max_starting, if the host has room.",
-    ),
-    ("settling",): (
-        "The environment is",
-        "goes on acting and settling",
-        "Raise env.max_concurrent, if the host has room.",
-    ),
-    ("agent",): (
-        "The agent is",
-        "goes on its own code and tools",
-        "Raise env.max_concurrent, or use a function in place of a command.",
-    ),
-    ("scoring",): ("Scoring is", "goes on it", "Raise env.max_concurrent, if the host has room."),
+    "generation": ("generating",),
+    "boots": _STARTING,
+    "environment": ("settling",),
+    "agent": ("agent",),
+    "scoring": ("scoring",),
+    "faults": ("fault",),
+    "waiting": ("waiting",),
 }
+_PHRASES = {
+    "generation": ("The model server is", "goes on generating its replies"),
+    "boots": ("Starting environments is", "goes on booting, setting up and closing"),
+    "environment": ("The environment is", "goes on acting and settling"),
+    "agent": ("The agent is", "goes on its own code and tools"),
+    "scoring": ("Scoring is", "goes on scoring"),
+    "faults": ("Faults are", "is lost to them"),
+}
+_SEE_FAULTS = "The causes are under Faults."
 
 
-def sample(contents: Contents) -> list[Attempt]:
-    """Scored episodes, spread evenly over those that still have their steps."""
-    scored = [one for one in contents.attempts if one.outcome == "scored"]
-    if contents.unpruned is not None:
-        scored = [one for one in scored if one.id in contents.unpruned]
-    steps = sum(one.steps for one in scored)
-    return scored[:: 1 + max(len(scored) // _SAMPLED_EPISODES, steps // _SAMPLED_STEPS)]
+class Verdict(NamedTuple):
+    """What the banner says."""
+
+    cause: str
+    sentence: str
+    advice: str = ""
 
 
-def time_spent(contents: Contents, sampled: Sequence[Attempt], times: Mapping[str, Times]) -> Page:
-    """Up to the last end of an episode or update. One that still runs counts as far as that."""
-    updates = [(version.started_at, version.ended_at) for version in contents.versions]
-    ends = [one.ended_at or 0 for one in contents.attempts] + [end for _, end in updates]
-    last = max(ends, default=0)
-    counted = [
-        one
-        for one in contents.attempts
-        if one.ended_at or (one.outcome == "running" and one.started_at < last)
-    ]
-    spans = [(one.started_at, one.ended_at or last) for one in counted]
-    busy = merged(spans + updates)
-    paused = _pauses(busy, contents.starts)
-    if not (active := busy[-1][1] - busy[0][0] - paused if busy else 0):
-        sentence = "No episode has ended yet, so the bottleneck is unknown."
-        return {"sentence": sentence, "advice": "", "shares": [], "slots": 0, "paused": 0}
-    by_outcome = defaultdict(float, scored=0.0)
-    phases = defaultdict[str, float](float)
-    for one, (start, end) in zip(counted, spans, strict=True):
-        by_outcome[one.outcome] += end - start
-    for one in (one for one in sampled if one.id in times and times[one.id][1]):  # not pruned
-        for name, start, end in phases_of(
-            one, times[one.id], 0, own_agent=contents.needs.uses_gateway
-        ):
-            phases[name] += end - start
-    capacity = active * (slots := _most_at_once(spans))
-    scale = by_outcome.pop("scored") / (sum(phases.values()) or 1)
-    seconds = {name: scale * spent for name, spent in phases.items()} | by_outcome
-    shares = {name: spent / capacity for name, spent in seconds.items() if spent}
-    shares["idle"] = max(1 - length_of(spans) / capacity, 0)
-    sentence, advice = _verdict(shares, training := length_of(updates) / active)
-    if not contents.summary.episodes.scored and contents.summary.episodes.fault:
-        sentence = "Faults are the bottleneck: no episode has been scored."
-        advice = _SUSPECTS["fault",][2]
-    elif scale and not phases:
-        sentence = _UNKNOWN
-        advice = ""
-    if warmup := sum(one.ended_at - one.started_at for one in contents.versions if is_warmup(one)):
-        advice = f"{advice} The warm-up has taken {warmup / active:.0%} of the time.".strip()
-    return {
-        "sentence": sentence,
-        "advice": advice,
-        "shares": [*shares.items()],
-        "slots": slots,
-        "paused": paused,
-        "training": training if updates else None,
+def bottleneck_page(contents: Contents, spent: TimeSpent | None) -> Page:
+    """The verdict, and the shares of time that it rests on."""
+    if spent is None:
+        verdict = _cannot_tell("no episode has ended yet")
+        return verdict._asdict() | {"shares": [], "slots": 0}
+    verdict = _Evidence(contents, spent).verdict()
+    notes = [verdict.advice]
+    if spent.warmup:
+        notes.append(f"The warm-up has taken {spent.warmup:.0%} of the time.")
+    if spent.down >= 0.01 and verdict.cause != "outage":
+        notes.append(f"Outages have taken {spent.down:.0%} of the time.")
+    return verdict._asdict() | {
+        "advice": " ".join(filter(None, notes)),
+        "shares": [*spent.shares.items()],
+        "slots": spent.slots,
+        "training": spent.training or None,
+        "was_resumed": len(contents.log.starts) > 1,
     }
 
 
-def _pauses(busy: Sequence[tuple[float, float]], starts: Sequence[float]) -> float:
-    """The gaps in which the run was started again. Without its log, every gap."""
-    return sum(
-        resumed - stopped
-        for (_, stopped), (resumed, _) in pairwise(busy)
-        if not starts or bisect(starts, stopped) < bisect(starts, resumed)
-    )
+def _cannot_tell(reason: str, advice: str = "") -> Verdict:
+    return Verdict("unknown", f"dart cannot tell the bottleneck: {reason}.", advice)
 
 
-def _verdict(shares: Mapping[str, float], training: float) -> tuple[str, str]:
-    costs = {names: sum(shares.get(name, 0) for name in names) for names in _SUSPECTS}
-    cost = costs[worst := max(costs, key=costs.__getitem__)]
-    saturated = training >= _LEARNER_BUSY and shares["idle"] >= _IDLE
-    if saturated or min(training, shares["idle"]) > cost:
+class _Evidence:
+    def __init__(self, contents: Contents, spent: TimeSpent) -> None:
+        self._contents = contents
+        self._setting = contents.setting
+        self._spent = spent
+        self._up = max(1 - spent.down, 0.01)
+        """The share of the time without an outage. The shares below are of that time."""
+        self._idle = spent.shares["idle"] / self._up
+        self._running = spent.slots * (1 - self._idle)
+        """The mean number of episodes under way."""
+        self._unused = max(1 - self._running / spent.allowed, 0)
+        """Unlike `_idle`, it counts the slots that no episode ever took."""
+        self._costs = {
+            suspect: spent.at_once(*phases) / spent.slots / self._up
+            for suspect, phases in _SUSPECTS.items()
+        }
+        self._longest = max(self._costs, key=self._costs.__getitem__)
+
+    def verdict(self) -> Verdict:
+        """The first cause that has left its mark, or else the longest phase."""
         return (
-            f"The learner is the bottleneck: it trains {training:.0%} of the time, and "
-            f"environments stand idle for {shares['idle']:.0%} of theirs.",
-            "Give it more GPUs, or shorter prompts. dart plan compares the layouts.",
+            self._outage()
+            or self._nothing_scored()
+            or self._learner()
+            or self._event_loop()
+            or self._pruned()
+            or self._final_reward()
+            or self._model_slots()
+            or self._queue_to_boot()
+            or self._quota()
+            or self._longest_phase()
         )
-    if not cost:
-        return _UNKNOWN, ""
-    subject, doing, advice = _SUSPECTS[worst]
-    if shares["idle"] > cost:
-        advice = f"Environments also stand idle for {shares['idle']:.0%} of it."
-        advice += " A higher train.max_staleness lets more episodes run." if training else ""
-    return f"{subject} the bottleneck: {cost:.0%} of the environments' time {doing}.", advice
 
+    def _outage(self) -> Verdict | None:
+        outage = self._spent.longest_outage
+        if outage is None or self._spent.down < _LARGE:
+            return None
+        sentence = (
+            f"An outage is the bottleneck: the run was paused for {self._spent.down:.0%} of the "
+            f"time, and longest for the {outage.boundary}."
+        )
+        return Verdict("outage", sentence, f"No setting lifts it. {_SEE_FAULTS}")
 
-def _most_at_once(spans: Sequence[tuple[float, float]]) -> int:
-    ends = sorted(end for _, end in spans)
-    over = 0
-    most = 1
-    for begun, (start, _) in enumerate(spans, 1):
-        while over < len(ends) and ends[over] <= start:
-            over += 1
-        most = max(most, begun - over)
-    return most
+    def _nothing_scored(self) -> Verdict | None:
+        if self._spent.scored or not self._spent.faults:
+            return None
+        return Verdict("faults", "Faults are the bottleneck: no episode was scored.", _SEE_FAULTS)
+
+    def _learner(self) -> Verdict | None:
+        spent = self._spent
+        busy = min((spent.training + spent.publishing) / self._up, 1)
+        is_saturated = busy >= _ALWAYS or (busy >= _FULL and self._unused >= _NOTICEABLE)
+        outweighs_phases = min(busy, self._idle) > self._costs[self._longest]
+        blocks_sampling = self._contents.needs.shares_gpus and busy >= 0.5
+        if not (is_saturated or blocks_sampling or (outweighs_phases and busy >= _LARGE)):
+            return None
+        idle = f"environments stand idle for {self._idle:.0%} of theirs"
+        if blocks_sampling:
+            idle = "sampling waits meanwhile, since both share the GPUs"
+        if spent.publishing > spent.training:
+            return Verdict(
+                "publishing",
+                f"Loading new weights is the bottleneck: it takes {spent.publishing:.0%} of the "
+                f"time, and {idle}.",
+                "Raise train.groups_per_update, so that there are fewer versions to load.",
+            )
+        return Verdict(
+            "learner",
+            f"The learner is the bottleneck: it trains {min(spent.training / self._up, 1):.0%} of "
+            f"the time, and {idle}.",
+            "Give it more GPUs in train.gpus, or shorter prompts. dart plan compares the layouts.",
+        )
+
+    def _event_loop(self) -> Verdict | None:
+        """While the loop is held, every phase looks long, and most of all the model's calls."""
+        if self._spent.busy < _MOSTLY:
+            return None
+        share = f"{self._spent.busy:.0%} of the time"
+        if self._contents.needs.uses_gateway and ":" in self._setting("agent.kind"):
+            return Verdict(
+                "agent",
+                f"The agent is the bottleneck: its function runs on dart's event loop, which is "
+                f"busy or blocked for {share}.",
+                'Move slow work to a thread, or use agent.kind = "command".',
+            )
+        return Verdict(
+            "coordinator",
+            f"dart's own process is the bottleneck: it is busy or blocked for {share}.",
+            "More environments or model servers would not help. Give it a free CPU core, and "
+            "move slow code of your own to a thread.",
+        )
+
+    def _pruned(self) -> Verdict | None:
+        return None if self._spent.has_phases else _cannot_tell("the episodes' steps are pruned")
+
+    def _final_reward(self) -> Verdict | None:
+        """It needs no environment, so it holds the run back only once those stand idle."""
+        waiting = self._spent.rewarding / self._up
+        if waiting <= self._running or self._unused < _NOTICEABLE:
+            return None
+        evidence = f"{waiting:.1f} played episodes wait for it on average"
+        if self._setting("judge.model"):
+            advice = "Raise judge.max_concurrent, or use a faster judge."
+            return Verdict("judge", f"The judge is the bottleneck: {evidence}.", advice)
+        sentence = f"The function reward.episode is the bottleneck: {evidence}."
+        return Verdict("scoring", sentence, "Make it faster.")
+
+    def _model_slots(self) -> Verdict | None:
+        """A wait before a call is for a slot only if the slots were in use."""
+        limit = self._setting("policy.max_concurrent")
+        waiting = self._costs["waiting"]
+        if not limit or waiting < _NOTICEABLE * (1 - self._idle):
+            return None
+        if self._spent.at_once("generating") < _FULL * limit * self._spent.playing:
+            return None
+        return Verdict(
+            "model slots",
+            f"Model slots are the bottleneck: {waiting:.0%} of the environments' time goes on "
+            f"waiting for one of {limit}.",
+            "Raise policy.max_concurrent, if the model servers have room.",
+        )
+
+    def _queue_to_boot(self) -> Verdict | None:
+        spent = self._spent
+        queued = spent.at_once("queued") / spent.slots / self._up
+        if self._longest != "boots" or queued < _NOTICEABLE * (1 - self._idle):
+            return None
+        sentence = (
+            f"Starting environments is the bottleneck: {self._costs['boots']:.0%} of their time "
+            "goes on it"
+        )
+        limit = self._setting("env.max_starting") or 1
+        if spent.at_once("booting") >= _FULL * limit * spent.playing:
+            sentence += f", and {queued:.0%} on waiting for a turn to boot."
+            return Verdict("boots", sentence, "Raise env.max_starting, if the host has room.")
+        retries = spent.start.retries.get("environment", 0)
+        if retries >= _NOTICEABLE * spent.scored:
+            return Verdict("boots", f"{sentence}, with {retries} failures retried.", _SEE_FAULTS)
+        return None
+
+    def _quota(self) -> Verdict | None:
+        wanted = self._setting("env.max_concurrent") or 0
+        allowed = self._spent.allowed
+        if allowed > wanted - 0.5 or self._unused > 1 - _MOSTLY:
+            return None
+        return Verdict(
+            "quota",
+            f"The VM quota is the bottleneck: it allows {round(allowed, 1):g} VMs at once, and "
+            f"env.max_concurrent asks for {wanted}.",
+            "Raise the token's quota on the emulator server, or add a server to env.urls.",
+        )
+
+    def _longest_phase(self) -> Verdict:
+        spent = self._spent
+        cost = self._costs[self._longest]
+        if self._idle > cost and spent.faults >= _LARGE * (spent.scored + spent.faults):
+            sentence = f"Faults are the bottleneck: {spent.faults} attempts have ended in one."
+            return Verdict("faults", sentence, _SEE_FAULTS)
+        if self._longest == "waiting":
+            reason = f"{cost:.0%} of the environments' time passes before a model call is sent"
+            return _cannot_tell(reason, "Look under Faults for retried calls and restarts.")
+        if not cost or (self._idle >= _MOSTLY and not spent.training):
+            return _cannot_tell(f"environments stand idle for {self._idle:.0%} of their time")
+        subject, doing = _PHRASES[self._longest]
+        sentence = f"{subject} the bottleneck: {cost:.0%} of the environments' time {doing}."
+        return Verdict(self._longest, sentence, self._advice())
+
+    def _advice(self) -> str:
+        if self._longest == "faults":
+            return _SEE_FAULTS
+        advice = []
+        if self._longest == "generation":
+            advice.append("Add model servers with policy.gpus or policy.urls.")
+        if self._longest == "agent" and self._setting("agent.kind") == "command":
+            advice.append("A function in place of the command would start faster.")
+        if self._unused < 1 - _MOSTLY:
+            room = "the model servers have" if self._longest == "generation" else "the host has"
+            advice.append(f"Raise env.max_concurrent, if {room} room.")
+        else:
+            allowed = round(self._spent.allowed)
+            advice.append(f"On average only {self._running:.1f} of {allowed} episodes run at once.")
+            if self._spent.training:
+                advice.append(
+                    "A higher train.max_staleness or train.groups_per_update allows more."
+                )
+        return " ".join(advice)

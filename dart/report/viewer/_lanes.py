@@ -12,6 +12,7 @@ from dart.store import Attempt, Times, is_warmup
 
 _MAX_EPISODES = 600
 _MAX_STEPS = 2000
+_MAX_LABEL = 80
 _AT_FIRST = 0.3
 """The share of those limits that is shown until the user zooms."""
 
@@ -34,11 +35,17 @@ async def lanes_page(
         if one.ended_at > start and one.started_at < end
     ]
     learner = [{"name": "learner", "spans": updates}] if contents.settings.get("train") else []
+    outages = [
+        ["paused", one.started_at, one.ended_at or contents.now, f"the {one.boundary} was down"]
+        for one in contents.log.outages
+        if (one.ended_at or contents.now) > start and one.started_at < end
+    ]
     return {
         "start": start,
         "end": end,
         "narrowed": bool(span) and start > wanted,
         "lanes": [
+            *([{"name": "outages", "spans": outages}] if outages else []),
             *learner,
             *_servers(contents, times, start, end),
             *_slots(contents, shown, times),
@@ -80,7 +87,7 @@ def _servers(
         calls[step.server].append((step.started_at, step.ended_at))
     for server, intervals in calls.items():
         spans[server] += [["generating", *interval] for interval in merged(intervals)]
-    for load in contents.loads:
+    for load in contents.log.loads:
         if load.ended_at > start and load.started_at < end:
             label = f"version {load.version}"
             spans[load.server].append(["loading weights", load.started_at, load.ended_at, label])
@@ -102,7 +109,9 @@ def _slots(contents: Contents, shown: Sequence[Attempt], times: Mapping[str, Tim
         heapq.heappush(busy, (_end_of(one, contents), number))
         own = times.get(one.id, ({}, []))
         phases = phases_of(one, own, contents.now, own_agent=contents.needs.uses_gateway)
-        lanes[number] += [[*phase, one.task_id, one.id] for phase in phases]
+        instruction = one.instruction or contents.instructions.get(one.task_id, "")
+        label = f"{one.task_id}\n{instruction[:_MAX_LABEL]}".strip()
+        lanes[number] += [[*phase, label, one.id] for phase in phases]
     slot = contents.needs.slot_name
     return [
         {"name": f"{slot} {n}", "spans": spans, "slot": True} for n, spans in enumerate(lanes, 1)

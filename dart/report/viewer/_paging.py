@@ -1,9 +1,12 @@
-"""Reading numbers from an address, and cutting a list into pages."""
+"""Reading numbers from an address, and sorting a list and cutting it into pages."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from dart.report.viewer._source import NotFound, Page
+
+Row = TypeVar("Row")
 
 _ROWS = 100
 
@@ -16,6 +19,16 @@ def number_in(query: Mapping[str, str], name: str) -> float | None:
     if number is not None and not 0 <= number < 1e12:
         raise NotFound(f"The address has {name}={query[name][:40]}, which is no fitting number.")
     return number
+
+
+def sorted_by(
+    rows: Sequence[Row], orders: Mapping[str, Callable[[Row], Any]], order: str
+) -> list[Row]:
+    """A minus before the order reverses it. Rows that lack the value come last either way."""
+    key = orders.get(order.removeprefix("-"), orders["task"])
+    known = [row for row in rows if key(row) is not None]
+    known.sort(key=key, reverse=order.startswith("-"))
+    return known + [row for row in rows if key(row) is None]
 
 
 def one_page(rows: Sequence[object], query: Mapping[str, str]) -> Page:

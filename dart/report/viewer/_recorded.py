@@ -14,14 +14,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dart._support.images import png_size
+from dart._support.means import Rewards
 from dart.actors import Fault, describe
 from dart.agents.uitars import read_actions
 from dart.config import ConfigError, PolicyConfig
 from dart.learn import unsampled_step
-from dart.records import SUCCESS, Counts, Episode, Image, Step, Summary
-from dart.report.viewer._faults import cause_of
-from dart.report.viewer._source import Contents, NotFound, as_utf8, within
-from dart.store import Attempt, Times
+from dart.records import SUCCESS, Action, Counts, Episode, Image, Step, Summary, Task
+from dart.report.viewer._causes import cause_of
+from dart.report.viewer._source import Contents, NotFound, Page, as_utf8, within
+from dart.store import BRIEF, Attempt, GroupRecord, Member, Times
 from dart.store.trajectories import (
     MESSAGES,
     Outline,
@@ -32,8 +33,9 @@ from dart.store.trajectories import (
     read_png,
 )
 
+MAX_DEPTH = 4
+"""How many levels down a folder is searched."""
 _INDEX = "trajectories.json"
-_MAX_DEPTH = 4
 _MAX_NOTES = 10
 _SCREEN = 1920, 1080
 _MAX_PIXELS = PolicyConfig(model="any").max_pixels
@@ -54,12 +56,22 @@ class _Recording:
     outline: Outline
 
 
+def holds_trajectories(files: Sequence[str]) -> bool:
+    """Whether a folder with these files is a trajectory, or lists some."""
+    return MESSAGES in files or _INDEX in files
+
+
 class Recordings:
-    def __init__(self, root: Path) -> None:
+    """The trajectories under one folder, as they are when the viewer starts."""
+
+    def __init__(self, root: Path, max_pixels: int | None = None) -> None:
+        """`max_pixels` is what the model's points refer to, where a folder does not say."""
         self._root = root
+        self._max_pixels = max_pixels or _MAX_PIXELS
         self._found: dict[str, _Recording] = {}
         self._images: dict[str, Path] = {}
         self._notes: list[str] = []
+        self._attempts_read: list[Attempt] = []
 
     def may_have_changed(self) -> bool:
         return False
@@ -71,19 +83,29 @@ class Recordings:
                 f"{self._root}: holds no run or trajectory. Give the folder that run.dir names."
             )
             raise ConfigError(*self._notes[:_MAX_NOTES] or [nothing])
-        wins = [one.reward >= SUCCESS for one in attempts if one.reward is not None]
+        rewards = [one.reward for one in attempts if one.reward is not None]
+        wins = [reward >= SUCCESS for reward in rewards]
         summary = Summary(
             state="finished",
             model="DART-GUI trajectories",
             episodes=Counts(len(wins), len(attempts) - len(wins)),
             success_rate=sum(wins) / len(wins) if wins else None,
+            mean_reward=Rewards.of(rewards).mean if rewards else None,
+            rewards_are_binary=set(rewards) <= {0, 1},
         )
         notes = [f"Left out {as_utf8(note)}" for note in self._notes[:_MAX_NOTES]]
         if (more := len(self._notes) - _MAX_NOTES) > 0:
             notes.append(f"{more} more were left out.")
         attempts.sort(key=lambda one: one.started_at)
         causes = {cause_of(_ERROR): _ERROR}
-        return Contents(summary, attempts, causes, 0, is_run=False, notes=notes)
+        instructions = {one.task_id: one.instruction for one in attempts}
+        self._attempts_read = attempts
+        return Contents(
+            summary, attempts, causes, 0, is_run=False, notes=notes, instructions=instructions
+        )
+
+    def current_outage(self) -> None:
+        return None
 
     async def episode(self, id: str) -> Episode | None:
         if (found := self._found.get(id)) is None:
@@ -93,6 +115,25 @@ class Recordings:
         episode = _to_episode(id, found)
         episode.steps = await anyio.to_thread.run_sync(self._steps, found)
         return episode
+
+    async def group_and_task(self, episode: Episode) -> tuple[GroupRecord, Task | None]:
+        """The folders name no groups, so the trajectories of one task stand for one."""
+        alike = (one for one in self._attempts_read if one.task_id == episode.task_id)
+        return GroupRecord(
+            [Member(one.id, one.outcome, one.reward, one.steps) for one in alike]
+        ), None
+
+    def placement(self, episode: Episode, contents: Contents) -> Page:
+        outline = self._found[episode.id].outline
+        assumed = self._max_pixels if outline.actions is None else None
+        return {"off_screen": outline.off_screen, "assumed_max_pixels": assumed}
+
+    async def replies(self, ids: Sequence[str]) -> Mapping[str, Sequence[str]]:
+        def of(id: str) -> list[str]:
+            exchanges, _ = read_exchanges(self._inside(self._found[id].messages))
+            return [reply for _, reply in exchanges]
+
+        return await anyio.to_thread.run_sync(lambda: {id: of(id) for id in ids})
 
     async def times(self, ids: Sequence[str]) -> Mapping[str, Times]:
         return {}
@@ -111,14 +152,13 @@ class Recordings:
             one = _to_episode(id, found)
             facts = one.task_id, one.group_id, 0, one.split, one.outcome, one.reward, None, length
             cause = cause_of(one.fault) if one.fault else None
-            yield Attempt(id, *facts, one.started_at, one.started_at, cause)
+            instruction = one.instruction[:BRIEF]
+            yield Attempt(id, *facts, one.started_at, one.started_at, instruction, cause=cause)
 
     def _recordings(self) -> Iterator[_Recording]:
         for name, folders, files in os.walk(self._root):
             folder = Path(name)
-            deeper = (
-                MESSAGES not in files and len(folder.relative_to(self._root).parts) < _MAX_DEPTH
-            )
+            deeper = MESSAGES not in files and len(folder.relative_to(self._root).parts) < MAX_DEPTH
             folders[:] = sorted(one for one in folders if deeper and not one.startswith("."))
             try:
                 if MESSAGES in files:
@@ -132,10 +172,13 @@ class Recordings:
     def _steps(self, found: _Recording) -> list[Step]:
         """The screen after the last action is shown as one more."""
         exchanges, last = read_exchanges(found.messages)
-        ending = [replace(self._step(found, last, ""), finish_reason="last screen")] if last else []
-        return [self._step(found, *exchange) for exchange in exchanges] + ending
+        sent = iter(found.outline.actions or [])
+        steps = [self._step(found, image, reply, next(sent, None)) for image, reply in exchanges]
+        if last:
+            steps.append(replace(self._step(found, last, "", []), finish_reason="last screen"))
+        return steps
 
-    def _step(self, found: _Recording, image: str, reply: str) -> Step:
+    def _step(self, found: _Recording, image: str, reply: str, sent: list[Action] | None) -> Step:
         """Where a screenshot is missing, the action is drawn on an empty screen of OSWorld's."""
         name = ""
         size = _SCREEN
@@ -143,9 +186,10 @@ class Recordings:
             path = self._inside(image_file(found.images, image))
             size = png_size(read_png(found.images, image)) or size
             self._images[name := self._name(path)] = path
-        actions = []
-        with suppress(ValueError):  # no model could have seen an image of this shape
-            actions = read_actions(reply, size, _MAX_PIXELS)
+        actions = sent or []
+        if sent is None:
+            with suppress(ValueError):  # no model could have seen an image of this shape
+                actions = read_actions(reply, size, self._max_pixels)
         return replace(unsampled_step([], reply), screenshot=Image(name, *size), actions=actions)
 
     def _inside(self, path: Path) -> Path:

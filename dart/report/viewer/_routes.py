@@ -1,10 +1,14 @@
-"""The viewer's addresses. Each view's page asks for its data under /api."""
+"""The viewer's addresses. Each view's page asks for its data under /api.
+
+A run's addresses begin with /run/NAME. Those without it are the first run's.
+"""
 
 import errno
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import anyio
 import msgspec
@@ -13,19 +17,15 @@ from anyio.abc import TaskStatus
 from dart._support.serving import Request, Response, serve_http
 from dart.actors import describe
 from dart.config import ConfigError
-from dart.records import Episode
-from dart.report.viewer._episodes import episode_page, episodes_page
-from dart.report.viewer._lanes import lanes_page
-from dart.report.viewer._paging import number_in
-from dart.report.viewer._recorded import Recordings
-from dart.report.viewer._snapshot import Snapshot, SnapshotCache, make_snapshot
-from dart.report.viewer._source import NotFound, Page, Source, as_utf8
-from dart.report.viewer._stored import StoredRun
-from dart.store import RunFolder
+from dart.report.viewer._compare import compare_page
+from dart.report.viewer._run import Run
+from dart.report.viewer._runs import Runs
+from dart.report.viewer._snapshot import Snapshot
+from dart.report.viewer._source import NotFound, Page, as_utf8
 
 # Any port, since an SSH tunnel may have another. A page that rebinds its name has none of these.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
-_VIEW = re.compile(r"/(timeline|tasks|episodes|faults|episode/\w+)?")
+_VIEW = re.compile(r"(compare|overview|timeline|tasks|episodes|faults|episode/\w+)?")
 _TYPES = {
     ".js": "text/javascript",
     ".css": "text/css",
@@ -40,14 +40,18 @@ _HEADERS = {
 }
 
 
-async def serve_viewer(folder: Path, ports: Sequence[int], *, task_status: TaskStatus[int]) -> None:
-    """Ready, with the first of `ports` that is free, once it has read the run."""
-    run = RunFolder(folder)
-    source: Source = StoredRun(run) if run.read_manifest() else Recordings(run.path)
-    cache = SnapshotCache(source, await make_snapshot(source))
+async def serve_viewer(
+    folders: Sequence[Path],
+    ports: Sequence[int],
+    max_pixels: int | None = None,
+    *,
+    task_status: TaskStatus[int],
+) -> None:
+    """Ready, with the first of `ports` that is free, once it has read the runs."""
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(cache.keep_fresh)
-        routes = _Routes(source, cache, as_utf8(run.path.resolve().name))
+        runs = Runs(folders, max_pixels, tasks)
+        await runs.open()
+        routes = _Routes(runs)
         for port in ports:
             try:
                 return task_status.started(
@@ -68,15 +72,10 @@ def _guard(request: Request) -> Response | None:
 
 
 class _Routes:
-    def __init__(self, source: Source, cache: SnapshotCache, name: str) -> None:
-        self._source = source
-        self._cache = cache
-        self._name = name
-        self._assets = {
-            file.name: Response(200, file.read_bytes(), f"{_TYPES[file.suffix]}; charset=utf-8")
-            for file in Path(__file__).with_name("assets").iterdir()
-            if file.suffix in _TYPES
-        }
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        files = sorted(Path(__file__).with_name("assets").iterdir())
+        self._assets = {file.name: _asset(file) for file in files if file.suffix in _TYPES}
 
     async def answer(self, request: Request) -> Response:
         try:
@@ -88,62 +87,73 @@ class _Routes:
         return replace(response, headers=_HEADERS | {**response.headers})
 
     async def _route(self, request: Request) -> Response:
-        match request.path.split("/")[1:]:
-            case _ if _VIEW.fullmatch(request.path):
-                return self._assets["index.html"]
-            case ["assets", name] if name in self._assets:
-                return self._assets[name]
-            case ["image", name] if path := self._source.image_path(name):
+        parts = [unquote(part) for part in request.path.split("/") if part]
+        name = None
+        if parts[:1] == ["run"] and len(parts) > 1:
+            _, name, *parts = parts
+        match parts:
+            case ["assets", asset] if asset in self._assets:
+                return self._assets[asset]
+            case ["image", image] if path := self._run(name).source.image_path(image):
                 png = await anyio.Path(path).read_bytes()
                 return Response(200, png, "image/png", {"cache-control": "private, max-age=600"})
-            case ["api", "episode", id, "step", number] if re.fullmatch(r"[0-9]{1,6}", number):
-                episode = await self._source.episode(id)
-                if episode and 0 < int(number) <= len(episode.steps):
-                    return Response(200, msgspec.json.encode(episode.steps[int(number) - 1]))
+            case ["api", "episode", id, "step", number]:
+                return _json(await self._run(name).step(id, number))
+            case ["api", "home"] if len(self._runs.listed()) == 1 and not self._runs.problems:
+                return await self._view(self._run(None), ["overview"], request.query)
+            case ["api", "home" | "compare"]:
+                return await self._comparison(request.query)
             case ["api", *view]:
-                snapshot = await self._cache.current()
-                page = await self._page(snapshot, view, request.query)
-                return Response(
-                    200, msgspec.json.encode({"run": self._run(snapshot), "page": page})
-                )
-        raise NotFound("There is nothing at this address.")
+                return await self._view(self._run(name), view, request.query)
+            case ["assets" | "image", *_]:
+                raise NotFound("There is nothing at this address.")
+        # The page itself says what is wrong with an address that names no view.
+        status = 200 if _VIEW.fullmatch("/".join(parts)) else 404
+        return replace(self._assets["index.html"], status=status)
 
-    async def _page(self, snapshot: Snapshot, view: list[str], query: Mapping[str, str]) -> Page:
-        match view:
-            case ["overview"]:
-                return snapshot.overview
-            case ["timeline"]:
-                window = number_in(query, "end"), number_in(query, "span")
-                lanes = await lanes_page(snapshot.contents, self._source, *window)
-                return lanes | {"throughput": snapshot.overview["throughput"]}
-            case ["tasks"]:
-                return snapshot.tasks.page(query)
-            case ["episodes"]:
-                return episodes_page(snapshot.contents, query)
-            case ["faults"]:
-                return snapshot.faults
-            case ["episode", id]:
-                episode = await self._episode(id)
-                beside = await self._episode(query["beside"]) if "beside" in query else None
-                return episode_page(snapshot.contents, episode, beside)
-        raise NotFound("There is no such view.")
+    def _run(self, name: str | None) -> Run:
+        run = self._runs.listed()[0] if name is None else self._runs.named(name)
+        if run is None:
+            raise NotFound("The viewer shows no run of this name.")
+        return run
 
-    async def _episode(self, id: str) -> Episode:
-        if (episode := await self._source.episode(id)) is None:
-            raise NotFound("This run has no such episode.")
-        return episode
+    async def _view(self, run: Run, view: Sequence[str], query: Mapping[str, str]) -> Response:
+        snapshot = await run.cache.current()
+        page = await run.page(snapshot, view, query)
+        return self._answer(view[0], page, run.heading(snapshot))
 
-    def _run(self, snapshot: Snapshot) -> Page:
-        contents = snapshot.contents
-        problem = self._cache.problem
-        return {
-            "name": self._name,
-            "model": contents.summary.model,
-            "state": contents.summary.state if contents.is_run else "recorded",
-            "faults": contents.summary.episodes.fault,
-            "success_at": contents.summary.success_at,
-            "notes": [*filter(None, [problem]), *contents.notes],
-        }
+    async def _comparison(self, query: Mapping[str, str]) -> Response:
+        runs = self._runs.listed()
+        snapshots: dict[Run, Snapshot] = {}
+
+        async def fetch(run: Run) -> None:
+            snapshots[run] = await run.cache.current()
+
+        async with anyio.create_task_group() as fetching:
+            for run in runs:
+                fetching.start_soon(fetch, run)
+        page = compare_page([(run, snapshots[run]) for run in runs], query)
+        heading = runs[0].heading(snapshots[runs[0]]) if len(runs) == 1 else None
+        return self._answer("compare", page, heading)
+
+    def _answer(self, view: str, page: Page, heading: Page | None) -> Response:
+        return _json(
+            {
+                "view": view,
+                "page": page,
+                "run": heading,
+                "names": [run.name for run in self._runs.listed()],
+                "problems": [*self._runs.problems.values()],
+            }
+        )
+
+
+def _asset(file: Path) -> Response:
+    return Response(200, file.read_bytes(), f"{_TYPES[file.suffix]}; charset=utf-8")
+
+
+def _json(data: object) -> Response:
+    return Response(200, msgspec.json.encode(data))
 
 
 def _error(status: int, message: str) -> Response:

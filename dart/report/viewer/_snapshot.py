@@ -6,11 +6,12 @@ import anyio
 import anyio.to_thread
 
 from dart.actors import Signal, describe
-from dart.report.viewer._bottleneck import sample, time_spent
 from dart.report.viewer._faults import faults_page
 from dart.report.viewer._overview import overview_page
 from dart.report.viewer._source import Contents, Page, Source
+from dart.report.viewer._stretches import stops_of
 from dart.report.viewer._tasks import TaskTable
+from dart.report.viewer._time_spent import sample, time_spent
 
 _QUICK_SECONDS = 0.3
 _REST = 3
@@ -31,7 +32,8 @@ async def make_snapshot(source: Source) -> Snapshot:
     times = await source.times([one.id for one in sampled])
 
     def add_up() -> Snapshot:
-        overview = overview_page(contents, time_spent(contents, sampled, times))
+        stops = stops_of(contents)
+        overview = overview_page(contents, stops, time_spent(contents, stops, sampled, times))
         return Snapshot(contents, overview, TaskTable(contents), faults_page(contents))
 
     return await anyio.to_thread.run_sync(add_up)
@@ -40,11 +42,13 @@ async def make_snapshot(source: Source) -> Snapshot:
 class SnapshotCache:
     """It reads the run again only while somebody is looking."""
 
-    def __init__(self, source: Source, first: Snapshot) -> None:
+    def __init__(self, source: Source, first: Snapshot, turn: anyio.Lock) -> None:
+        """All runs share `turn`, so that together they cost no more than one."""
         self.problem = ""
         """Why the snapshot could not be renewed."""
         self._source = source
         self._snapshot = first
+        self._turn = turn
         self._wanted = Signal()
         self._renewed = Signal()
         self._worth_waiting = len(first.contents.attempts) < 5000
@@ -59,16 +63,22 @@ class SnapshotCache:
         return self._snapshot
 
     async def keep_fresh(self) -> None:
+        """Renew the snapshot whenever it was asked for and may be old."""
         while True:
             await self._wanted.subscribe().wait()
-            began = anyio.current_time()
-            try:
-                self._snapshot = await make_snapshot(self._source)
-                self.problem = ""
-            except Exception as error:  # noqa: BLE001 - shown above the figures that it has
-                self.problem = f"These figures are not current. {describe(error)['message']}"
-            took = anyio.current_time() - began
-            self._worth_waiting = False
-            self._renewed.notify()
-            await anyio.sleep(_REST * took)
+            async with self._turn:
+                took = await self._renew()
+                self._worth_waiting = False
+                self._renewed.notify()
+                await anyio.sleep(_REST * took)
             self._worth_waiting = took < _QUICK_SECONDS
+
+    async def _renew(self) -> float:
+        """Give the seconds that it took."""
+        began = anyio.current_time()
+        try:
+            self._snapshot = await make_snapshot(self._source)
+            self.problem = ""
+        except Exception as error:  # noqa: BLE001 - shown above the figures that it has
+            self.problem = f"These figures are not current. {describe(error)['message']}"
+        return anyio.current_time() - began

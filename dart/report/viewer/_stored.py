@@ -6,16 +6,20 @@ from bisect import bisect
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import anyio.to_thread
 import msgspec
 
 from dart.actors import ErrorDict
-from dart.records import Episode
+from dart.config import stored_needs
+from dart.records import Episode, Task, Version
+from dart.report._outages import Outage
+from dart.report.viewer._causes import cause_of
 from dart.report.viewer._events import Events
-from dart.report.viewer._faults import cause_of
-from dart.report.viewer._source import Contents, within
-from dart.store import Attempt, Reader, RunFolder, Times, open_for_reading
+from dart.report.viewer._instructions import instruction_in
+from dart.report.viewer._source import Contents, Page, within
+from dart.store import Attempt, GroupRecord, Reader, RunFolder, Times, open_for_reading
 
 _OVERLAP_SECONDS = 10  # an episode's row is written a little after its start
 
@@ -34,6 +38,12 @@ class StoredRun:
         self._events = Events()
         self._attempts: dict[str, Attempt] = {}
         self._causes: dict[str, ErrorDict] = {}
+        self._versions: list[Version] = []
+        self._played_as: dict[str, str] = {}
+        """The instruction of each task's latest episode."""
+        self._listed_as: dict[str, str] = {}
+        """What each task's row asks for."""
+        self._listed_by_start: int | None = None
         self._read_at: tuple[int, ...] | None = None
 
     def may_have_changed(self) -> bool:
@@ -44,6 +54,7 @@ class StoredRun:
         manifest = self._folder.read_manifest()
         if manifest and manifest.id != self._id:  # the folder was deleted and used again
             self._forget(manifest.id)
+        await self._follow_log()  # first, since it tells of an outage of the store
         async with open_for_reading(self._folder.path) as reader:
             summary = await reader.summary()
             settings = await reader.settings()
@@ -52,10 +63,14 @@ class StoredRun:
             await self._read_attempts(reader, self._since)
             if len(self._attempts) < sum(msgspec.structs.astuple(summary.episodes)):
                 await self._read_attempts(reader, 0)  # the clock was set back, or a write was late
-            versions = await reader.versions()
+            newest = self._versions[-1].number if self._versions else 0
+            self._versions = versions = [*self._versions, *await reader.versions(after=newest)]
             unpruned = await reader.listing.unpruned()
-        if log := within(self._log, self._folder.logs):
-            await anyio.to_thread.run_sync(self._events.follow, log)
+            incidents = await reader.incidents()
+            exam = await reader.latest_exam()
+            trials = await reader.trials(exam, summary.success_at) if exam else {}
+            await self._read_rows(reader, settings)
+        await self._follow_log()
         attempts = sorted(self._attempts.values(), key=attrgetter("started_at"))
         running = [one for one in attempts if one.outcome == "running"]
         live = summary.state == "running"
@@ -79,11 +94,17 @@ class StoredRun:
             time.time() if live else max(ends, default=0),
             settings=settings,
             versions=versions,
-            parts=self._events.parts(live=live),
-            loads=[*self._events.loads],
-            starts=[*self._events.starts],
+            incidents=incidents,
+            log=self._events.logged(live=live),
+            instructions=self._listed_as | self._played_as,
+            exam=exam,
+            trials=trials,
             unpruned=unpruned,
         )
+
+    def current_outage(self) -> Outage | None:
+        outage = self._events.outages.current()
+        return outage if outage and self._folder.is_live() else None
 
     async def episode(self, id: str) -> Episode | None:
         async with open_for_reading(self._folder.path) as reader:
@@ -93,6 +114,22 @@ class StoredRun:
         if episode.outcome == "running" and not self._folder.is_live():
             episode.outcome = "cancelled"
         return episode
+
+    async def group_and_task(self, episode: Episode) -> tuple[GroupRecord, Task | None]:
+        async with open_for_reading(self._folder.path) as reader:
+            group = await reader.group(episode.group_id)
+            task = await reader.task(episode.task_id)
+        for member in group.members:
+            if member.outcome == "running" and not self._folder.is_live():
+                member.outcome = "cancelled"
+        return group, task
+
+    def placement(self, episode: Episode, contents: Contents) -> Page:
+        return {"off_screen": contents.needs.off_screen, "assumed_max_pixels": None}
+
+    async def replies(self, ids: Sequence[str]) -> Mapping[str, Sequence[str]]:
+        async with open_for_reading(self._folder.path) as reader:
+            return await reader.listing.replies(ids)
 
     async def times(self, ids: Sequence[str]) -> Mapping[str, Times]:
         async with open_for_reading(self._folder.path) as reader:
@@ -108,6 +145,19 @@ class StoredRun:
         files = (path for path in (self._log, self._folder.path / "run.json") if path.exists())
         return None if self._folder.is_live() else tuple(one.stat().st_mtime_ns for one in files)
 
+    async def _follow_log(self) -> None:
+        if log := within(self._log, self._folder.logs):
+            await anyio.to_thread.run_sync(self._events.follow, log)
+
+    async def _read_rows(self, reader: Reader, settings: Mapping[str, Any]) -> None:
+        """Once for each start, which has stored its tasks by the time that it logs its tree."""
+        starts = len(self._events.logged(live=True).starts)
+        if settings and self._listed_by_start != starts:
+            or_whole = stored_needs(settings).uses_gateway
+            rows = {id: task.data for id, task in (await reader.tasks()).items()}
+            self._listed_as = {id: instruction_in(rows[id], or_whole=or_whole) for id in rows}
+            self._listed_by_start = starts
+
     async def _read_attempts(self, reader: Reader, since: float) -> None:
         async for page in reader.listing.attempts(since):
             for attempt, fault in page:
@@ -115,4 +165,6 @@ class StoredRun:
                     error = msgspec.json.decode(fault, type=ErrorDict)
                     attempt.cause = cause = cause_of(error)
                     self._causes[cause] = error
+                if attempt.instruction:
+                    self._played_as[attempt.task_id] = attempt.instruction
                 self._attempts[attempt.id] = attempt

@@ -1,29 +1,38 @@
-"""Success for each task, across versions."""
+"""Reward and success for each task, across versions."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from dart.report.viewer._paging import one_page
-from dart.report.viewer._source import Contents, Page
+from dart._support.means import UNIT
+from dart.report.viewer._paging import one_page, sorted_by
+from dart.report.viewer._source import Contents, Page, mean_components
 from dart.store import Attempt, settings_since
 
 _COLUMNS = 12
+_MAX_COMPONENTS = 4
+
+_Cell = tuple[int, int, float]
+"""The successes, the scored episodes, and their mean reward."""
 
 
-class _Row(Struct):
+class _Row(Struct, gc=False):
     task: str
     split: str
-    cells: dict[int, list[int]]
-    """Wins and scored episodes, by column."""
+    instruction: str
+    cells: dict[int, _Cell] = {}
+    """By column."""
     wins: int = 0
     scored: int = 0
     faults: int = 0
     steps: int = 0
+    reward: float | None = None
+    scores: dict[str, float] = {}
     change: float | None = None
-    """From its first column to its last."""
+    """Of the run's measure, from the row's first column to its last."""
     set_aside: str = ""
 
 
@@ -31,6 +40,7 @@ _ORDERS: dict[str, Callable[[_Row], Any]] = {
     "task": lambda row: row.task,
     "split": lambda row: row.split,
     "success": lambda row: row.wins / row.scored if row.scored else None,
+    "reward": lambda row: row.reward,
     "change": lambda row: row.change,
     "scored": lambda row: row.scored,
     "faults": lambda row: row.faults,
@@ -38,59 +48,86 @@ _ORDERS: dict[str, Callable[[_Row], Any]] = {
 }
 
 
-def _comparable(contents: Contents) -> Iterator[Attempt]:
-    """Training attempts with the present settings, and those of the latest kind of evaluation."""
-    since = settings_since(contents.settings)
-    exams = (_exam(one) for one in reversed(contents.attempts) if one.split == "eval")
-    latest = next(exams, None)
-    for one in contents.attempts:
-        if one.split == "train" and one.started_at < since:
-            continue
-        if one.split == "eval" and contents.is_run and _exam(one) != latest:
-            continue
-        yield one
-
-
-def _exam(attempt: Attempt) -> str:
-    """An evaluation group's id ends with its fingerprint."""
-    return "".join(attempt.group_id.split("-")[3:])
-
-
 class TaskTable:
+    """A row for each task and split. A column is one version, or a range of them."""
+
     def __init__(self, contents: Contents) -> None:
+        self._contents = contents
         count = contents.summary.policy_version + 1
-        width = math.ceil(count / _COLUMNS)
-        rows: dict[tuple[str, str], _Row] = {}
-        self._columns = [(n, min(n + width, count) - 1) for n in range(0, count, width)]
-        for one in _comparable(contents):
-            if (row := rows.get(key := (one.task_id, one.split))) is None:
-                row = rows[key] = _Row(*key, {})
-            row.faults += one.outcome == "fault"
-            if one.reward is not None:
-                cell = row.cells.setdefault((one.version or 0) // width, [0, 0])
-                if contents.is_success(one.reward):
-                    cell[0] += 1
-                    row.wins += 1
-                cell[1] += 1
-                row.scored += 1
-                row.steps += one.steps
-        for task, reason in contents.summary.set_aside.items():
-            splits = [split for split in ("train", "eval") if (task, split) in rows]
-            for split in splits or ["train"]:
-                rows.setdefault((task, split), _Row(task, split, {})).set_aside = reason
-        for row in (row for row in rows.values() if len(row.cells) > 1):
-            first = row.cells[min(row.cells)]
-            last = row.cells[max(row.cells)]
-            row.change = last[0] / last[1] - first[0] / first[1]
-        self._rows = [rows[key] for key in sorted(rows)]
+        self._width = math.ceil(count / _COLUMNS)
+        self._columns = [(n, min(n + self._width, count) - 1) for n in range(0, count, self._width)]
+        comparable = _comparable(contents)
+        self._left_out = len(contents.attempts) - len(comparable)
+        played = defaultdict[tuple[str, str], list[Attempt]](list)
+        for one in comparable:
+            played[one.task_id, one.split].append(one)
+        for task in contents.summary.set_aside:
+            if (task, "eval") not in played:
+                played.setdefault((task, "train"), [])
+        self._rows = [self._row(*key, played[key]) for key in sorted(played)]
+        means = [cell[2] for row in self._rows for cell in row.cells.values()]
+        self._reward_range = min(means, default=0), max(means, default=1)
 
     def page(self, query: Mapping[str, str]) -> Page:
-        """Rows that lack the value to sort by come last either way."""
+        """The rows whose id or instruction holds the text `q`."""
         text = query.get("q", "").casefold()
-        split = query.get("split")
-        order = query.get("sort", "")
-        rows = [r for r in self._rows if split in (None, r.split) and text in r.task.casefold()]
-        key = _ORDERS.get(order.lstrip("-"), _ORDERS["task"])
-        known = sorted((r for r in rows if key(r) is not None), key=key, reverse=order[:1] == "-")
-        lacking = [row for row in rows if key(row) is None]
-        return one_page(known + lacking, query) | {"columns": self._columns}
+        rows = [
+            row
+            for row in self._rows
+            if query.get("split") in (None, row.split)
+            and (text in row.task.casefold() or text in row.instruction.casefold())
+        ]
+        components = [*self._contents.summary.scores][:_MAX_COMPONENTS]
+        orders = _ORDERS | {f"scores.{name}": _by_component(name) for name in components}
+        return one_page(sorted_by(rows, orders, query.get("sort", "task")), query) | {
+            "columns": self._columns,
+            "components": components,
+            "reward_range": self._reward_range,
+            "left_out": self._left_out,
+        }
+
+    def _row(self, task: str, split: str, attempts: Sequence[Attempt]) -> _Row:
+        contents = self._contents
+        row = _Row(task, split, contents.instructions.get(task, ""))
+        row.set_aside = contents.summary.set_aside.get(task, "")
+        row.faults = sum(one.outcome == "fault" for one in attempts)
+        scored = [one for one in attempts if one.reward is not None]
+        if not scored:
+            return row
+        rewards = defaultdict[int, list[float]](list)
+        for one in scored:
+            rewards[(one.version or 0) // self._width].append(one.reward or 0)
+        row.cells = {column: self._cell(own) for column, own in rewards.items()}
+        row.wins, row.scored, row.reward = self._cell([one.reward or 0 for one in scored])
+        row.steps = sum(one.steps for one in scored)
+        if contents.summary.scores:
+            row.scores = mean_components(Counter(one.scores for one in scored))
+        if len(row.cells) > 1:
+            first = self._measure(row.cells[min(row.cells)])
+            row.change = self._measure(row.cells[max(row.cells)]) - first
+        return row
+
+    def _cell(self, rewards: Sequence[float]) -> _Cell:
+        success_at = self._contents.summary.success_at
+        wins = sum(reward >= success_at for reward in rewards)
+        return wins, len(rewards), sum(reward / UNIT for reward in rewards) / len(rewards) * UNIT
+
+    def _measure(self, cell: _Cell) -> float:
+        wins, scored, reward = cell
+        return reward if self._contents.measure == "reward" else wins / scored
+
+
+def _by_component(name: str) -> Callable[[_Row], float | None]:
+    return lambda row: row.scores.get(name)
+
+
+def _comparable(contents: Contents) -> list[Attempt]:
+    """Training attempts with the present settings, and those of the latest kind of evaluation."""
+    since = settings_since(contents.settings)
+    # An evaluation group's id ends with its fingerprint.
+    exam = f"-{contents.exam}" if contents.exam else ""
+    return [
+        one
+        for one in contents.attempts
+        if (one.group_id.endswith(exam) if one.split == "eval" else one.started_at >= since)
+    ]

@@ -20,6 +20,7 @@ from dart.actors._forks import kept_from_forks
 from dart.actors._worker import PYTHON
 from dart.config import Config
 from dart.envs.osworld._emulator import Vm
+from dart.envs.osworld._pool import try_a_boot
 from dart.envs.osworld.docker._api import RUN_LABEL, START_LABEL, Daemon
 from dart.envs.osworld.docker._fetch import KVM, disk_of, has_kvm
 
@@ -66,8 +67,7 @@ class DockerPool:
     async def check(self) -> None:
         await self._daemon.ping()
         if self._last_boot_failed:
-            async with self.lease():  # only a boot shows that boots work again
-                pass
+            await try_a_boot(self.lease())
 
     @asynccontextmanager
     async def lease(self, marks: dict[str, float] | None = None) -> AsyncIterator[tuple[str, Vm]]:

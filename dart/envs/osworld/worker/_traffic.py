@@ -82,7 +82,7 @@ class Traffic:
             send = partial(self._waits.send_step, route, options, send)
         reply = self._noting_failure(request, send)
         if reply.status_code != 200 and self._is_fault(route, reply):
-            self.failures[request] = f"{reply.status_code} {reply.text[:300]}"
+            self.failures[request] = f"HTTP {reply.status_code} {reply.text[:300]}"
         elif reply.status_code != 200:
             self.found_something_closed = True
         return reply

@@ -2,7 +2,7 @@
 
 import { fold, h } from "./dom.js";
 import { plural } from "./format.js";
-import { confidence, exactPrompt, message, reasoning, timings, toolCall } from "./step.js";
+import { confidence, exactPrompt, message, reasoning, stepFacts, toolCall } from "./step.js";
 
 // A reply is the same one whether its reasoning comes back inline, apart or not at all.
 function gist({ role, parts, tool_calls: calls = [] }) {
@@ -11,7 +11,7 @@ function gist({ role, parts, tool_calls: calls = [] }) {
   return JSON.stringify([role, said, calls.map(({ name }) => name)]);
 }
 
-export function conversation(episode, side) {
+export function conversation(episode, side, advantages) {
   let shown = [];
   return episode.steps.map((step, index) => {
     const prompt = step.prompt.map(gist);
@@ -33,7 +33,7 @@ export function conversation(episode, side) {
           step.reply && h("pre", step.reply),
           step.tool_calls.map(toolCall),
           confidence(step),
-          timings(episode, index, "agent and tools"),
+          stepFacts(episode, index, "agent and tools", advantages),
           exactPrompt(episode, index, `${side}prompt${index}`),
         ),
       ),

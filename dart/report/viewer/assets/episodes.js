@@ -1,20 +1,25 @@
-import { changed, choices, link, pager, query } from "./address.js";
+import { address, changed, choices, link, pager, query, searchBox } from "./address.js";
 import { empty, h, table } from "./dom.js";
-import { count, date, duration, number, resultBadge } from "./format.js";
-
-const RESULTS = [["", "All"], ["success", "Successes"], ["failure", "Failures"], ["fault", "Faults"], ["running", "Running"]];
+import { count, date, duration, number, plural, resultBadge, taskCell } from "./format.js";
 
 export function episodes(page, run) {
   const timed = run.state !== "recorded";
+  const isSearch = Boolean(query().q);
   const filter = (name) => query()[name] && link(changed({ [name]: null }), { class: "filter" }, `${name}: ${query()[name]} ✕`);
+  const scored = run.has_success ? [["success", "Successes"], ["failure", "Failures"]] : [];
+  const results = [["", "All"], ...scored, ["fault", "Faults"], ["running", "Running"]];
   const heads = [
-    ["Task", "Result", "Split"].map((name) => h("th", name)),
+    ["Task", ...(isSearch ? ["Reply"] : []), "Result", "Split"].map((name) => h("th", name)),
     ["Reward", "Steps", ...(timed ? ["Version", "Took"] : []), "Started"].map((name) => h("th.number", name)),
   ];
-  const row = (one) =>
-    h(
+
+  function row(one) {
+    const match = page.matches[one.id];
+    const target = address(`/episode/${one.id}`, { step: match?.step > 1 && match.step });
+    return h(
       "tr",
-      h("td.name", link(`/episode/${one.id}`, one.task_id || "unnamed")),
+      taskCell(target, one.task_id, one.instruction || page.instructions[one.task_id]),
+      isSearch && h("td.found", match?.before, h("mark", match?.text), match?.after),
       h("td", resultBadge(one, run)),
       h("td.muted", one.split),
       h("td.number", one.reward === null ? "" : number(one.reward)),
@@ -22,10 +27,15 @@ export function episodes(page, run) {
       timed && [h("td.number", one.version), h("td.number", one.ended_at && duration(one.ended_at - one.started_at))],
       h("td.number.muted", date(one.started_at)),
     );
+  }
+
+  const title = h("h2", "Episodes", h("small", count(page.total), page.unread > 0 && " so far"));
   return h(
     "section.card",
-    h(".toolbar", h("h2", "Episodes", h("small", count(page.total))), ["task", "split", "cause"].map(filter), choices("result", RESULTS)),
-    page.total ? table(heads, page.rows.map(row)) : empty("There is no such episode."),
+    h(".toolbar", title, ["task", "split", "cause"].map(filter), searchBox("Find in replies"), choices("result", results)),
+    page.unread > 0 && h("p.muted", { role: "status" }, `Searching, with ${plural(page.unread, "episode")} left to read.`),
+    page.total ? table(heads, page.rows.map(row)) : !page.unread && empty("There is no such episode."),
     pager(page),
+    isSearch && page.has_pruned && h("p.muted", "Pruned episodes have no replies left to search."),
   );
 }

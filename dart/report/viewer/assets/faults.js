@@ -1,31 +1,43 @@
 import { address, link } from "./address.js";
-import { badge, card, empty, fold, h } from "./dom.js";
-import { count, date, plural } from "./format.js";
+import { badge, card, empty, fold, h, table } from "./dom.js";
+import { count, date, duration, plural, taskName } from "./format.js";
 
-export function faults({ causes, more, stopped_by: stop, set_aside: aside, restarts }) {
-  if (!(causes.length || stop || aside.length || restarts.length)) return empty("Nothing has failed.");
-  const reason = ([task, why]) => h("p.text", link(address("/episodes", { task }), task), ": ", why.split("\n")[0]);
+export function faults(page, run) {
+  const { causes, more, stopped_by: stop, set_aside: aside, restarts, outages } = page;
+  if (!(causes.length || stop || aside.length || restarts.length || outages.length)) return empty("Nothing has failed.");
+  const reason = ([task, why, instruction]) =>
+    h("div", h("p.task", taskName(address("/episodes", { task }), task, instruction)), h("p.text.muted", why.split("\n")[0]));
+  const restart = (one, index) => card([times(one.count), `Restarts of ${one.source}`], when(one), error(one.error, `restart${index}`));
   return [
     stop && card("What stopped the run", "", error(stop, "stop")),
+    outages.length > 0 && outagesCard(page, run),
     causes.map(cause),
     more > 0 && empty(`${count(more)} rarer causes are not shown.`),
-    restarts.map((one, n) =>
-      card([tally(one), `Failures of ${one.source}`], `${when(one)}; of the latest 20`, error(one.error, `restart${n}`)),
-    ),
-    aside.length > 0 && card("Tasks set aside", count(aside.length), aside.slice(0, 100).map(reason)),
+    restarts.map(restart),
+    aside.length > 0 && card("Tasks set aside", count(page.set_aside_count), aside.map(reason)),
   ];
 }
 
-const tally = (one) => badge(`${count(one.count)}×`, "fault");
+const times = (n) => badge(`${count(n)}×`, "fault");
 const when = ({ first, last }) => `first ${date(first)}, last ${date(last)}`;
 
+function outagesCard({ outages, outage_count: total }, run) {
+  const lasted = ({ started_at: start, ended_at: end }) => (end ? duration(end - start) : run.outage ? "still down" : "until the run ended");
+  const row = (one) => h("tr", h("td.number", date(one.started_at)), h("td", one.boundary), h("td.number", lasted(one)), h("td.name", one.cause));
+  const heads = [h("th.number", "Since"), h("th", "Part"), h("th.number", "Lasted"), h("th", "Cause")];
+  return card([times(total), "Outages"], "the run paused for each", table(heads, outages.toReversed().map(row)));
+}
+
 function cause(one) {
-  const task = ([name, n]) => link(address("/episodes", { cause: one.key, task: name }), `${name} (${count(n)})`);
+  const task = ([name, n, instruction]) =>
+    h("p.task", h("span.muted", `${count(n)}×`), taskName(address("/episodes", { cause: one.key, task: name }), name, instruction));
+  const ended = one.count ? `${count(one.count)} ended an attempt` : "none ended an attempt";
   return card(
-    [tally(one), `In the ${one.error.boundary || "run"}`],
-    one.first ? when(one) : "",
+    [times(one.count + one.retried), `In the ${one.error.boundary || "run"}`],
+    [one.retried > 0 && `${count(one.retried)} retried, and ${ended}; `, one.first > 0 && when(one)],
     error(one.error, one.key),
-    h("p.links", link(address("/episodes", { cause: one.key }), `All, on ${plural(one.task_count, "task")}`), one.tasks.map(task)),
+    one.tasks.map(task),
+    one.count > 0 && h("p.links", link(address("/episodes", { cause: one.key }), `All, on ${plural(one.task_count, "task")}`)),
   );
 }
 

@@ -1,4 +1,4 @@
-import { badge } from "./dom.js";
+import { badge, h } from "./dom.js";
 
 export const count = (n) => n.toLocaleString("en");
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
@@ -12,11 +12,17 @@ export function percent(share) {
   return whole === 0 && share > 0 ? "<1%" : `${whole}%`;
 }
 
-export function number(value) {
+/** Three significant digits, or as many as show a tenth of `width`. */
+export function number(value, width = 0) {
   const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e6)) return value.toExponential(1).replace(".0e", "e");
-  return count(size >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
+  const needed = width > 0 && size > width ? Math.ceil(Math.log10(size / width)) + 1 : 0;
+  const digits = Math.min(Math.max(needed, 3), 12);
+  if (size && (size < 1e-3 || size >= 1e9)) return value.toExponential(digits - 2).replace(/\.0+e/, "e");
+  const whole = Math.floor(Math.log10(size || 1)) + 1;
+  return (value || 0).toLocaleString("en", { maximumSignificantDigits: Math.max(digits, whole) });
 }
+
+export const signed = (value) => `${value < 0 ? "−" : value ? "+" : ""}${number(Math.abs(value))}`;
 
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
@@ -27,9 +33,18 @@ export function duration(seconds) {
 export const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
 export const date = (time) => (time ? new Date(time * 1000).toLocaleString("sv") : "");
 
+/** Where nothing can succeed by design, a low reward is no failure. */
 export function resultOf({ outcome, reward }, run) {
-  if (outcome !== "scored") return outcome;
+  if (outcome !== "scored" || !run.has_success) return outcome;
   return reward >= run.success_at ? "success" : "failure";
 }
 
 export const resultBadge = (episode, run) => badge(resultOf(episode, run));
+
+/** A task's id, with its instruction beside it. */
+export const taskName = (target, task, instruction) => [
+  h("a", { href: target }, task || "unnamed"),
+  instruction && h("span.asks", { "data-tip": instruction }, instruction),
+];
+
+export const taskCell = (target, task, instruction, ...more) => h("td.task", h("div", taskName(target, task, instruction), more));

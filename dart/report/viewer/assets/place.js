@@ -2,7 +2,7 @@
 
 const all = (selector) => [...document.querySelectorAll(selector)];
 const FOCUSABLE = "a[href], summary";
-const SCROLLABLE = ".scroll, .said, .code, .instruction";
+const SCROLLABLE = ".scroll, .viewport, .said, .code, .instruction";
 
 /** Keeps what is unfolded, scrolled and focused while `redraw` replaces it. */
 export function keepingPlace(redraw) {

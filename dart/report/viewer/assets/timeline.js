@@ -5,13 +5,14 @@ import { date, duration } from "./format.js";
 
 const COLUMNS = 1000;
 const MIN_PARTED = 0.8; // percent of the width; in anything narrower, a parting would hide the bar
-const MEANINGS = {
+export const PHASES = {
   queued: "queued to boot",
   settling: "acting and settling",
   agent: "agent and tools",
-  waiting: "waiting for a model slot",
+  waiting: "waiting to call the model",
   pruned: "steps pruned",
   running: "under way",
+  paused: "paused by an outage",
 };
 
 export function timeline(page, run) {
@@ -26,7 +27,7 @@ export function timeline(page, run) {
     h(
       "section.card",
       h(".toolbar", h("h2", date(page.start), h("small", duration(page.end - page.start), narrowed)), controls(page)),
-      h(".keys", [...names].map((name) => key(name, MEANINGS[name] ?? name))),
+      h(".keys", [...names].map((name) => key(name, PHASES[name] ?? name))),
       h(
         ".lanes",
         [h("span"), axis(timeTicks(range, 8))],
@@ -75,10 +76,10 @@ function lane({ name, spans, slot }, range) {
     const parted = opens && left > 0 && place(slot ? ends.get(id) : end) - left > MIN_PARTED;
     previous = id;
     return h(`${id ? "a" : "i"}.${tone(phase)}.${parted ? "parted" : ""}`, {
-      href: id && `/episode/${id}`,
+      href: id && address(`/episode/${id}`),
       tabindex: id && !opens && -1,
       style: { left: `${left}%`, width: `${right - left}%` },
-      "data-tip": `${MEANINGS[phase] ?? phase}, ${duration(end - start)}${label ? `\n${label}` : ""}`,
+      "data-tip": `${PHASES[phase] ?? phase}, ${duration(end - start)}${label ? `\n${label}` : ""}`,
     });
   }
 
