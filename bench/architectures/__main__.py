@@ -2,7 +2,7 @@
 
     python -m bench.architectures [NAME ...]
 
-It prints the table of docs/models.md, and fails unless every model agrees or is refused.
+It prints the rows that docs/models.md sums up, and fails unless every model agrees or is refused.
 """
 
 import argparse

@@ -23,6 +23,11 @@ from dart.records import Episode, GroupState, Task
 from dart.store import GroupStats, Imported, Store
 
 _RESCORED_AT_ONCE = 16
+_DROPPED_TO_WARN = 30
+_NO_SIGNAL = (
+    f"The last {_DROPPED_TO_WARN} groups each had equal rewards, so no update can be made. The "
+    "tasks are now too easy, or still too hard. The run goes on until rollout.passes is used up."
+)
 
 
 class Filters:
@@ -64,6 +69,9 @@ class GroupFilter:
         self._reward = GroupReward(config, tasks, log) if config.reward.group else None
         self._data = config.data
         self._store = store
+        self._log = log
+        self._without_signal = 0
+        """How many groups in a row had equal rewards."""
         # A lone survivor is dropped under any method, since an advantage may count on company.
         self._min_scored = min(2, config.rollout.group_size)
         self._passed_alone: set[str] = set()
@@ -83,6 +91,7 @@ class GroupFilter:
                     to_rescore.append(group)
                 else:
                     state = await self._classify(group, await self._episodes(group))
+                    self._note(state)
                     by_state[state].append(group.id)
             for state, ids in by_state.items():
                 await self._store.mark_groups(ids, state)
@@ -115,6 +124,12 @@ class GroupFilter:
         """Drop what is remembered of groups that are no longer waiting."""
         self._passed_alone.difference_update(group_ids)
 
+    def _note(self, state: GroupState) -> None:
+        """Say why updates have stalled, since the run looks as busy as ever."""
+        self._without_signal = self._without_signal + 1 if state == "no_signal" else 0
+        if self._without_signal == _DROPPED_TO_WARN:
+            self._log.warning("no_signal", message=_NO_SIGNAL)
+
     def _unfit_state(self, group: GroupStats) -> GroupState | None:
         """The state of a group that no reward or filter is asked about."""
         if group.pruned:
@@ -136,7 +151,9 @@ class GroupFilter:
         }
         rewards = [score.reward for score in scores.values()]
         group = replace(group, lowest_reward=min(rewards), highest_reward=max(rewards))
-        await self._store.rescore_group(group.id, scores, await self._classify(group, episodes))
+        state = await self._classify(group, episodes)
+        self._note(state)
+        await self._store.rescore_group(group.id, scores, state)
 
     async def _classify(self, group: GroupStats, episodes: Sequence[Episode]) -> GroupState:
         state = self.filters.judge(episodes)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from dart.records import Change
+from dart.report._text import format_pairs
 
 _MAX_COMPONENTS = 12
 _MAX_DIGITS = 12
@@ -40,7 +41,7 @@ def format_reward_change(change: Change) -> str:
     """A paired difference of mean rewards."""
     values = (change.difference, change.low, change.high)
     difference, low, high = (format_reward(value, sign="+") for value in values)
-    return f"{difference} ({change.n} pairs, 95% interval {low} to {high})"
+    return f"{difference} ({format_pairs(change)}, 95% interval {low} to {high})"
 
 
 def format_components(scores: Mapping[str, float]) -> str:

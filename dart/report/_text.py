@@ -44,8 +44,12 @@ def format_rows(rows: Iterable[tuple[str, str]]) -> str:
     return printable("\n".join(lines))
 
 
+def format_pairs(change: Change) -> str:
+    return "1 pair" if change.n == 1 else f"{change.n} pairs"
+
+
 def format_change(change: Change) -> str:
     return (
-        f"{change.difference * 100:+.1f} points ({change.n} pairs, "
+        f"{change.difference * 100:+.1f} points ({format_pairs(change)}, "
         f"95% interval {change.low * 100:+.0f} to {change.high * 100:+.0f})"
     )

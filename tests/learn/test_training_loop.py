@@ -79,6 +79,16 @@ async def test_a_run_without_signal_ends_untrained(configure, vllm):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("passes", "warnings"), [(14, 0), (40, 1)])
+async def test_a_long_stretch_without_signal_is_told_once(configure, vllm, passes, warnings):
+    vllm.reply = lambda _: completion("type b")
+    events = []
+    config = configure(f"rollout.passes={passes}", "rollout.group_size=2")
+    await dart.arun(config, on_event=events.append)
+    assert sum(event.kind == "no_signal" for event in events) == warnings
+
+
+@pytest.mark.slow
 async def test_a_non_finite_update_makes_no_version(configure, learner):
     learner.script = [Updated(None, {"skipped_steps": 1})]
     summary = await dart.arun(configure())

@@ -6,6 +6,13 @@ import { clock, count, date, duration, number, percent } from "./format.js";
 export const share = (value, [low, high]) => (100 * (value - low)) / (high - low || 1);
 export const tone = (name) => `tone-${name === "pruned" ? "filtered" : name.replaceAll(" ", "-")}`;
 export const key = (name, label = name, ...more) => h("span.key", h(`i.${tone(name)}`), label, more);
+const MAX_DOTS = 50; // of one line, which itself keeps every point
+
+/** At most `most` of the items, evenly spaced from the first to the last. */
+export function spread(items, most) {
+  if (items.length <= most) return items;
+  return Array.from({ length: most }, (_, n) => items[Math.round((n * (items.length - 1)) / (most - 1))]);
+}
 
 function stepFor(range, most) {
   const power = 10 ** Math.floor(Math.log10(range / most));
@@ -91,7 +98,7 @@ export function lineChart(series, { rate = false, fromZero = true, bands = true,
     multiples(xStep, xs).map((x) => [share(x, xs), xLabel(x)]),
     shadedUpTo > 0 && h(".shaded.tone-warm-up", { style: { width: `${Math.min(share(shadedUpTo, xs), 100)}%` } }),
     series.map(lines),
-    series.map((one) => one.points.map((point) => dot(one, point))),
+    series.map((one) => spread(one.points, MAX_DOTS).map((point) => dot(one, point))),
   );
 }
 

@@ -1,7 +1,7 @@
 // Several runs side by side: their curves, their settings, and two evaluations in pairs.
 
 import { changed, choices, link, pager, prefixOf, query, sorter } from "./address.js";
-import { lineChart } from "./charts.js";
+import { lineChart, spread } from "./charts.js";
 import { badge, card, empty, h, table } from "./dom.js";
 import { changeFigure, evaluationFigure, figure } from "./figures.js";
 import { count, plural, taskCell } from "./format.js";
@@ -11,6 +11,7 @@ const AXES = [["version", "By version"], ["episodes", "By episodes"], ["seconds"
 const X_NAMES = { version: "version", episodes: "episodes", seconds: "time" };
 const COLOURS = ["#3b7be8", "#e8862e", "#2fa37c", "#d9468f", "#8a5ce0", "#b39700", "#1fa6c2", "#8d6e57"];
 const MAX_COMPONENTS = 8;
+const MAX_VERSIONS = 12;
 const MAX_BANDS = 3; // more would hide the lines
 const OTHER_EXAM =
   "These evaluations differ in their tasks, agent, limits or reward, so the difference is not that of the weights alone.";
@@ -108,6 +109,13 @@ function settings({ runs, settings: rows }) {
   return h("section.card.settings", h("h2", "Settings that differ", h("small", "as of each run's latest start")), body);
 }
 
+/** Of many versions, a few across the run and those around the chosen one. */
+function offered({ versions, evaluation }) {
+  const place = versions.indexOf(evaluation.version);
+  const near = versions.slice(Math.max(place - 2, 0), place + 3);
+  return [...new Set([...spread(versions, MAX_VERSIONS), ...near])].sort((a, b) => a - b);
+}
+
 function pair({ runs, pair: { a, b, difference, instances, better, worse, tasks }, measure: name }, measure) {
   const evaluated = runs.filter((run) => run.last).map((run) => run.name);
   const change = difference[name];
@@ -124,7 +132,7 @@ function pair({ runs, pair: { a, b, difference, instances, better, worse, tasks 
     const chip = (isChosen, values, text) => h(isChosen ? "a.chosen" : "a", { href: changed({ a: a.name, b: b.name, ...values }) }, text);
     const run = (one) => chip(one === side.name, { [letter]: one, [`v${letter}`]: null }, one);
     const version = (one) => chip(one === side.evaluation.version, { [`v${letter}`]: one }, `v${one}`);
-    return h(".picker", h("b", letter.toUpperCase()), evaluated.length > 1 && h("nav.choices", evaluated.map(run)), h("nav.choices", side.versions.map(version)));
+    return h(".picker", h("b", letter.toUpperCase()), evaluated.length > 1 && h("nav.choices", evaluated.map(run)), h("nav.choices", offered(side).map(version)));
   }
 
   const episodesOf = (side, task) => `${prefixOf(side.name)}/episodes?${new URLSearchParams({ task, split: "eval" })}`;
