@@ -48,6 +48,7 @@ _ORDERS: dict[str, Callable[[_TaskRow], Any]] = {
     "a": lambda row: row.a,
     "b": lambda row: row.b,
     "difference": lambda row: row.b - row.a,
+    "size": lambda row: abs(row.b - row.a),
 }
 
 
@@ -133,7 +134,7 @@ def _pair(a: _Side, b: _Side, measure: str, query: Mapping[str, str]) -> Page:
         _TaskRow(task, b.contents.instructions.get(task, ""), mean(before), mean(after))
         for task, (before, after) in sorted(pairs.items())
     ]
-    page = one_page(sorted_by(rows, _ORDERS, query.get("sort", "-difference")), query)
+    page = one_page(sorted_by(rows, _ORDERS, query.get("sort", "-size")), query)
     for row in page["rows"]:
         if measure == "reward":
             row.change = compare_rewards(*pairs[row.task])

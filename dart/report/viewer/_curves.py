@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from dart._support.means import Rewards, instance_mean
+from dart._support.means import Mean, Rewards, instance_mean
 from dart._support.stats import Tally, rate_interval
 from dart.report.viewer._source import Contents, Page, mean_components
 from dart.report.viewer._stretches import Stretches
@@ -27,6 +27,9 @@ class Curves:
             one for one in contents.attempts if one.reward is not None and one.split == "train"
         ]
         self._ends = sorted(one.ended_at or one.started_at for one in self._scored)
+        rewards = [one.reward or 0 for one in self._scored]
+        self._lowest = min(rewards, default=0)
+        self._highest = max(rewards, default=0)
         firsts = [one.started_at for one in contents.attempts[:1]]
         firsts += [one.started_at for one in contents.versions[:1]]
         self._began = min(firsts, default=0)
@@ -84,7 +87,7 @@ class Curves:
         tallies = [Tally(sum(r >= summary.success_at for r in own), len(own)) for own in rewards]
         rate = rate_interval(tallies)
         is_the_rate = summary.rewards_are_binary and 0 < summary.success_at <= 1
-        reward = rate if is_the_rate else instance_mean([*map(Rewards.of, rewards)])
+        reward = rate if is_the_rate else self._mean_reward(rewards)
         version = fmean([one.version or 0 for one in attempts])
         time = fmean([one.ended_at or one.started_at for one in attempts])
         return {
@@ -94,6 +97,13 @@ class Curves:
             "scores": mean_components(Counter(one.scores for one in attempts)),
             **self._place(version, time),
         }
+
+    def _mean_reward(self, groups: Sequence[Sequence[float]]) -> Mean:
+        """Its interval ends at the lowest and the highest reward of the whole run."""
+        mean = instance_mean([*map(Rewards.of, groups)])
+        if mean.low is None or mean.high is None:
+            return mean
+        return Mean(mean.value, max(mean.low, self._lowest), min(mean.high, self._highest))
 
     def _place(self, version: float, time: float) -> Page:
         """`episodes` counts scored training episodes, and `seconds` leaves out the run's stops."""

@@ -55,10 +55,10 @@ function frame(yTicks, xTicks, ...marks) {
 
 /**
  * Each series has `points`, and a `name` that is its tone or else a `colour` and a `label`.
- * Its intervals are a band, or with `whiskers` a bar at each point.
+ * Its intervals are a band, or with `whiskers` a bar at each point. The axes span the series `spanned`.
  */
-export function lineChart(series, { rate = false, fromZero = true, bands = true, xName, shadedUpTo = 0, most = 6 }) {
-  const all = series.flatMap((one) => one.points);
+export function lineChart(series, { rate = false, fromZero = true, bands = true, xName, shadedUpTo = 0, most = 6 }, spanned = series) {
+  const all = spanned.flatMap((one) => one.points);
   const xs = [0, Math.max(1, ...all.map((point) => point.x))];
   const values = all.flatMap(({ y, low, high }) => (bands ? [y, low ?? y, high ?? y] : [y]));
   const [ys, yStep] = rate ? [[0, 1], 0.25] : roundRange(values, fromZero);

@@ -67,7 +67,7 @@ function differenceFrom(baseline, { name: run, difference }, name, measure) {
 
 const changeText = (change, measure) => [
   h(`b.${direction(change)}`, measure.formatChange(change.difference)),
-  h("small", ` ${interval(change, measure.formatChange)}`),
+  change.n > 1 && h("small", ` ${interval(change, measure.formatChange)}`),
 ];
 
 function overlaid({ runs, measure: usual }) {
@@ -78,13 +78,17 @@ function overlaid({ runs, measure: usual }) {
   const measure = measureNamed(shown);
   const x = Object.hasOwn(X_NAMES, query().by) ? query().by : runs.some((run) => run.version) ? "version" : "episodes";
 
-  function chart(title, curvesOf, whiskers) {
-    const seriesOf = (run, index) =>
+  function seriesOf(curvesOf, whiskers) {
+    const ofRun = (run, index) =>
       curvesOf(run).map((curve) => ({ label: run.name, colour: colourOf(index), points: measured(curve, measure, x), whiskers }));
-    const series = runs.flatMap(seriesOf).filter((one) => one.points.length);
-    const options = { rate: measure.isRate, fromZero: false, xName: X_NAMES[x], bands: runs.length <= MAX_BANDS };
-    return h("div", h("h3", title), series.length ? lineChart(series, options) : empty("There is none yet."));
+    return runs.flatMap(ofRun).filter((one) => one.points.length);
   }
+
+  const training = seriesOf((run) => byPeriod(run.training), false);
+  const evaluations = seriesOf((run) => [run.evaluations], true);
+  const options = { rate: measure.isRate, fromZero: false, xName: X_NAMES[x], bands: runs.length <= MAX_BANDS };
+  const chart = (title, series) =>
+    h("div", h("h3", title), series.length ? lineChart(series, options, [...training, ...evaluations]) : empty("There is none yet."));
 
   const thresholds = new Set(runs.map((run) => run.success_at));
   return h(
@@ -95,7 +99,7 @@ function overlaid({ runs, measure: usual }) {
       names.length > 1 && choices("show", names.map((name) => [name, measureNamed(name).title]), shown),
       choices("by", AXES, x),
     ),
-    h(".overlaid", chart("Training episodes", (run) => byPeriod(run.training), false), chart("Evaluations", (run) => [run.evaluations], true)),
+    h(".overlaid", chart("Training episodes", training), chart("Evaluations", evaluations)),
     h(".keys", runs.map((run, index) => h("span.key", swatch(index), run.name))),
     shown === "success" && thresholds.size > 1 && h("p.muted", "These runs differ in rollout.success_at, and each curve follows its own."),
   );
@@ -145,11 +149,11 @@ function pair({ runs, pair: { a, b, difference, instances, better, worse, tasks 
       h("td.number", link(episodesOf(b, one.task), { class: "plain" }, measure.format(one.b, Math.abs(one.b - one.a)))),
       h("td.number", changeText(one.change, measure)),
     );
-  const usual = "-difference";
+  const usual = "-size";
   const heads = [sorter("task", "Task", { cell: "th", usual }), h("th.number", "Pairs"), sorter("a", "A", { usual }), sorter("b", "B", { usual })];
   return h(
     "section.card.paired",
-    h("h2", "Two evaluations, in pairs", h("small", "on the instances that both scored")),
+    h("h2", "Two evaluations, in pairs", h("small", "on the instances that both scored; the largest differences come first")),
     picker("a", a),
     picker("b", b),
     warnings.filter(Boolean).map((text) => h("p.warning", text)),

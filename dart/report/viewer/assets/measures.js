@@ -47,7 +47,7 @@ export function measured(curve, measure, xName = "x") {
 export const byPeriod = (curve) => Object.values(Object.groupBy(curve, (point) => point.period));
 
 export function interval({ low, high }, format) {
-  return low === null || low === undefined ? "all alike" : `${format(low, high - low)} to ${format(high, high - low)}`;
+  return low === null || low === undefined || low === high ? "all alike" : `${format(low, high - low)} to ${format(high, high - low)}`;
 }
 
 export const value = ({ y, low, high }, measure) => measure.format(y, high - low);

@@ -5,7 +5,9 @@ import { count, number, percent, plural, taskCell } from "./format.js";
 import { measureNamed } from "./measures.js";
 
 export function tasks(page, run) {
-  const versions = page.columns.length > 1 ? page.columns : [];
+  const columns = page.columns.map(([first, last], index) => ({ first, last, index }));
+  const played = columns.filter(({ index }) => page.rows.some(({ cells }) => index in cells));
+  const versions = page.columns.length > 1 ? played : [];
   const isReward = run.measure === "reward";
   const heads = [
     sorter("task", "Task", { cell: "th" }),
@@ -13,13 +15,13 @@ export function tasks(page, run) {
     isReward && sorter("reward", "Mean reward"),
     page.components.map((name) => sorter(`scores.${name}`, name)),
     run.has_success && sorter("success", "Success"),
-    versions.map((range) => h("th.heat", versions.at(-1)[1] > 99 ? `v${range[0]}…` : versionsIn(range))),
+    versions.map((range) => h("th.heat", versions.at(-1).last > 99 ? `v${range.first}…` : versionsIn(range))),
     versions.length > 0 && sorter("change", "Change"),
     [sorter("scored", "Scored"), sorter("faults", "Faults"), sorter("steps", "Mean steps")],
   ];
   const apart = `${plural(page.left_out, "attempt")} from before a change of the settings or the evaluation`;
   return h(
-    "section.card",
+    "section.card.tasks",
     h(".toolbar", searchBox("Filter tasks"), choices("split", [["", "All"], ["train", "Training"], ["eval", "Evaluation"]])),
     page.total ? table(heads, page.rows.map((one) => row(one, versions, page, run))) : empty("No such task has been played."),
     pager(page),
@@ -27,7 +29,7 @@ export function tasks(page, run) {
   );
 }
 
-const versionsIn = ([first, last]) => (first === last ? `v${first}` : `v${first}–${last}`);
+const versionsIn = ({ first, last }) => (first === last ? `v${first}` : `v${first}–${last}`);
 
 function row(one, versions, page, run) {
   const { task, split, scored, faults, change, set_aside: reason } = one;
@@ -41,7 +43,7 @@ function row(one, versions, page, run) {
     isReward && h("td.number", h("b", scored ? number(one.reward, spread) : "–")),
     page.components.map((name) => h("td.number", Object.hasOwn(one.scores, name) && number(one.scores[name]))),
     run.has_success && h("td.number", h(isReward ? "span" : "b", scored ? percent(one.wins / scored) : "–")),
-    versions.map((range, index) => heat(one.cells[index], range, isReward && page.reward_range)),
+    versions.map((range) => heat(one.cells[range.index], range, isReward && page.reward_range)),
     versions.length > 0 && h("td.number", change !== null && measureNamed(run.measure).formatChange(change)),
     h("td.number", count(scored)),
     h("td.number", faults ? link(episodes("fault"), count(faults)) : "0"),
