@@ -25,6 +25,8 @@ class Progress:
     recent_rewards: RecentRewards | None = None
     warmup: float | None = None
     """The share of the warm-up that is done, while it lasts."""
+    success_is_defined: bool = True
+    """False if rewards are not all 0 or 1 and `rollout.success_at` is unset."""
     evaluating: tuple[int, ...] = ()
     """The versions whose evaluations have episodes under way."""
     is_updating: bool = False

@@ -60,14 +60,13 @@ async def run_parts(
     if target:
         split = TaskSplit((), split.eval)
 
-    def report_outage(fault: Fault | None) -> None:
-        if fault:
-            message = f"Waiting for the store. {fault}"
-            log.warning("outage", error=describe(fault), message=message)
-        else:
-            log.info("recovered", boundary="store")
+    def report_outage(fault: Fault) -> None:
+        log.warning("outage", error=describe(fault), message=f"Waiting for the store. {fault}")
 
-    async with open_for_run(config, report_outage, tasks) as (store, reader):
+    def report_recovery() -> None:
+        log.info("recovered", boundary="store")
+
+    async with open_for_run(config, report_outage, tasks, report_recovery) as (store, reader):
         with (
             open_log(store.folder.logs / "dart.jsonl", observer) as log,
             hearing_retries(lambda error: log.info("retry", error=error)),

@@ -152,6 +152,7 @@ class Tree:
             tasks_set_aside=self._scheduler.tasks_set_aside(),
             recent_rewards=self._scheduler.recent.rewards(),
             warmup=self._store.warmup.share if self._store.is_warming_up else None,
+            success_is_defined=self._scheduler.recent.is_success_defined(),
             evaluating=self._scheduler.evaluating(),
             is_updating=self._learner is not None and self._learner.is_updating,
             trend=self._scheduler.recent.trend.means(),

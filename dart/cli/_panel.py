@@ -138,6 +138,8 @@ def _episodes(progress: Progress) -> str:
 def _success(progress: Progress) -> str:
     recent = progress.recent_successes
     text = f"{sum(recent) / len(recent):.0%} of the last {len(recent)}" if recent else "unknown"
+    if not (progress.success_is_defined or any(recent)):
+        text = "not defined, since rollout.success_at is unset"
     if progress.given_up:
         text += f", {progress.given_up} given up in all"
     if progress.tasks_set_aside:
@@ -158,7 +160,7 @@ def _trend(means: Sequence[float]) -> str:
     first, last = (
         format_reward(mean, width=max(means) - min(means)) for mean in (means[0], means[-1])
     )
-    return f"training reward {first} at first, {last} of late"
+    return f"training reward from {first} to {last} since this start"
 
 
 def _sparkline(means: Sequence[float]) -> str:

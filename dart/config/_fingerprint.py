@@ -18,6 +18,7 @@ from dart.config._effects import (
 from dart.config._fields import FIELDS, default_of, value_of
 from dart.config._readers import is_never_read
 from dart.config._schema import AgentConfig, Config
+from dart.config._variables import UNSTORED
 
 # Stored runs were hashed with exactly these, in this order.
 _ALWAYS_HASHED = (
@@ -99,6 +100,12 @@ def training_conditions(config: Config) -> dict[str, str]:
     if config.reward.group:
         conditions["reward.group"] = _digest("", [config.reward.group, hash_group_reward(config)])
     return conditions
+
+
+def unstored_digests(config: Config) -> dict[str, str]:
+    """Hash the options and commands that are set, which a run does not store, to compare runs."""
+    keys = [key for key in UNSTORED if not key.endswith(("api_key", "token"))]
+    return {key: _digest("", value_of(config, key)) for key in keys if value_of(config, key)}
 
 
 def changed_conditions(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

@@ -212,6 +212,7 @@ class Learner:
         if teacher := self._config.teacher:
             request.reward_weight = teacher.reward_weight
             request.teacher_weight = teacher.weight
+        self._log.info("updating", started_at=started_at)
         self.is_updating = True
         try:
             result = await worker.call(request, Updated, timeout=settings.timeout)

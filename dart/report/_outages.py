@@ -34,13 +34,8 @@ class Outages:
             self._open.append(outage)
 
     def recover(self, time: float, boundary: str | None) -> None:
-        """Take a `recovered` line. That of an older dart names no part, and ends every outage."""
+        """Take a `recovered` line. With no part, as from an older dart, every outage ends."""
         for outage in self._open:
             if boundary in (None, outage.boundary):
                 outage.ended_at = time
         self._open = [outage for outage in self._open if outage.ended_at is None]
-
-    def forget_open(self) -> None:
-        """The run was killed during these, so nothing says how long they held it up."""
-        self.all = [outage for outage in self.all if outage.ended_at is not None]
-        self._open = []

@@ -77,6 +77,7 @@ class Health:
                     self._log.info("recovered", boundary=boundary, message=message)
                     return
                 problem = latest
+                self._log.info("still_down")  # shows how long it lasted, if the run is killed
         raise Fault(
             f"the {problem['boundary']} stayed down for {self._timeout:g} s (run.outage_timeout)",
             boundary=problem["boundary"],

@@ -42,6 +42,10 @@ class RecentEpisodes:
         """Whether each succeeded."""
         return tuple(score.reward >= self._config.rollout.success_at for _, score in self._scores)
 
+    def is_success_defined(self) -> bool:
+        """Whether the rewards or the config say what a success is."""
+        return self._are_binary or is_success_at_set(self._config)
+
     def rewards(self) -> RecentRewards | None:
         """Their mean reward and components, unless none is scored yet."""
         instances = defaultdict(list)

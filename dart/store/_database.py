@@ -40,8 +40,9 @@ class Database(ABC):
 
     patience = 0.0
     """Seconds to keep trying through an outage."""
-    on_outage: Callable[[Fault | None], None] | None = None
-    """Hears of the cause when an outage holds up a transaction, and None when it is over."""
+    on_outage: Callable[[Fault], None] | None = None
+    on_recovery: Callable[[], object] | None = None
+    """Called when a transaction that `on_outage` heard of has gone through."""
 
     async def transact(self, work: Work[Result]) -> Result:
         """Run `work` in one transaction.
@@ -58,8 +59,8 @@ class Database(ABC):
             except (exc.DBAPIError, sqlite3.Error, OSError) as error:
                 fault = self._explain(getattr(error, "orig", error))
             else:
-                if self.on_outage and failures >= _FAILURES_TO_REPORT:
-                    self.on_outage(None)
+                if self.on_recovery and failures >= _FAILURES_TO_REPORT:
+                    self.on_recovery()
                 return result
             if not fault.retryable or anyio.current_time() >= give_up:
                 raise fault

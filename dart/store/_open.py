@@ -15,7 +15,7 @@ from dart._support.files import has_room
 from dart._support.runtime import runtime
 from dart.actors import Fault, describe
 from dart.config import Config, ConfigError, public_settings, recover_store_url, without_password
-from dart.config._fingerprint import eval_baseline
+from dart.config._fingerprint import eval_baseline, unstored_digests
 from dart.records import Task
 from dart.store._blob_pins import track_pins
 from dart.store._database import open_database
@@ -33,8 +33,9 @@ from dart.store._tables import runs
 @asynccontextmanager
 async def open_for_run(
     config: Config,
-    on_outage: Callable[[Fault | None], None] | None = None,
+    on_outage: Callable[[Fault], None] | None = None,
     tasks: Sequence[Task] = (),
+    on_recovery: Callable[[], object] | None = None,
 ) -> AsyncIterator[tuple[Store, Reader]]:
     """Lock the folder, and start or resume the run of `tasks` in it."""
     folder = RunFolder(config.run.dir)
@@ -62,6 +63,7 @@ async def open_for_run(
                 reader = Reader(database, folder, manifest)
                 earlier = await reader.settings()
                 settings = public_settings(config)
+                settings["digests"] = unstored_digests(config)
                 settings["starts"] = manifest.starts
                 settings[SUCCESS_AT_IS_SET] = is_success_at_set(config)
                 if resuming and not earlier:
@@ -85,6 +87,7 @@ async def open_for_run(
                 folder.write_manifest(manifest)
                 database.patience = config.run.outage_timeout
                 database.on_outage = on_outage
+                database.on_recovery = on_recovery
                 yield store, reader
         except Exception as error:
             if resuming is None:  # a refused resume leaves the run as it was

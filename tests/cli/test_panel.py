@@ -33,7 +33,13 @@ def test_a_trend_keeps_exact_means_however_long_the_run():
 
 def test_the_panel_draws_the_trend():
     shown = panel_of(View(), replace(PROGRESS, trend=(-1, 0, 0.75)))
-    assert "Trend ▁▅█ training reward -1 at first, 0.75 of late" in shown
+    assert "Trend ▁▅█ training reward from -1 to 0.75 since this start" in shown
+
+
+def test_partial_rewards_do_not_read_as_a_success_rate_of_0():
+    partial = replace(PROGRESS, recent_successes=(False,) * 9, success_is_defined=False)
+    assert "Success not defined" in panel_of(View(), partial)
+    assert "Success 0% of" in panel_of(View(), replace(partial, success_is_defined=True))
 
 
 def test_the_time_left_counts_neither_the_warm_up_nor_a_pause():

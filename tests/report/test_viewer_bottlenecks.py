@@ -17,6 +17,7 @@ import dart
 from dart.config import Config
 from dart.sim._scenario import LogNormal, Outage, Scenario, Trouble, Workload
 from dart.sim._simulation import play
+from dart.testing import FakeVllm, completion
 
 USUAL_SECONDS = dict.fromkeys(("boot", "setup", "generate", "act", "score", "stop", "update"), 1)
 PLANTED = {
@@ -96,3 +97,31 @@ def test_a_slow_judge_is_named(page, tmp_path, vllm):
     with viewing(tmp_path / "run") as url:
         page.goto(url)
         expect(page.locator(".verdict")).to_contain_text("Raise judge.max_concurrent")
+
+
+def test_calls_of_one_episode_that_wait_for_a_slot_are_seen(page, tmp_path, vllm, monkeypatch):
+    async def body(client, _):
+        async with anyio.create_task_group() as calls:
+            for _ in range(6):
+                calls.start_soon(ask, client)
+        return 1
+
+    monkeypatch.setattr(own, "body", body)
+    vllm.reply = lambda _: time.sleep(0.15) or completion("Hi")
+    settings = "policy.max_concurrent=1", "env.max_concurrent=1", "rollout.max_steps=6"
+    dart.run(own_config(tmp_path, vllm, *settings))
+    with viewing(tmp_path / "run") as url:
+        page.goto(url)
+        expect(page.locator(".verdict")).to_contain_text("Raise policy.max_concurrent from 1")
+
+
+def test_a_slow_teacher_is_not_blamed_on_the_model_server(page, tmp_path, vllm, learner):
+    settings = ["eval.episodes=0", "train.groups_per_update=1", "train.max_staleness=0"]
+    with FakeVllm() as teacher:
+        teacher.score = lambda tokens: time.sleep(0.25) or [-1.0] * len(tokens)
+        settings += ["teacher.model=fake-model", f"teacher.urls={teacher.url}"]
+        dart.run(game_config(tmp_path, vllm, *settings, "teacher.max_concurrent=1"))
+    with viewing(tmp_path / "run") as url:
+        page.goto(url)
+        expect(page.locator(".verdict b")).to_contain_text("cannot tell")
+        expect(page.locator(".verdict")).to_contain_text("teacher.max_concurrent")

@@ -1,6 +1,8 @@
 """Several runs in one viewer, in Chromium."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -39,7 +41,7 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("compared")
     write_run(folder, "base", ["one"])
     write_run(folder, "lr/high", ["one", MARKUP], "train.learning_rate=0.5")
-    write_run(folder, "short", [], "rollout.max_steps=1")
+    write_run(folder, "short", [], "rollout.max_steps=1", "env.options.seconds=0")
     return folder / "runs"
 
 
@@ -73,9 +75,9 @@ def test_evaluations_under_other_conditions_come_with_a_warning(page, url):
 def test_only_the_settings_that_differ_are_listed(page, url):
     page.goto(url)
     rows = page.locator(".settings tbody tr")
-    names = ["policy.urls", "rollout.max_steps", "train.learning_rate"]
+    names = ["env.options (a hash)", "policy.urls", "rollout.max_steps", "train.learning_rate"]
     expect(rows.locator("td:first-child")).to_have_text(names)
-    expect(rows.nth(1).locator("td")).to_have_text(["rollout.max_steps", "2", "2", "1"])
+    expect(rows.nth(2).locator("td")).to_have_text(["rollout.max_steps", "2", "2", "1"])
 
 
 def test_curves_overlay_by_version_episodes_and_time(page, url):
@@ -117,3 +119,26 @@ def test_a_later_run_joins_and_a_damaged_one_hides_no_other(page, runs, tmp_path
         expect(page.locator("#notes")).to_contain_text("cannot be read as a dart run")
         (tmp_path / "later").symlink_to(runs / "lr" / "high")
         expect(page.locator("select option")).to_contain_text(["first", "short", "later"])
+        (tmp_path / "first").rename(tmp_path / "moved")
+        expect(page.locator("select option")).to_have_count(4)
+        expect(page.locator("select option")).to_contain_text(["short", "later", "moved"])
+
+
+def test_a_pair_counts_only_what_both_scored_and_a_missing_section_is_one_row(
+    page, runs, tmp_path, vllm
+):
+    for name in ("a", "b"):
+        shutil.copytree(runs / "base", tmp_path / "runs" / name)
+    with closing(sqlite3.connect(tmp_path / "runs" / "b" / "dart.db")) as db, db:
+        db.execute(
+            "UPDATE dart_episodes SET outcome = 'fault', reward = NULL WHERE task_id != 'one'"
+        )
+    dart.run(game_config(tmp_path, vllm, "run.dir=runs/collected"))
+    with viewing(tmp_path / "runs") as url:
+        page.goto(url)
+        expect(page.locator(".paired .figure b")).to_have_text(["100%", "100%", "0", "0"])
+        expect(page.locator(".warning")).to_have_text(
+            "Only 10 of 20 instances were scored in both."
+        )
+        keys = page.locator(".settings td.name").all_text_contents()
+        assert [key for key in keys if "train" in key] == ["[train]"]

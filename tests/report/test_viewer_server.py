@@ -9,7 +9,9 @@ import sqlite3
 import tarfile
 from contextlib import closing
 from http import HTTPStatus
+from types import SimpleNamespace
 
+import anyio
 import pytest
 from support.mysql import PASSWORD
 from support.runs import ROOT, game_config, png, run_dart
@@ -20,14 +22,16 @@ import dart
 from dart._support.images import plain_png
 from dart.actors import Fault, describe
 from dart.records import Counts, Summary
-from dart.report import Outages
+from dart.report.viewer._bottleneck import bottleneck_page
 from dart.report.viewer._causes import cause_of
 from dart.report.viewer._curves import Curves
 from dart.report.viewer._events import Events, Logged, Start
+from dart.report.viewer._snapshot import SnapshotCache
 from dart.report.viewer._source import Contents
 from dart.report.viewer._stretches import stops_of
 from dart.report.viewer._time_spent import sample, time_spent
 from dart.store import Attempt, RunFolder
+from dart.store._listing import StepTimes
 
 SECRET = b"not of this run"
 
@@ -249,6 +253,8 @@ def test_a_point_of_the_curve_pools_at_least_six_groups(groups, sizes):
         "Error code: {} - oh",
         "HTTP Error {}: no",
         "HTTP/1.1 {}",
+        "server responded with {}",
+        "GET /x returned {}",
         "failed with status_code={}",
         "Server error '{0} {1}' for url",
         "{0} Server Error: {1} for url",
@@ -268,21 +274,68 @@ def test_an_http_status_tells_causes_apart(said):
         "the server answered 503 after {} ms",
         "the agent answered {} of the questions",
         "exited with code {}",
+        "the query returned {} rows",
     ],
 )
 def test_another_number_of_that_size_does_not(said):
     assert len({cause_of(describe(Fault(said.format(n)))) for n in (7, 404, 500, 512)}) == 1
 
 
-def test_outages_of_two_parts_end_apart_and_a_killed_runs_is_forgotten():
-    outages = Outages()
-    for time, part in enumerate(["judge", "store", "store"]):
-        outages.begin(time, describe(Fault("down", boundary=part)))
-    outages.recover(5, "judge")
-    assert (outages.current().boundary, outages.current().started_at) == ("store", 1)
-    outages.forget_open()
-    assert [(one.boundary, one.ended_at) for one in outages.all] == [("judge", 5)]
-    assert outages.current() is None
+def test_modules_with_a_digit_in_their_names_are_causes_of_their_own():
+    missing = (Fault(f"No module named '{name}'") for name in ("cv2", "boto3"))
+    assert len({cause_of(describe(fault)) for fault in missing}) == 2
+
+
+def test_outages_end_apart_and_a_killed_runs_lasts_to_its_last_line(tmp_path):
+    def down(part):
+        return {"event": "outage", "error": describe(Fault("down", boundary=part))}
+
+    lines = [down("judge"), down("store"), down("store")]
+    lines += [{"event": "recovered", "boundary": "judge"}, {"event": "still_down"}]
+    events = Events()
+
+    def spans_after(lines, live):
+        with (log := tmp_path / "log").open("a") as file:
+            for second, line in lines:
+                stamp = {"timestamp": f"1970-01-01T00:00:{second:02}Z"}
+                print(json.dumps(line | stamp, separators=(",", ":")), file=file)
+        events.follow(log)
+        return [(one.started_at, one.ended_at) for one in events.logged(live=live).outages]
+
+    assert spans_after(enumerate(lines, 1), live=True) == [(1, 4), (2, None)]
+    assert spans_after([], live=False) == [(1, 4), (2, 5)]
+    assert spans_after([(50, {"event": "tree"})], live=True) == [(1, 4), (2, 5)]
+
+
+@pytest.mark.parametrize(
+    ("under_way", "updating_since", "sentence"),
+    [
+        ([], 21, "The learner is the bottleneck: it trains 88% of the time"),
+        ([attempt(20, None, "running")], 0, "lies in episodes that have not ended"),
+        ([], 0, "no episode or update ran for 89% of the time"),
+    ],
+)
+def test_a_live_runs_banner_counts_what_is_under_way(under_way, updating_since, sentence):
+    log = Logged(starts=[Start(0, updating_since=updating_since)])
+    contents = contents_of(first := attempt(10, 20), *under_way, log=log)
+    contents.now = 100
+    times = {first.id: ({"opened": 10}, [StepTimes(10, 20, 10)])}
+    spent = time_spent(contents, stops_of(contents), [first], times)
+    assert sentence in bottleneck_page(contents, spent)["sentence"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["trio"])
+async def test_figures_say_so_while_a_store_hangs(monkeypatch, anyio_backend):
+    monkeypatch.setattr("dart.report.viewer._snapshot._SLOW_SECONDS", 0)
+    hung = SimpleNamespace(may_have_changed=lambda: True, read=anyio.sleep_forever)
+    cache = SnapshotCache(hung, first := SimpleNamespace(contents=contents_of()))
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(cache.keep_fresh)
+        await anyio.wait_all_tasks_blocked()
+        assert (cache.problem(), await cache.current()) == ("", first)
+        assert cache.problem() == "These figures are not current. The store is slow to answer."
+        tasks.cancel_scope.cancel()
 
 
 def test_the_tree_shows_restarts_and_what_is_still_starting(tmp_path):

@@ -10,11 +10,18 @@ from dart.report.viewer._source import Contents, Page
 from dart.report.viewer._time_spent import TimeSpent
 
 _NOTICEABLE = 0.2
-"""The share from which idle slots, or a wait, count as evidence."""
-_LARGE = 0.3
-_MOSTLY = 0.6
+"""The share of unused slots, or of time that is spent waiting, from which that is evidence."""
 _FULL = 0.7
-_ALWAYS = 0.9
+"""A resource counts as used up if this share of it is in use on average."""
+_LONG_OUTAGE = 0.3
+_MANY_FAULTS = 0.3
+_LEARNER_MATTERS = 0.3
+_LEARNER_TAKES_TURNS = 0.5
+_LEARNER_NEVER_RESTS = 0.9
+_LOOP_BUSY = 0.6
+_MOSTLY_IDLE = 0.6
+_MUCH_UNEXPLAINED = 0.4
+_MANY_UNUSED = 0.4
 _STARTING = ("queued", "booting", "setting up", "closing")
 _SUSPECTS = {
     "generation": ("generating",),
@@ -69,21 +76,25 @@ def _cannot_tell(reason: str, advice: str = "") -> Verdict:
 
 
 class _Evidence:
+    """The checks. Time in an outage is left out of the shares that they compare."""
+
     def __init__(self, contents: Contents, spent: TimeSpent) -> None:
         self._contents = contents
         self._setting = contents.setting
         self._spent = spent
         self._up = max(1 - spent.down, 0.01)
-        """The share of the time without an outage. The shares below are of that time."""
+        """The share of the time without an outage."""
         self._idle = spent.shares["idle"] / self._up
+        """The free share of the most slots that were ever in use at once."""
         self._running = spent.slots * (1 - self._idle)
         """The mean number of episodes under way."""
         self._unused = max(1 - self._running / spent.allowed, 0)
-        """Unlike `_idle`, it counts the slots that no episode ever took."""
+        """The free share of all slots that are allowed, even those that no episode ever took."""
         self._costs = {
             suspect: spent.at_once(*phases) / spent.slots / self._up
             for suspect, phases in _SUSPECTS.items()
         }
+        """Each suspect's share of the same slots as `_idle`."""
         self._longest = max(self._costs, key=self._costs.__getitem__)
 
     def verdict(self) -> Verdict:
@@ -93,6 +104,7 @@ class _Evidence:
             or self._nothing_scored()
             or self._learner()
             or self._event_loop()
+            or self._under_way()
             or self._pruned()
             or self._final_reward()
             or self._model_slots()
@@ -103,7 +115,7 @@ class _Evidence:
 
     def _outage(self) -> Verdict | None:
         outage = self._spent.longest_outage
-        if outage is None or self._spent.down < _LARGE:
+        if outage is None or self._spent.down < _LONG_OUTAGE:
             return None
         sentence = (
             f"An outage is the bottleneck: the run was paused for {self._spent.down:.0%} of the "
@@ -119,10 +131,12 @@ class _Evidence:
     def _learner(self) -> Verdict | None:
         spent = self._spent
         busy = min((spent.training + spent.publishing) / self._up, 1)
-        is_saturated = busy >= _ALWAYS or (busy >= _FULL and self._unused >= _NOTICEABLE)
+        is_saturated = busy >= _LEARNER_NEVER_RESTS or (
+            busy >= _FULL and self._unused >= _NOTICEABLE
+        )
         outweighs_phases = min(busy, self._idle) > self._costs[self._longest]
-        blocks_sampling = self._contents.needs.shares_gpus and busy >= 0.5
-        if not (is_saturated or blocks_sampling or (outweighs_phases and busy >= _LARGE)):
+        blocks_sampling = self._contents.needs.shares_gpus and busy >= _LEARNER_TAKES_TURNS
+        if not (is_saturated or blocks_sampling or (outweighs_phases and busy >= _LEARNER_MATTERS)):
             return None
         idle = f"environments stand idle for {self._idle:.0%} of theirs"
         if blocks_sampling:
@@ -143,7 +157,7 @@ class _Evidence:
 
     def _event_loop(self) -> Verdict | None:
         """While the loop is held, every phase looks long, and most of all the model's calls."""
-        if self._spent.busy < _MOSTLY:
+        if self._spent.busy < _LOOP_BUSY:
             return None
         share = f"{self._spent.busy:.0%} of the time"
         if self._contents.needs.uses_gateway and ":" in self._setting("agent.kind"):
@@ -159,6 +173,13 @@ class _Evidence:
             "More environments or model servers would not help. Give it a free CPU core, and "
             "move slow code of your own to a thread.",
         )
+
+    def _under_way(self) -> Verdict | None:
+        """An episode's phases are stored only when it ends."""
+        running = self._spent.shares.get("running", 0) / self._up
+        if running <= sum(self._costs.values()):
+            return None
+        return _cannot_tell("most of the time so far lies in episodes that have not ended")
 
     def _pruned(self) -> Verdict | None:
         return None if self._spent.has_phases else _cannot_tell("the episodes' steps are pruned")
@@ -178,16 +199,15 @@ class _Evidence:
     def _model_slots(self) -> Verdict | None:
         """A wait before a call is for a slot only if the slots were in use."""
         limit = self._setting("policy.max_concurrent")
-        waiting = self._costs["waiting"]
-        if not limit or waiting < _NOTICEABLE * (1 - self._idle):
+        waiting = self._spent.calls_waiting / self._up
+        if not limit or waiting < _NOTICEABLE * self._running:
             return None
-        if self._spent.at_once("generating") < _FULL * limit * self._spent.playing:
+        if self._spent.calls_generating < _FULL * limit * self._spent.playing:
             return None
         return Verdict(
             "model slots",
-            f"Model slots are the bottleneck: {waiting:.0%} of the environments' time goes on "
-            f"waiting for one of {limit}.",
-            "Raise policy.max_concurrent, if the model servers have room.",
+            f"Model slots are the bottleneck: {waiting:.1f} calls wait for one on average.",
+            f"Raise policy.max_concurrent from {limit}, if the model servers have room.",
         )
 
     def _queue_to_boot(self) -> Verdict | None:
@@ -211,7 +231,7 @@ class _Evidence:
     def _quota(self) -> Verdict | None:
         wanted = self._setting("env.max_concurrent") or 0
         allowed = self._spent.allowed
-        if allowed > wanted - 0.5 or self._unused > 1 - _MOSTLY:
+        if allowed > wanted - 0.5 or self._unused > _MANY_UNUSED:
             return None
         return Verdict(
             "quota",
@@ -223,17 +243,29 @@ class _Evidence:
     def _longest_phase(self) -> Verdict:
         spent = self._spent
         cost = self._costs[self._longest]
-        if self._idle > cost and spent.faults >= _LARGE * (spent.scored + spent.faults):
+        if self._idle > cost and spent.faults >= _MANY_FAULTS * (spent.scored + spent.faults):
             sentence = f"Faults are the bottleneck: {spent.faults} attempts have ended in one."
             return Verdict("faults", sentence, _SEE_FAULTS)
         if self._longest == "waiting":
             reason = f"{cost:.0%} of the environments' time passes before a model call is sent"
             return _cannot_tell(reason, "Look under Faults for retried calls and restarts.")
-        if not cost or (self._idle >= _MOSTLY and not spent.training):
+        if (unexplained := spent.unexplained / self._up) >= _MUCH_UNEXPLAINED:
+            reason = f"no episode or update ran for {unexplained:.0%} of the time"
+            return _cannot_tell(reason, self._untimed_suspects())
+        if not cost or (self._idle >= _MOSTLY_IDLE and not spent.training):
             return _cannot_tell(f"environments stand idle for {self._idle:.0%} of their time")
         subject, doing = _PHRASES[self._longest]
         sentence = f"{subject} the bottleneck: {cost:.0%} of the environments' time {doing}."
         return Verdict(self._longest, sentence, self._advice())
+
+    def _untimed_suspects(self) -> str:
+        """A group passes these on its way to the learner, and nothing records for how long."""
+        advice = {
+            "teacher.model": "The teacher may be slow: try a higher teacher.max_concurrent.",
+            "reward.group": "Your reward.group may be slow.",
+            "data.filter": "Your data.filter may be slow.",
+        }
+        return " ".join(text for key, text in advice.items() if self._setting(key))
 
     def _advice(self) -> str:
         if self._longest == "faults":
@@ -243,7 +275,7 @@ class _Evidence:
             advice.append("Add model servers with policy.gpus or policy.urls.")
         if self._longest == "agent" and self._setting("agent.kind") == "command":
             advice.append("A function in place of the command would start faster.")
-        if self._unused < 1 - _MOSTLY:
+        if self._unused < _MANY_UNUSED:
             room = "the model servers have" if self._longest == "generation" else "the host has"
             advice.append(f"Raise env.max_concurrent, if {room} room.")
         else:

@@ -15,12 +15,18 @@ _CODES_WITH_PHRASES = "|".join(
     for status in HTTPStatus
     if status >= 400
 )
-_SAYS_A_STATUS = r"http(?:/[0-9.]+| error)?|status(?:[ _]code)?|error code|answered(?: .*? with)?"
+_NAMED = r"(?:http(?:/[0-9.]+| error)?|status(?:[ _]code)?|error code)[ :='\"]+"
+_ANSWERED = r"(?:answered|responded|replied|returned)(?: .*?with)? "
+# As in "returned 404 rows", or "answered 500 of them".
+_COUNTS_SOMETHING = r"[.,][0-9]| (?!(?:after|and|at|for|from|in|on|to|when|while|with)\b)[a-z]"
 # A number alone may be a pixel, a size or a line. It is a status only where the words say so.
 _STATUS = re.compile(
-    rf"\b(?:{_SAYS_A_STATUS})[ :='\"]+({_CODES})\b(?![.,][0-9]| of\b)|\b({_CODES_WITH_PHRASES})",
+    rf"\b{_NAMED}({_CODES})\b|\b({_CODES_WITH_PHRASES})"
+    rf"|\b{_ANSWERED}({_CODES})\b(?!{_COUNTS_SOMETHING})",
     re.IGNORECASE,
 )
+_QUOTED_NAME = re.compile(r"'([A-Za-z_][A-Za-z_.]+[0-9]{1,2})'")
+"""Such as the module 'cv2', whose digit makes it no id."""
 _PARTICULARS = re.compile(r"[\w-]*[0-9][\w.-]*")
 
 
@@ -48,7 +54,7 @@ def cause_of(error: ErrorDict) -> str:
         lines = link["message"].strip().splitlines() or [""]  # a command's last has its exception
         said = f"{lines[0][:300]} {lines[-1][:300]}"
         statuses = ["".join(found) for found in _STATUS.findall(said)]
-        words += [link["type"], _PARTICULARS.sub("#", said), *statuses]
+        words += [link["type"], _PARTICULARS.sub("#", said), *statuses, *_QUOTED_NAME.findall(said)]
         link = link["cause"] or next(iter(link["children"]), None)
     return sys.intern(hashlib.sha256("\n".join(words).encode()).hexdigest()[:12])
 

@@ -15,7 +15,7 @@ from dart.report.viewer._run import Run
 from dart.report.viewer._setting_differences import setting_differences
 from dart.report.viewer._snapshot import Snapshot
 from dart.report.viewer._source import Contents, NotFound, Page
-from dart.store import Trial, compare, compare_rewards
+from dart.store import Trial, compare, compare_rewards, to_evaluation
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,11 @@ class _Side:
     def trials(self) -> Sequence[Trial]:
         return self.contents.trials.get(self.evaluation.version, [])
 
-    def facts(self) -> Page:
+    def facts(self, paired: Sequence[Trial]) -> Page:
+        """Its `evaluation` is of the `paired` trials alone, unless there are none."""
+        evaluation = to_evaluation(self.evaluation.version, paired) or self.evaluation
         versions = [one.version for one in self.contents.summary.evals]
-        return {"name": self.name, "evaluation": self.evaluation, "versions": versions}
+        return {"name": self.name, "evaluation": evaluation, "versions": versions}
 
 
 class _TaskRow(Struct):
@@ -61,7 +63,7 @@ def compare_page(runs: Sequence[tuple[Run, Snapshot]], query: Mapping[str, str])
     return {
         "measure": measure,
         "runs": [_run(run, snapshot, sides[0] if sides else None) for run, snapshot in runs],
-        "settings": setting_differences([snapshot.contents for _, snapshot in runs]),
+        "settings": setting_differences({run.name: snapshot.contents for run, snapshot in runs}),
         "pair": _pair(*sides, measure, query) if sides else None,
     }
 
@@ -141,8 +143,8 @@ def _pair(a: _Side, b: _Side, measure: str, query: Mapping[str, str]) -> Page:
         else:
             row.change = compare(*pairs[row.task], strict=False)
     return {
-        "a": a.facts(),
-        "b": b.facts(),
+        "a": a.facts([trial for before, _ in pairs.values() for trial in before]),
+        "b": b.facts([trial for _, after in pairs.values() for trial in after]),
         "difference": _difference(a, b),
         "instances": max(len(a.trials), len(b.trials)),
         "better": sum(row.b > row.a for row in rows),

@@ -17,8 +17,8 @@ from dart.report.viewer._causes import Failures, cause_of, count_failure
 from dart.report.viewer._parts import Part, Parts
 
 _WANTED = re.compile(
-    rb'"event":"(?:tree|published|started|finished|failed|restarting|ended'
-    rb'|outage|recovered|retry|judge_retry|group_retry|busy|quota|vms_allowed)"'
+    rb'"event":"(?:tree|published|started|finished|failed|restarting|ended|updating|unusable'
+    rb'|outage|still_down|recovered|retry|judge_retry|group_retry|busy|quota|vms_allowed)"'
 )
 _RETRIED_BY = {"retry": "", "judge_retry": "judge", "group_retry": "reward"}
 
@@ -39,6 +39,8 @@ class Start:
     time: float
     busy_seconds: float = 0
     """For how long dart's own event loop was computing or blocked, where that was most of it."""
+    updating_since: float = 0
+    """When the latest update began, unless it came to nothing."""
     met_quota: bool = False
     vms_allowed: tuple[tuple[float, int], ...] = ()
     """Each change of the number of VMs that the quota allows, with its time."""
@@ -67,6 +69,7 @@ class _Line(Struct):
     boundary: str | None = None
     version: int = 0
     loads: dict[str, tuple[float, float]] = {}
+    started_at: float = 0
     seconds: float = 0
     vms: int = 0
 
@@ -81,6 +84,8 @@ class Events:
         self._retried: dict[str, Failures] = {}
         self._parts = Parts()
         self._offset = 0
+        self._last_time = 0.0
+        """An outage during which the run was killed lasted at least until then."""
 
     def follow(self, log: Path) -> None:
         """Take the whole lines that were written since the last call."""
@@ -94,11 +99,15 @@ class Events:
 
     def logged(self, *, live: bool) -> Logged:
         """A copy, which later lines leave as it is."""
+        outages = [copy(outage) for outage in self.outages.all]
+        for outage in outages:
+            if not live and outage.ended_at is None:
+                outage.ended_at = self._last_time
         return Logged(
             parts=self._parts.listed(live=live),
             loads=[*self._loads],
             starts=[copy(start) for start in self._starts],
-            outages=[copy(outage) for outage in self.outages.all],
+            outages=outages,
             retried={key: copy(failures) for key, failures in self._retried.items()},
         )
 
@@ -109,12 +118,18 @@ class Events:
             case "tree":
                 self._parts = Parts(line.parts)
                 self._starts.append(Start(time))
-                self.outages.forget_open()
+                self.outages.recover(self._last_time, None)
             case "published":
                 for server, span in line.loads.items():
                     self._loads.append(WeightLoad(server, line.version, *span))
             case "started" | "finished" | "failed" | "restarting":
                 self._parts.take(line.event, line.child, line.error)
+                if line.child.endswith("learner"):
+                    start.updating_since = 0
+                if (line.event, line.child) == ("started", "scheduler"):
+                    start.busy_seconds = 0  # starting up held back no episode
+            case "updating" | "unusable":
+                start.updating_since = line.started_at
             case "outage" if line.error:
                 self.outages.begin(time, line.error)
             case "recovered" | "ended":
@@ -128,6 +143,7 @@ class Events:
                 start.met_quota = True
             case "vms_allowed":
                 start.vms_allowed += ((time, line.vms),)
+        self._last_time = time
 
     def _count_retry(self, start: Start, time: float, error: ErrorDict) -> None:
         count_failure(self._retried, cause_of(error), time, error)

@@ -39,7 +39,7 @@ class Run:
             "trains": bool(contents.settings.get("train")),
             "measure": contents.measure,
             "has_success": contents.has_success,
-            "notes": [*filter(None, [self.cache.problem]), *contents.notes],
+            "notes": [*filter(None, [self.cache.problem()]), *contents.notes],
         }
 
     async def page(self, snapshot: Snapshot, view: Sequence[str], query: Mapping[str, str]) -> Page:

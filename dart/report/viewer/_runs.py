@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_LOOKS = 2
 
 
 class Runs:
-    """A run that begins later in one of the folders joins them."""
+    """A run that begins later in one of the folders joins them, and one that is gone leaves."""
 
     def __init__(self, folders: Sequence[Path], max_pixels: int | None, tasks: TaskGroup) -> None:
         """`tasks` keeps the runs' figures fresh. `max_pixels` is for DART-GUI's trajectories."""
@@ -36,7 +36,7 @@ class Runs:
         self._max_pixels = max_pixels
         self._tasks = tasks
         self._runs: dict[Path, Run] = {}
-        self._one_at_a_time = anyio.Lock()
+        self._scopes: dict[Path, anyio.CancelScope] = {}
         self._wanted = Signal()
 
     def listed(self) -> list[Run]:
@@ -76,6 +76,10 @@ class Runs:
             for folder in found:
                 if folder not in self._runs and _is_run(folder):
                     await self._try_to_add(folder)
+            for folder in self._runs.keys() - {*found, *self._given}:  # deleted or renamed
+                if len(self._runs) > 1:
+                    del self._runs[folder]
+                    self._scopes.pop(folder).cancel()
             await anyio.sleep(_SECONDS_BETWEEN_LOOKS)
 
     async def _try_to_add(self, folder: Path) -> None:
@@ -95,9 +99,10 @@ class Runs:
             source = StoredRun(run_folder)
         else:
             source = Recordings(folder, self._max_pixels)
-        cache = SnapshotCache(source, await make_snapshot(source), self._one_at_a_time)
+        cache = SnapshotCache(source, await make_snapshot(source))
         self._runs[folder] = Run(self._name(folder), source, cache)
-        self._tasks.start_soon(cache.keep_fresh)
+        self._scopes[folder] = anyio.CancelScope()
+        self._tasks.start_soon(_keep_fresh, cache, self._scopes[folder])
 
     def _name(self, folder: Path) -> str:
         name = as_utf8(folder.name if folder == self._home else str(folder.relative_to(self._home)))
@@ -109,6 +114,11 @@ class Runs:
         """A folder without a run stands for itself, and reading it says what is wrong."""
         found = (one for given in self._given for one in [*_runs_in(given)] or [given])
         return list(dict.fromkeys(found))
+
+
+async def _keep_fresh(cache: SnapshotCache, scope: anyio.CancelScope) -> None:
+    with scope:
+        await cache.keep_fresh()
 
 
 def _is_run(folder: Path) -> bool:

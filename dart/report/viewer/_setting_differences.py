@@ -1,6 +1,6 @@
 """How the settings of several runs differ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -8,22 +8,43 @@ import msgspec
 from dart.report.viewer._source import Contents, Page
 from dart.store import stored_periods
 
-_BOOKKEEPING = ("needs", "periods", "starts", "eval_baseline", "success_at_is_set", "run.dir")
-_HASHED = {"code": "your code (a hash)", "tasks": "the list of tasks (a hash)"}
+_BOOKKEEPING = (
+    *("digests", "eval_baseline", "needs", "periods", "starts", "success_at_is_set"),
+    "run.dir",
+)
+_A_HASH = " (a hash)"
+_HASHED = {"code": f"your code{_A_HASH}", "tasks": f"the list of tasks{_A_HASH}"}
+_OPTIONAL_SECTIONS = ("warmup", "train", "teacher", "judge")
 _MAX_LENGTH = 300
 
 
-def setting_differences(runs: Sequence[Contents]) -> list[Page]:
-    """A row for each setting that differs, with its text in each run that has it."""
-    flat = [_flattened(run.settings) | _hashes(run.settings) for run in runs]
-    keys = dict.fromkeys(key for own in flat for key in own)
+def setting_differences(runs: Mapping[str, Contents]) -> Page:
+    """A row for each setting that differs, with its text in each run that has it.
+
+    Trajectories have no settings, and are left out.
+    """
+    known = {name: run.settings for name, run in runs.items() if run.settings}
+    flat = [_flattened(settings) | _hashes(settings) for settings in known.values()]
     rows = []
-    for key in keys:
+    for section in _OPTIONAL_SECTIONS:
+        present = ["set" if settings.get(section) else None for settings in known.values()]
+        if len(set(present)) > 1:
+            rows.append({"key": f"[{section}]", "values": present})
+    for key in sorted({key for own in flat for key in own}):
         texts = [own.get(key) for own in flat]
-        known = {text for text, run in zip(texts, runs, strict=True) if run.settings}
-        if len(known) > 1:
+        pairs = zip(texts, known.values(), strict=True)
+        if len({text for text, settings in pairs if _could_have(settings, key)}) > 1:
             rows.append({"key": key, "values": [_cut_short(text) for text in texts]})
-    return rows
+    unhashed = [name for name, settings in known.items() if "digests" not in settings]
+    return {"names": [*known], "rows": rows, "unhashed": unhashed}
+
+
+def _could_have(settings: Mapping[str, Any], key: str) -> bool:
+    """A run without a whole section has one row for that, and none for each of its keys."""
+    section = key.partition(".")[0]
+    if key.endswith(_A_HASH) and key not in _HASHED.values() and "digests" not in settings:
+        return False
+    return section not in _OPTIONAL_SECTIONS or bool(settings.get(section))
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
@@ -41,10 +62,11 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
 
 
 def _hashes(settings: Mapping[str, Any]) -> dict[str, str]:
-    """An edited reward or table changes no setting, but the run has stored a hash of it."""
+    """A run stores only a hash of its code, its tasks, and options that may hold secrets."""
     periods = stored_periods(settings)
     conditions = periods[-1].conditions if periods else {}
-    return {label: conditions[key] for key, label in _HASHED.items() if key in conditions}
+    hashes = {label: conditions[key] for key, label in _HASHED.items() if key in conditions}
+    return hashes | {key + _A_HASH: digest for key, digest in settings.get("digests", {}).items()}
 
 
 def _cut_short(text: str | None) -> str | None:

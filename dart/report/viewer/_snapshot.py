@@ -1,5 +1,6 @@
 """The figures of a whole run, kept ready so that no view waits for them."""
 
+import time
 from dataclasses import dataclass
 
 import anyio
@@ -16,6 +17,8 @@ from dart.report.viewer._time_spent import sample, time_spent
 _QUICK_SECONDS = 0.3
 _REST = 3
 """It rests for this many times as long as it worked, to leave the machine to the run."""
+_MAX_REST_SECONDS = 20
+_SLOW_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,12 @@ async def make_snapshot(source: Source) -> Snapshot:
 class SnapshotCache:
     """It reads the run again only while somebody is looking."""
 
-    def __init__(self, source: Source, first: Snapshot, turn: anyio.Lock) -> None:
-        """All runs share `turn`, so that together they cost no more than one."""
-        self.problem = ""
+    def __init__(self, source: Source, first: Snapshot) -> None:
+        self._failure = ""
         """Why the snapshot could not be renewed."""
         self._source = source
         self._snapshot = first
-        self._turn = turn
+        self._renewing_since: float | None = None
         self._wanted = Signal()
         self._renewed = Signal()
         self._worth_waiting = len(first.contents.attempts) < 5000
@@ -62,23 +64,33 @@ class SnapshotCache:
                 await renewed.wait()
         return self._snapshot
 
+    def problem(self) -> str:
+        """Why the snapshot is old, if it is."""
+        why = self._failure
+        since = self._renewing_since
+        if not why and since is not None and anyio.current_time() - since > _SLOW_SECONDS:
+            why = "The store is slow to answer."
+        return why and f"These figures are not current. {why}"
+
     async def keep_fresh(self) -> None:
         """Renew the snapshot whenever it was asked for and may be old."""
         while True:
             await self._wanted.subscribe().wait()
-            async with self._turn:
-                took = await self._renew()
-                self._worth_waiting = False
-                self._renewed.notify()
-                await anyio.sleep(_REST * took)
+            began = anyio.current_time()
+            cpu_before = time.process_time()
+            await self._renew()
+            took = anyio.current_time() - began
+            worked = min(took, time.process_time() - cpu_before)  # waiting for a store is no work
+            self._worth_waiting = False
+            self._renewed.notify()
+            await anyio.sleep(min(_REST * worked, _MAX_REST_SECONDS))
             self._worth_waiting = took < _QUICK_SECONDS
 
-    async def _renew(self) -> float:
-        """Give the seconds that it took."""
-        began = anyio.current_time()
+    async def _renew(self) -> None:
+        self._renewing_since = anyio.current_time()
         try:
             self._snapshot = await make_snapshot(self._source)
-            self.problem = ""
+            self._failure = ""
         except Exception as error:  # noqa: BLE001 - shown above the figures that it has
-            self.problem = f"These figures are not current. {describe(error)['message']}"
-        return anyio.current_time() - began
+            self._failure = describe(error)["message"]
+        self._renewing_since = None

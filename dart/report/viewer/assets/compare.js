@@ -1,20 +1,17 @@
-// Several runs side by side: their curves, their settings, and two evaluations in pairs.
+// Several runs side by side: their curves and their settings.
 
-import { changed, choices, link, pager, prefixOf, query, sorter } from "./address.js";
-import { lineChart, spread } from "./charts.js";
+import { changed, choices, link, prefixOf, query } from "./address.js";
+import { lineChart } from "./charts.js";
 import { badge, card, empty, h, table } from "./dom.js";
-import { changeFigure, evaluationFigure, figure } from "./figures.js";
-import { count, plural, taskCell } from "./format.js";
-import { byPeriod, direction, interval, measured, measureNamed, value } from "./measures.js";
+import { count } from "./format.js";
+import { byPeriod, measured, measureNamed, value } from "./measures.js";
+import { changeText, OTHER_EXAM, pair } from "./paired.js";
 
 const AXES = [["version", "By version"], ["episodes", "By episodes"], ["seconds", "By time"]];
 const X_NAMES = { version: "version", episodes: "episodes", seconds: "time" };
 const COLOURS = ["#3b7be8", "#e8862e", "#2fa37c", "#d9468f", "#8a5ce0", "#b39700", "#1fa6c2", "#8d6e57"];
 const MAX_COMPONENTS = 8;
-const MAX_VERSIONS = 12;
 const MAX_BANDS = 3; // more would hide the lines
-const OTHER_EXAM =
-  "These evaluations differ in their tasks, agent, limits or reward, so the difference is not that of the weights alone.";
 
 const colourOf = (index) => COLOURS[index] ?? `hsl(${(index * 137) % 360} 55% 55%)`;
 const swatch = (index) => h("i", { style: { "--tone": colourOf(index) } });
@@ -45,7 +42,7 @@ function standings({ runs, pair: sides, measure: name }, measure) {
       [run.scored, run.faults, run.version].map((n) => h("td.number", count(n))),
       evaluation(run.first),
       evaluation(run.last),
-      h("td.number", run.difference ? differenceFrom(sides.a, run, name, measure) : run.name === sides?.a.name && h("span.muted", "baseline")),
+      h("td.number", sides && differenceFrom(sides.a, run, name, measure)),
     );
   const from = sides ? `Difference from ${sides.a.name}, v${sides.a.evaluation.version}` : "Difference";
   const heads = ["Scored", "Faults", "Version", "First evaluation", "Last evaluation", from + measure.unit];
@@ -59,16 +56,14 @@ function standings({ runs, pair: sides, measure: name }, measure) {
 }
 
 function differenceFrom(baseline, { name: run, difference }, name, measure) {
+  if (run === baseline.name) return h("span.muted", "baseline");
+  if (!difference) return null;
+  if (name === "success" && !difference.is_same_success) return h("span.muted", "another success_at");
   const change = difference[name];
-  if (!change) return h("span.muted", name === "success" && !difference.is_same_success ? "another success_at" : "no instance in common");
+  if (!change) return h("span.muted", "no instance in common");
   const target = changed({ a: baseline.name, b: run, vb: null });
   return link(target, { class: "plain" }, changeText(change, measure), !difference.is_same_exam && " *");
 }
-
-const changeText = (change, measure) => [
-  h(`b.${direction(change)}`, measure.formatChange(change.difference)),
-  change.n > 1 && h("small", ` ${interval(change, measure.formatChange)}`),
-];
 
 function overlaid({ runs, measure: usual }) {
   const components = [...new Set(runs.flatMap((run) => run.scores))].slice(0, MAX_COMPONENTS);
@@ -76,7 +71,8 @@ function overlaid({ runs, measure: usual }) {
   const names = [usual === "reward" && "reward", hasSuccess && "success", ...components.map((name) => `scores.${name}`)].filter(Boolean);
   const shown = names.includes(query().show) ? query().show : usual;
   const measure = measureNamed(shown);
-  const x = Object.hasOwn(X_NAMES, query().by) ? query().by : runs.some((run) => run.version) ? "version" : "episodes";
+  const usualX = runs.some((run) => run.version) ? "version" : "episodes";
+  const x = Object.hasOwn(X_NAMES, query().by) ? query().by : usualX;
 
   function seriesOf(curvesOf, whiskers) {
     const ofRun = (run, index) =>
@@ -105,65 +101,15 @@ function overlaid({ runs, measure: usual }) {
   );
 }
 
-function settings({ runs, settings: rows }) {
+function settings({ runs, settings: { names, rows, unhashed } }) {
+  if (names.length < 2) return null;
   const cell = (text) => (text === null ? h("td.muted", "not set") : h("td", h("code", text)));
   const row = ({ key, values }) => h("tr", h("td.name", key), values.map(cell));
-  const heads = [h("th", "Setting"), runs.map((run, index) => h("th", h("span.key", swatch(index), run.name)))];
-  const body = rows.length ? table(heads, rows.map(row)) : h("p.muted", "These runs have the same settings.");
-  return h("section.card.settings", h("h2", "Settings that differ", h("small", "as of each run's latest start")), body);
-}
-
-/** Of many versions, a few across the run and those around the chosen one. */
-function offered({ versions, evaluation }) {
-  const place = versions.indexOf(evaluation.version);
-  const near = versions.slice(Math.max(place - 2, 0), place + 3);
-  return [...new Set([...spread(versions, MAX_VERSIONS), ...near])].sort((a, b) => a - b);
-}
-
-function pair({ runs, pair: { a, b, difference, instances, better, worse, tasks }, measure: name }, measure) {
-  const evaluated = runs.filter((run) => run.last).map((run) => run.name);
-  const change = difference[name];
-  const label = (side) => `${side.name}, version ${count(side.evaluation.version)}`;
-  const warnings = [
-    !difference.is_same_exam && OTHER_EXAM,
-    !difference.is_same_success && name === "success" && "These runs differ in rollout.success_at, so their rates are not compared.",
-    !tasks.total && "These evaluations have no instance of a task in common.",
-    change && change.n < instances && `Only ${count(change.n)} of ${count(instances)} instances were scored in both.`,
-  ];
-
-  function picker(letter, side) {
-    // Both runs go into the address, or choosing one would change the default of the other.
-    const chip = (isChosen, values, text) => h(isChosen ? "a.chosen" : "a", { href: changed({ a: a.name, b: b.name, ...values }) }, text);
-    const run = (one) => chip(one === side.name, { [letter]: one, [`v${letter}`]: null }, one);
-    const version = (one) => chip(one === side.evaluation.version, { [`v${letter}`]: one }, `v${one}`);
-    return h(".picker", h("b", letter.toUpperCase()), evaluated.length > 1 && h("nav.choices", evaluated.map(run)), h("nav.choices", offered(side).map(version)));
-  }
-
-  const episodesOf = (side, task) => `${prefixOf(side.name)}/episodes?${new URLSearchParams({ task, split: "eval" })}`;
-  const row = (one) =>
-    h(
-      "tr",
-      taskCell(episodesOf(b, one.task), one.task, one.instruction),
-      h("td.number", count(one.change.n)),
-      h("td.number", link(episodesOf(a, one.task), { class: "plain" }, measure.format(one.a, Math.abs(one.b - one.a)))),
-      h("td.number", link(episodesOf(b, one.task), { class: "plain" }, measure.format(one.b, Math.abs(one.b - one.a)))),
-      h("td.number", changeText(one.change, measure)),
-    );
-  const usual = "-size";
-  const heads = [sorter("task", "Task", { cell: "th", usual }), h("th.number", "Pairs"), sorter("a", "A", { usual }), sorter("b", "B", { usual })];
+  const head = (name) => h("th", h("span.key", swatch(runs.findIndex((run) => run.name === name)), name));
   return h(
-    "section.card.paired",
-    h("h2", "Two evaluations, in pairs", h("small", "on the instances that both scored; the largest differences come first")),
-    picker("a", a),
-    picker("b", b),
-    warnings.filter(Boolean).map((text) => h("p.warning", text)),
-    h(
-      ".figures",
-      evaluationFigure(`A: ${label(a)}`, a.evaluation, measure),
-      evaluationFigure(`B: ${label(b)}`, b.evaluation, measure),
-      change && changeFigure("B − A", change, measure),
-      change && figure("Tasks with a higher mean in B", count(better), `${count(worse)} lower, of ${plural(tasks.total, "task")}`),
-    ),
-    change && [table([heads, sorter("difference", `B − A${measure.unit}`, { usual })], tasks.rows.map(row)), pager(tasks)],
+    "section.card.settings",
+    h("h2", "Settings that differ", h("small", "as of each run's latest start")),
+    rows.length ? table([h("th", "Setting"), names.map(head)], rows.map(row)) : h("p.muted", "No stored setting differs."),
+    unhashed.length > 0 && h("p.muted", `Options and commands are not compared for ${unhashed.join(", ")}, which an older dart ran.`),
   );
 }

@@ -2,7 +2,7 @@ import { address, link } from "./address.js";
 import { badge, card, empty, fold, h, table } from "./dom.js";
 import { count, date, duration, plural, taskName } from "./format.js";
 
-export function faults(page, run) {
+export function faults(page) {
   const { causes, more, stopped_by: stop, set_aside: aside, restarts, outages } = page;
   if (!(causes.length || stop || aside.length || restarts.length || outages.length)) return empty("Nothing has failed.");
   const reason = ([task, why, instruction]) =>
@@ -10,7 +10,7 @@ export function faults(page, run) {
   const restart = (one, index) => card([times(one.count), `Restarts of ${one.source}`], when(one), error(one.error, `restart${index}`));
   return [
     stop && card("What stopped the run", "", error(stop, "stop")),
-    outages.length > 0 && outagesCard(page, run),
+    outages.length > 0 && outagesCard(page),
     causes.map(cause),
     more > 0 && empty(`${count(more)} rarer causes are not shown.`),
     restarts.map(restart),
@@ -21,8 +21,8 @@ export function faults(page, run) {
 const times = (n) => badge(`${count(n)}×`, "fault");
 const when = ({ first, last }) => `first ${date(first)}, last ${date(last)}`;
 
-function outagesCard({ outages, outage_count: total }, run) {
-  const lasted = ({ started_at: start, ended_at: end }) => (end ? duration(end - start) : run.outage ? "still down" : "until the run ended");
+function outagesCard({ outages, outage_count: total }) {
+  const lasted = ({ started_at: start, ended_at: end }) => (end ? duration(end - start) : "still down");
   const row = (one) => h("tr", h("td.number", date(one.started_at)), h("td", one.boundary), h("td.number", lasted(one)), h("td.name", one.cause));
   const heads = [h("th.number", "Since"), h("th", "Part"), h("th.number", "Lasted"), h("th", "Cause")];
   return card([times(total), "Outages"], "the run paused for each", table(heads, outages.toReversed().map(row)));

@@ -10,7 +10,7 @@ export function overview(page, run) {
   const { summary, time, throughput } = page;
   return [
     summary.error && h(".alert", h("b", "The run stopped: "), summary.error.message, " ", link(address("/faults"), "See the faults")),
-    time && h(".verdict", h("b", time.sentence), " ", time.advice),
+    time && banner(time, run.outage),
     figures(page, run),
     h(
       ".grid",
@@ -23,6 +23,13 @@ export function overview(page, run) {
       page.parts.length > 0 && card("Supervisor tree", "since the latest start", h("ul.tree", page.parts.map(part))),
     ),
   ];
+}
+
+/** While the store is what is down, the figures behind `time` are from before that. */
+function banner(time, outage) {
+  const isOlder = outage && time.cause !== "outage";
+  if (isOlder) return h(".verdict", h("b", `An outage is the bottleneck now: the ${outage.boundary} is down.`), " No setting lifts it.");
+  return h(".verdict", h("b", time.sentence), " ", time.advice);
 }
 
 function timeSpent({ shares, slots, training, was_resumed: wasResumed }) {
