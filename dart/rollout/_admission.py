@@ -8,7 +8,7 @@ from dart.config import Config
 from dart.policy import Policy
 from dart.records import Episode, Group
 from dart.rollout._adapt import adapt_group
-from dart.rollout._evaluations import eval_fingerprint, evaluation_groups
+from dart.rollout._evaluations import eval_fingerprint, evaluation_groups, evaluation_size
 from dart.rollout._groups import GroupTracker, RolloutRequest
 from dart.rollout._sampler import TaskSampler
 from dart.store import Backlog, GroupProgress, Store
@@ -29,6 +29,10 @@ class Admission:
         """Whether everything is played, trained on and evaluated."""
         self.unsupported = 0
         """How many tasks cannot run at all."""
+        self.last_evaluation = 0
+        """The episodes of the evaluation that ends the run, until it begins."""
+        if config.train and tasks.train:
+            self.last_evaluation = evaluation_size(config, tasks.eval) * config.eval.repeats
         self._config = config
         self._tasks = tasks
         self._store = store
@@ -164,6 +168,7 @@ class Admission:
                 return False
             if self._policy.current.version < backlog.version:
                 return False
+            self.last_evaluation = 0
             if backlog.version not in self._evaluated:
                 await self._evaluate(backlog.version)
                 return True

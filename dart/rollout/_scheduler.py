@@ -105,9 +105,10 @@ class Scheduler:
             raise self._tracker.stop("no episode could be scored")
 
     def episodes_left(self) -> int:
-        """Estimate how many episodes remain, not counting evaluations that have yet to begin."""
+        """Estimate how many episodes remain, of future evaluations counting only the last."""
         groups = max(self._planned_groups - self._admission.groups_begun, 0)
-        return self._tracker.unsettled() + groups * self._config.rollout.group_size
+        training = groups * self._config.rollout.group_size
+        return self._tracker.unsettled() + training + self._admission.last_evaluation
 
     def evaluating(self) -> tuple[int, ...]:
         """The versions whose evaluations have episodes under way."""

@@ -67,8 +67,10 @@ def test_an_outage_is_the_phase_until_it_is_over():
 async def test_the_phase_follows_a_run(tmp_path, vllm, learner, anyio_backend):
     view = View()
     phases = []
+    shares = []
 
     def note_phase():
+        shares.append(view._progress().done)
         phases.append(view._line(view._progress()).split(" | ")[1])
 
     vllm.reply = lambda _: note_phase() or completion("type a")
@@ -77,3 +79,5 @@ async def test_the_phase_follows_a_run(tmp_path, vllm, learner, anyio_backend):
     await app.run_observed(game_config(tmp_path, vllm, *settings, "env.max_concurrent=1"), view)
     expected = ["evaluating version 0", "sampling", "training", "evaluating version 1"]
     assert list(dict.fromkeys(phases)) == expected
+    assert shares == sorted(shares)  # the last evaluation was counted from the start
+    assert view._progress().done == 1

@@ -13,7 +13,7 @@ const METRICS = {
   kl: "KL from where RL began",
   grad_norm: "Gradient norm",
   clip_fraction: "Share clipped",
-  fresh_logprob_gap: "Sampler–learner gap",
+  fresh_logprob_gap: "Fresh logprob gap",
   seconds: "Seconds an update",
 };
 
