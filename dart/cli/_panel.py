@@ -9,6 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from dart._support.means import weighted_mean
 from dart.actors import LeaseStatistics
 from dart.app import Progress
 from dart.report import (
@@ -157,10 +158,13 @@ def _rewards(progress: Progress) -> Iterator[tuple[str, str]]:
 
 
 def _trend(means: Sequence[float]) -> str:
-    first, last = (
-        format_reward(mean, width=max(means) - min(means)) for mean in (means[0], means[-1])
-    )
-    return f"training reward from {first} to {last} since this start"
+    """Compares the first quarter with the last, since one stretch alone is noisy."""
+    count = max(len(means) // 4, 1)
+    first = weighted_mean(means[:count], [1] * count)
+    last = weighted_mean(means[-count:], [1] * count)
+    width = abs(last - first)
+    change = f"from {format_reward(first, width=width)} to {format_reward(last, width=width)}"
+    return f"training reward {change} since this start"
 
 
 def _sparkline(means: Sequence[float]) -> str:

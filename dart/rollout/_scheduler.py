@@ -107,6 +107,10 @@ class Scheduler:
     def episodes_left(self) -> int:
         """Estimate how many episodes remain, of future evaluations counting only the last."""
         groups = max(self._planned_groups - self._admission.groups_begun, 0)
+        train = self._config.train
+        if train and train.max_updates:
+            updates = self._policy.current.version - self._store.warmup.version
+            groups = min(groups, max(train.max_updates - updates, 0) * train.groups_per_update)
         training = groups * self._config.rollout.group_size
         return self._tracker.unsettled() + training + self._admission.last_evaluation
 

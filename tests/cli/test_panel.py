@@ -76,8 +76,10 @@ async def test_the_phase_follows_a_run(tmp_path, vllm, learner, anyio_backend):
     vllm.reply = lambda _: note_phase() or completion("type a")
     learner.unused = lambda _: note_phase() or {}
     settings = "train.max_updates=1", "data.drop_no_signal=false", "eval.episodes=1"
-    await app.run_observed(game_config(tmp_path, vllm, *settings, "env.max_concurrent=1"), view)
+    long = "env.max_concurrent=1", "rollout.passes=1000", "train.groups_per_update=2"
+    await app.run_observed(game_config(tmp_path, vllm, *settings, *long), view)
     expected = ["evaluating version 0", "sampling", "training", "evaluating version 1"]
     assert list(dict.fromkeys(phases)) == expected
     assert shares == sorted(shares)  # the last evaluation was counted from the start
+    assert shares[1] == pytest.approx(0.1, abs=0.05)  # by max_updates, and not by the passes
     assert view._progress().done == 1

@@ -138,6 +138,16 @@ def test_a_stored_run_with_pruned_and_stepless_episodes(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_instruction_of_a_task_that_varies_is_marked_as_an_example(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    with closing(sqlite3.connect(copy / "dart.db")) as db, db:
+        db.execute("UPDATE dart_episodes SET instruction = 'B' WHERE task_id = 'one' AND member")
+    with viewing(copy) as url:
+        rows = data(url, "tasks")["page"]["rows"]
+    assert [row["instruction"] for row in rows] == ["Type a.", "e.g. Type a."]
+
+
+@pytest.mark.slow
 def test_one_odd_trajectory_hides_no_other(tmp_path):
     said = [{"role": "user", "content": [{"image_url": "0.png"}]}]
     said.append({"role": "assistant", "content": "Action: wait()"})

@@ -41,7 +41,7 @@ class Contents:
     log: Logged = field(default_factory=Logged)
     notes: Sequence[str] = ()
     instructions: Mapping[str, str] = field(default_factory=dict)
-    """The start of each task's instruction. Of a task that varies, that of its latest episode."""
+    """The start of each task's instruction. Of a task that varies, an example."""
     exam: str | None = None
     """The fingerprint of the evaluations that the summary shows."""
     trials: Mapping[int, Sequence[Trial]] = field(default_factory=dict)

@@ -21,6 +21,7 @@ from dart.report.viewer._instructions import instruction_in
 from dart.report.viewer._source import Contents, Page, within
 from dart.store import Attempt, GroupRecord, Reader, RunFolder, Times, open_for_reading
 
+_EXAMPLE = "e.g. "
 _OVERLAP_SECONDS = 10  # an episode's row is written a little after its start
 
 
@@ -40,7 +41,7 @@ class StoredRun:
         self._causes: dict[str, ErrorDict] = {}
         self._versions: list[Version] = []
         self._played_as: dict[str, str] = {}
-        """The instruction of each task's latest episode."""
+        """Each task's first instruction, marked as an example once another differs."""
         self._listed_as: dict[str, str] = {}
         """What each task's row asks for."""
         self._listed_by_start: int | None = None
@@ -166,5 +167,10 @@ class StoredRun:
                     attempt.cause = cause = cause_of(error)
                     self._causes[cause] = error
                 if attempt.instruction:
-                    self._played_as[attempt.task_id] = attempt.instruction
+                    self._note_instruction(attempt.task_id, attempt.instruction)
                 self._attempts[attempt.id] = attempt
+
+    def _note_instruction(self, task_id: str, instruction: str) -> None:
+        known = self._played_as.setdefault(task_id, instruction)
+        if known != instruction and not known.startswith(_EXAMPLE):
+            self._played_as[task_id] = _EXAMPLE + known

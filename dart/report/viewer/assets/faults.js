@@ -23,8 +23,8 @@ const when = ({ first, last }) => `first ${date(first)}, last ${date(last)}`;
 
 function outagesCard({ outages, outage_count: total }) {
   const lasted = ({ started_at: start, ended_at: end }) => (end ? duration(end - start) : "still down");
-  const row = (one) => h("tr", h("td.number", date(one.started_at)), h("td", one.boundary), h("td.number", lasted(one)), h("td.name", one.cause));
-  const heads = [h("th.number", "Since"), h("th", "Part"), h("th.number", "Lasted"), h("th", "Cause")];
+  const row = (one) => h("tr", h("td", date(one.started_at)), h("td", one.boundary), h("td.number", lasted(one)), h("td.name", one.cause));
+  const heads = [h("th", "Since"), h("th", "Part"), h("th.number", "Lasted"), h("th", "Cause")];
   return card([times(total), "Outages"], "the run paused for each", table(heads, outages.toReversed().map(row)));
 }
 
