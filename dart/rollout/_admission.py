@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dart.algorithm import EpisodeResult, consuming_version, is_stale
 from dart.config import Config
@@ -40,6 +41,8 @@ class Admission:
         self._tracker = tracker
         self._retries: deque[GroupProgress] = deque()
         """Training groups that an earlier start set aside. They follow the last pass."""
+        self._backlog: Backlog | None = None
+        """As it was last seen."""
         self._evaluated: set[int] = set()
         """The versions whose evaluation has begun."""
 
@@ -79,6 +82,16 @@ class Admission:
                 break
         return None
 
+    def groups_left(self) -> int:
+        """Estimate how many training groups have yet to begin, if none is dropped from now on."""
+        left = self._config.rollout.passes * len(self._tasks.train) - self.groups_begun
+        train = self._config.train
+        if train and train.max_updates:
+            updates = self._backlog.version - self._store.warmup.version if self._backlog else 0
+            pending = self._backlog.pending if self._backlog else 0
+            left = min(left, (train.max_updates - updates) * train.groups_per_update - pending)
+        return max(left, 0)
+
     async def _begin_due_evaluations(self) -> None:
         published = self._policy.current.version
         first = 0 if self._tasks.train else published
@@ -107,11 +120,14 @@ class Admission:
         # Read before the store is, so that a group closing in between is not overlooked.
         idle = self._tracker.is_empty()
         backlog = await self._store.backlog() if self._config.train else None
+        self._backlog = backlog
         if not self._has_more(backlog):
             return idle and await self._wind_up(backlog)
         if not self._within_pace(backlog):
             return False
         await self._begin_group()
+        if backlog:
+            self._backlog = replace(backlog, pending=backlog.pending + 1)
         return True
 
     def _has_more(self, backlog: Backlog | None) -> bool:

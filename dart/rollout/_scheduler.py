@@ -58,7 +58,6 @@ class Scheduler:
         self.recent = RecentEpisodes(config, log)
         self._config = config
         self._tasks = {task.id: task for task in (*tasks.train, *tasks.eval)}
-        self._planned_groups = config.rollout.passes * len(tasks.train)
         self._player = player
         self._policy = policy
         self._store = store
@@ -106,12 +105,7 @@ class Scheduler:
 
     def episodes_left(self) -> int:
         """Estimate how many episodes remain, of future evaluations counting only the last."""
-        groups = max(self._planned_groups - self._admission.groups_begun, 0)
-        train = self._config.train
-        if train and train.max_updates:
-            updates = self._policy.current.version - self._store.warmup.version
-            groups = min(groups, max(train.max_updates - updates, 0) * train.groups_per_update)
-        training = groups * self._config.rollout.group_size
+        training = self._admission.groups_left() * self._config.rollout.group_size
         return self._tracker.unsettled() + training + self._admission.last_evaluation
 
     def evaluating(self) -> tuple[int, ...]:

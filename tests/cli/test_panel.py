@@ -81,5 +81,5 @@ async def test_the_phase_follows_a_run(tmp_path, vllm, learner, anyio_backend):
     expected = ["evaluating version 0", "sampling", "training", "evaluating version 1"]
     assert list(dict.fromkeys(phases)) == expected
     assert shares == sorted(shares)  # the last evaluation was counted from the start
-    assert shares[1] == pytest.approx(0.1, abs=0.05)  # by max_updates, and not by the passes
+    assert shares[1] == 0.1  # by max_updates, and not by the passes
     assert view._progress().done == 1
