@@ -1,7 +1,9 @@
 """mypy does not check bench/ and scripts/, and no test runs most of them. This reads them."""
 
 import ast
+import subprocess
 import symtable
+import sys
 from functools import cache
 
 import pytest
@@ -97,3 +99,11 @@ def test_it_imports_only_names_that_exist(file):
 def test_a_name_that_is_gone_is_found(tmp_path, source, missing):
     (tmp_path / "script.py").write_text(source)
     assert missing_names(tmp_path / "script.py") == [missing]
+
+
+@pytest.mark.slow
+def test_the_stand_ins_of_the_scale_bench_still_fit_the_run(tmp_path):
+    command = [sys.executable, ROOT / "bench" / "scale.py", tmp_path, "--episodes=300"]
+    result = subprocess.run([*command, "--repeats=0"], capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout.splitlines()[-1].split("|")[1]) >= 300

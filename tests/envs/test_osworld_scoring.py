@@ -93,13 +93,13 @@ async def test_the_rules(configure, vllm, reply, upstream, steps, infeasible, so
     ("broken", "complaint"),
     [
         (task("1 / 0"), "division by zero"),
-        (task("requests.post(vm + '/setup/launch').ok"), "failed /setup/launch: 500"),
+        (task("requests.post(vm + '/setup/launch').ok"), "failed /setup/launch: HTTP 500"),
         (task("None"), "gave None"),
         (task("float('nan')"), "gave nan"),
         (task("os.kill(os.getpid(), 9)"), "killed by SIGKILL"),
         (task("__import__('time').sleep(99)"), "took more than 2 s"),
         (task(set_up="raise OSError('no file')"), "no file"),
-        (task(set_up="requests.post(vm + '/setup/launch')"), "failed /setup/launch: 500"),
+        (task(set_up="requests.post(vm + '/setup/launch')"), "failed /setup/launch: HTTP 500"),
         (task(set_up="try: requests.post(vm + '/file')\nexcept OSError: pass"), "failed /file"),
     ],
 )

@@ -45,7 +45,7 @@ def test_parquet_holds_what_jsonl_does(run, tmp_path, monkeypatch):
         assert json.loads(row["fault"] or "null") == line["fault"]
         for step, said in zip(row["steps"], line["steps"], strict=True):
             actions = [{k: v for k, v in one.items() if v is not None} for one in step["actions"]]
-            decoded = {name: json.loads(step[name]) for name in ("prompt", "tools")}
+            decoded = {name: json.loads(step[name]) for name in ("prompt", "sent_prompt", "tools")}
             assert step | decoded | {"actions": actions} == said
     frame = pandas.read_parquet(file)
     assert (len(frame), frame.reward.mean(), frame.reward.isna().sum()) == (10, 0.25, 2)

@@ -18,7 +18,7 @@ from dart.records import SUCCESS, Episode, Step
 from dart.store import open_for_reading
 from dart.store.trajectories import find_folders, read_outline
 
-_JSON_IN_PARQUET = ("prompt", "tools")
+_JSON_IN_PARQUET = ("prompt", "sent_prompt", "tools")
 
 
 async def take_run(path: Path, into: Collected) -> None:
