@@ -6,8 +6,8 @@ from statistics import fmean
 import torch
 import transformers
 from safetensors.torch import load_file
-from tokenizers import Tokenizer, models, pre_tokenizers
 
+from bench._word_model import write_word_model
 from bench.ablation.task import DOORS, EFFECTS, ROUTES, SIGNS, view
 
 _WORDS = [*DOORS, "<end>", "<unk>", *SIGNS, *ROUTES]
@@ -16,25 +16,8 @@ _ROOMS = [(route, sign) for route, signs in ROUTES.items() for sign in signs]
 
 def write_model(folder: Path, seed: int) -> Path:
     """Write a random model that knows the format: it names each door about equally often."""
-    core = Tokenizer(models.WordLevel({word: _WORDS.index(word) for word in _WORDS}, "<unk>"))
-    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>")
-    tokenizer.chat_template = "{% for message in messages %}{{ message.content }} {% endfor %}"
-    tokenizer.save_pretrained(folder)
-    config = transformers.PhiConfig(  # its head has a bias
-        vocab_size=len(_WORDS),
-        hidden_size=64,
-        intermediate_size=128,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        max_position_embeddings=256,
-        bos_token_id=None,
-        eos_token_id=_WORDS.index("<end>"),
-    )
-    torch.manual_seed(seed)
-    model = transformers.PhiForCausalLM(config)
-    model.lm_head.bias.data[len(DOORS) :] = -20
-    model.save_pretrained(folder)
+    template = "{% for message in messages %}{{ message.content }} {% endfor %}"
+    write_word_model(folder, _WORDS, template, seed)
     return folder
 
 

@@ -18,6 +18,7 @@ import anyio
 
 import dart
 from dart._support.rewards import read_score
+from dart._support.services import running
 from dart.cli._presets import presets
 from dart.envs import EnvProvider, create_provider
 from dart.envs.desktop._catalogue import Catalogue
@@ -91,16 +92,13 @@ async def compare(config: dart.Config) -> None:
     provider = create_provider(config)
     print("| Policy | Mean reward | The trained model's lead, with its paired 95% interval |")
     print(f"|---|---|---|\n| trained | {statistics.fmean(one.reward for one in episodes):.3f} | |")
-    async with anyio.create_task_group() as services:
-        for child in provider.services():
-            await services.start(child.run)
+    async with running(provider.services()):
         for name, policy in policies.items():
             rewards = await rewards_of(provider, policy, episodes)
             leads = [one.reward - reward for one, reward in zip(episodes, rewards, strict=True)]
             margin = 1.96 * statistics.stdev(leads) / len(leads) ** 0.5
             lead = f"{statistics.fmean(leads):+.3f} ± {margin:.3f}"
             print(f"| {name} | {statistics.fmean(rewards):.3f} | {lead} |", flush=True)
-        services.cancel_scope.cancel()
 
 
 def main() -> None:

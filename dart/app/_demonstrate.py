@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import anyio
 from msgspec.structs import replace
 
+from dart._support.services import running
 from dart.app._doctor import using_folder
 from dart.app._parts import load_parts
 from dart.app._progress import Observer
@@ -26,11 +26,7 @@ async def demonstrate(
     warmup = WarmupConfig(solver=solver or SOLUTIONS)
     player, tasks = load_parts(replace(config, run=replace(config.run, dir=folder)))
     training = split_tasks(player.config, tasks).train
+    warmup = replace(warmup, solver_episodes=count or len(training))
     with using_folder(player, observer):
-        async with anyio.create_task_group() as services:
-            for child in player.services():
-                await services.start(child.run)
-            warmup = replace(warmup, solver_episodes=count or len(training))
-            episodes = await play_solver(player, Policy(player.config), training, warmup)
-            services.cancel_scope.cancel()
-    return episodes
+        async with running(player.services()):
+            return await play_solver(player, Policy(player.config), training, warmup)

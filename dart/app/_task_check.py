@@ -7,6 +7,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from dart._support.rewards import read_score
+from dart._support.services import running
 from dart.actors import Fault, deadline, describe
 from dart.envs import Environment, EnvProvider
 from dart.envs._gui.screens import Screen
@@ -46,13 +47,9 @@ async def check_tasks(player: Player, tasks: Sequence[Task], seeds: int, tell: T
         verdict = problems.get(task.id, passed)
         tell(f"[{done}/{len(playable)}] {task.id}: {verdict}", task.id not in problems)
 
-    async with anyio.create_task_group() as services:
-        for child in player.services():
-            await services.start(child.run)
-        async with anyio.create_task_group() as checks:
-            for task in playable:
-                await checks.start(check, task)
-        services.cancel_scope.cancel()
+    async with running(player.services()), anyio.create_task_group() as checks:
+        for task in playable:
+            await checks.start(check, task)
     if problems:
         listed = [f"{name}: {why.splitlines()[0]}" for name, why in sorted(problems.items())]
         count = f"{len(problems)} of {len(playable)} tasks failed. Mend them, or leave them out."

@@ -4,9 +4,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import anyio
 from msgspec.structs import replace
 
+from dart._support.services import running
 from dart.config import Config
 from dart.envs import Check
 from dart.learn.warmup import read_sources, require_sources
@@ -51,9 +51,5 @@ async def _play_some(player: Player, tasks: list[Task]) -> list[Episode]:
     assert player.config.warmup is not None
     count = min(player.config.warmup.solver_episodes, _SOLVER_EPISODES)
     fewer = replace(player.config.warmup, solver_episodes=count)
-    async with anyio.create_task_group() as services:
-        for child in player.services():
-            await services.start(child.run)
-        episodes = await play_solver(player, Policy(player.config), tasks, fewer)
-        services.cancel_scope.cancel()
-    return episodes
+    async with running(player.services()):
+        return await play_solver(player, Policy(player.config), tasks, fewer)

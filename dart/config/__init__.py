@@ -1,6 +1,6 @@
 """The settings of a run, and how they are read."""
 
-from dart.config._code import import_code, load_code, names_code, place_of
+from dart.config._code import folder_of, import_code, load_code, names_code, place_of
 from dart.config._fingerprint import agent_conditions
 from dart.config._kinds import built_in_needs, load_kind, needs_of, pixel_limit, uses_shell
 from dart.config._learning import DataConfig, TrainConfig
@@ -43,6 +43,7 @@ __all__ = [
     "agent_conditions",
     "built_in_needs",
     "convert_upstream",
+    "folder_of",
     "import_code",
     "install_command",
     "load_code",

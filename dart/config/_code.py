@@ -26,6 +26,11 @@ def place_of(config: Config, key: str) -> str:
     return f"{config.origin.file or 'config'}: {key}"
 
 
+def folder_of(config: Config) -> Path:
+    """Return the folder that the config's paths start from."""
+    return config.origin.file.parent if config.origin.file else Path.cwd()
+
+
 def hash_code(config: Config) -> tuple[str, ...]:
     """Hash the command's scripts, and the modules beside the config that evaluations depend on."""
     settings = (config.agent.kind, config.agent.reward, config.env.kind, config.policy.family)

@@ -7,7 +7,7 @@ from typing import Any, get_origin
 import msgspec
 from msgspec.structs import replace
 
-from dart.config._code import place_of
+from dart.config._code import folder_of, place_of
 from dart.config._fields import FIELDS, convert, default_of, explain, split_at_commas
 from dart.config._kinds import Role, kind_of
 from dart.config._needs import Needs
@@ -31,7 +31,7 @@ def with_defaults(config: Config, role: Role, needs: Needs) -> Config:
     """
     if not needs.defaults:
         return config
-    folder = config.origin.file.parent if config.origin.file else Path.cwd()
+    folder = folder_of(config)
     variables = read_variables(folder)
     place = f"{place_of(config, f'{role}.kind')} names {kind_of(config, role)}, whose default for"
     for key, written in needs.defaults.items():

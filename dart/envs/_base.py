@@ -9,6 +9,7 @@ from typing import Protocol
 import anyio
 from anyio.abc import TaskStatus
 
+from dart._support.services import running
 from dart.actors import Child, LeasePool, deadline
 from dart.config import Config, needs_of
 from dart.records import Action, Ending, Observation, Task
@@ -129,11 +130,8 @@ class EnvProvider(ABC):
 
 async def _observe_first_task(provider: EnvProvider) -> tuple[Task, Observation]:
     task = next(task for task in provider.tasks() if not task.unsupported)
-    async with anyio.create_task_group() as services:
-        for child in provider.services():
-            await services.start(child.run)
+    async with running(provider.services()):
         with deadline(provider.config.env.timeout, f"opening {task.id}"):
             async with provider.open(task, 0) as environment:
                 observation = await environment.observe()
-        services.cancel_scope.cancel()
     return task, observation

@@ -15,7 +15,7 @@ import anyio
 from dart._support.environment import EXHAUSTION_ERRNOS
 from dart.actors import open_process
 from dart.actors._errors import masked
-from dart.config import Config, ConfigError, Conflict, Needs, place_of
+from dart.config import Config, ConfigError, Conflict, Needs, folder_of, place_of
 from dart.gateway._faults import AgentCrashed, AgentKilled, NoReward
 from dart.gateway._own_reward import is_reward_optional, names_a_reward
 from dart.gateway._protocols import Endpoint
@@ -46,7 +46,7 @@ class Command(AgentRunner):
     """Starts `agent.command` with the task on its standard input, and reads its output."""
 
     def __init__(self, config: Config) -> None:
-        self._folder = config.origin.file.parent if config.origin.file else Path.cwd()
+        self._folder = folder_of(config)
         self._command = [_find_program(config, self._folder), *config.agent.command[1:]]
         self._options = _options_as_json(config)
         self._gives_reward = not config.agent.reward

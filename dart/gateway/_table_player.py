@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from dart._support.rewards import Score
+from dart._support.services import running
 from dart.actors import Child, LeasePool, deadline
 from dart.config import Config
 from dart.envs import Check
@@ -102,10 +103,8 @@ class TablePlayer(Player):
         notes = self._table_notes
         self._table_notes = []  # they go into the finding, and not into the log as well
         with deadline(self.config.agent.timeout, "the agent's set-up"):
-            async with anyio.create_task_group() as tasks:
-                for child in self.services():
-                    await tasks.start(child.run)
-                tasks.cancel_scope.cancel()
+            async with running(self.services()):
+                pass  # that they start is the check
         advice = f"To play: dart try {self.config.origin.file}"
         scoring = [f"{self._scorer}."] if self._scorer else []
         return " ".join([f"{self}.", *scoring, *notes, advice])

@@ -7,8 +7,15 @@ from dart.store._history import Imported
 from dart.store._listing import BRIEF, Attempt, Times
 from dart.store._open import check_database, open_for_reading, open_for_run
 from dart.store._periods import settings_since, stored_periods
-from dart.store._reader import Reader
-from dart.store._results import Trial, compare, compare_rewards, reward_figures, to_evaluation
+from dart.store._reader import Reader, pages_of_episodes
+from dart.store._results import (
+    Trial,
+    compare,
+    compare_rewards,
+    reward_figures,
+    same_instances,
+    to_evaluation,
+)
 from dart.store._retention import keep_within_limit
 from dart.store._rewards import decode_components
 from dart.store._store import Store
@@ -38,7 +45,9 @@ __all__ = [
     "keep_within_limit",
     "open_for_reading",
     "open_for_run",
+    "pages_of_episodes",
     "reward_figures",
+    "same_instances",
     "settings_since",
     "stored_periods",
     "stored_success_at",

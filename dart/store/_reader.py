@@ -19,7 +19,7 @@ from dart.store._periods import settings_since
 from dart.store._results import Results, Trial, latest_exam, to_evaluation
 from dart.store._rows import RunRows, task_hash
 from dart.store._successes import read_settings, stored_success_at
-from dart.store._summary import newest_version, read_counts, read_incidents, summarize
+from dart.store._summary import Summarized, newest_version, read_counts, read_incidents, summarize
 from dart.store._tables import SAME_GROUP, episodes, groups, steps, tasks
 from dart.store._task_changes import redefined_tasks
 
@@ -54,13 +54,20 @@ class Reader:
         return await self._database.transact(read) if self._database else {}
 
     async def summary(self) -> Summary:
+        return (await self.summary_with_trials()).summary
+
+    async def summary_with_trials(self) -> Summarized:
         live = self.folder.is_live()
-        summary = Summary(state="running", model=self._manifest.model, episodes=Counts())
+        model = self._manifest.model
+        found = Summarized(Summary(state="running", model=model, episodes=Counts()), None, {})
         if self._database:
-            read = partial(summarize, rows=self._rows, folder=self.folder, model=summary.model)
-            summary = await self._database.transact(read)
+            read = partial(summarize, rows=self._rows, folder=self.folder, model=model)
+            found = await self._database.transact(read)
         if live or self.folder.is_live():
-            return summary
+            return found
+        return found._replace(summary=self._as_stopped(found.summary))
+
+    def _as_stopped(self, summary: Summary) -> Summary:
         summary.episodes.cancelled += summary.episodes.running
         summary.episodes.running = 0
         if self._manifest.error:
@@ -190,7 +197,7 @@ class Reader:
         order = (episodes.c.started_at, episodes.c.id)
         listing = self._rows.select(episodes, episodes.c.id, episodes.c.length).order_by(*order)
         listed = await self._database.transact(lambda db: db.execute(listing).all()[-newest:])
-        for ids in _pages(listed):
+        for ids in pages_of_episodes(listed):
             page = self._rows.select(episodes).where(episodes.c.id.in_(ids))
             load = partial(self._rows.load_episodes, query=page.order_by(*order))
             for episode in await self._database.transact(load):
@@ -199,13 +206,15 @@ class Reader:
                 visit(episode)
 
 
-def _pages(listed: Iterable[Any]) -> Iterator[list[str]]:
+def pages_of_episodes(
+    listed: Iterable[Any], most_steps: int = _STEPS_PER_PAGE
+) -> Iterator[list[str]]:
     """Cut episodes' ids and lengths into pages of few steps. A long episode has its own."""
     page: list[str] = []
     steps = 0
     for episode_id, length in listed:
         size = max(length or 0, 1)
-        if page and steps + size > _STEPS_PER_PAGE:
+        if page and steps + size > most_steps:
             yield page
             page = []
             steps = 0

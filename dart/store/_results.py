@@ -59,18 +59,24 @@ class Standing(NamedTuple):
 
 def compare(before: Sequence[Trial], after: Sequence[Trial], *, strict: bool) -> Change | None:
     """The change of the success rate."""
-    both = ((a.tally(strict=strict), b.tally(strict=strict)) for a, b in _pairs(before, after))
+    both = (
+        (a.tally(strict=strict), b.tally(strict=strict)) for a, b in same_instances(before, after)
+    )
     pairs = [(first, second) for first, second in both if first.n and second.n]
     return Change(len(pairs), *paired_interval(pairs)) if pairs else None
 
 
 def compare_rewards(before: Sequence[Trial], after: Sequence[Trial]) -> Change | None:
     """The change of the mean reward."""
-    pairs = [(a.rewards, b.rewards) for a, b in _pairs(before, after) if a.rewards and b.rewards]
+    both = same_instances(before, after)
+    pairs = [(a.rewards, b.rewards) for a, b in both if a.rewards and b.rewards]
     return Change(len(pairs), *paired_mean(pairs)) if pairs else None
 
 
-def _pairs(before: Sequence[Trial], after: Sequence[Trial]) -> Iterator[tuple[Trial, Trial]]:
+def same_instances(
+    before: Sequence[Trial], after: Sequence[Trial]
+) -> Iterator[tuple[Trial, Trial]]:
+    """Pair the trials of two evaluations that have one task and one seed."""
     earlier = {(trial.task_id, trial.seed): trial for trial in before}
     for trial in after:
         if first := earlier.get((trial.task_id, trial.seed)):

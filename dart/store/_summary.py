@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, func
@@ -31,6 +31,15 @@ from dart.store._warmup import load_warmup
 _RECENT_INCIDENTS = 20
 
 
+class Summarized(NamedTuple):
+    """A summary, with what its evaluations were added up from."""
+
+    summary: Summary
+    exam: str | None
+    trials: dict[int, list[Trial]]
+    """By version."""
+
+
 def read_counts(db: Connection, rows: RunRows) -> Counts:
     """The run's episodes by outcome."""
     query = rows.select(episodes, episodes.c.outcome, func.count())
@@ -42,7 +51,7 @@ def newest_version(db: Connection, rows: RunRows) -> int:
     return db.scalar(rows.select(versions, func.max(versions.c.number))) or 0
 
 
-def summarize(db: Connection, rows: RunRows, folder: RunFolder, model: str) -> Summary:
+def summarize(db: Connection, rows: RunRows, folder: RunFolder, model: str) -> Summarized:
     """The summary as the rows have it. They cannot tell a live run from a crashed one."""
     run = db.execute(rows.select(runs)).first()
     settings = msgspec.json.decode(run.settings if run else "{}")
@@ -53,7 +62,9 @@ def summarize(db: Connection, rows: RunRows, folder: RunFolder, model: str) -> S
     fates, skews = to_fates(totals) if settings.get("train") else ([], [])
     states = rows.select(groups, groups.c.state, func.count()).where(groups.c.split == "train")
     faults = rows.select(episodes, episodes.c.fault).where(episodes.c.outcome == "fault")
-    return Summary(
+    exam = latest_exam(db, rows)  # only its evaluations can be compared with the latest
+    trials = Results(rows, success_at).trials(db, exam)
+    summary = Summary(
         state=run.state if run else "running",
         error=error_from_json(run.error) if run else None,
         model=model,
@@ -63,7 +74,7 @@ def summarize(db: Connection, rows: RunRows, folder: RunFolder, model: str) -> S
         success_at_is_set=settings.get(SUCCESS_AT_IS_SET, False),
         by_tag=_by_tag(db, rows, totals, given_up),
         policy_version=version,
-        **_evaluations(db, rows, folder, success_at),
+        **_evaluations(db, rows, folder, trials),
         **_training(db, rows, folder, version),
         fates=fates,
         skews=skews,
@@ -74,6 +85,7 @@ def summarize(db: Connection, rows: RunRows, folder: RunFolder, model: str) -> S
         last_fault=error_from_json(db.scalar(faults.order_by(episodes.c.ended_at.desc()).limit(1))),
         incidents=read_incidents(db, rows, _RECENT_INCIDENTS),
     )
+    return Summarized(summary, exam, trials)
 
 
 def _overall(db: Connection, rows: RunRows, totals: Sequence[Any]) -> dict[str, Any]:
@@ -90,10 +102,8 @@ def _overall(db: Connection, rows: RunRows, totals: Sequence[Any]) -> dict[str, 
 
 
 def _evaluations(
-    db: Connection, rows: RunRows, folder: RunFolder, success_at: float
+    db: Connection, rows: RunRows, folder: RunFolder, trials: Mapping[int, list[Trial]]
 ) -> dict[str, Any]:
-    """It shows only the evaluations that can be compared with the latest."""
-    trials = Results(rows, success_at).trials(db, latest_exam(db, rows))
     evals = [found for pair in trials.items() if (found := to_evaluation(*pair))]
     warmup = load_warmup(db, rows).version
     facts: dict[str, Any] = {"evals": evals, "warmup_version": warmup}

@@ -252,4 +252,4 @@ async def test_screenshots_deleted_during_a_run_cost_no_reward(tmp_path, vllm):
 
 def test_few_steps_are_read_at_once():
     listed = [("a", 30), ("b", 30), ("c", 0), ("d", 19), ("e", 400), ("f", 1)]
-    assert list(_reader._pages(listed)) == [["a"], ["b", "c", "d"], ["e"], ["f"]]
+    assert list(_reader.pages_of_episodes(listed)) == [["a"], ["b", "c", "d"], ["e"], ["f"]]

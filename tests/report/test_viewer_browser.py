@@ -2,6 +2,8 @@
 
 import io
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from PIL import Image
@@ -9,7 +11,7 @@ from playwright.sync_api import expect
 from support import own
 from support.fake_env import Hooks
 from support.own import ADD, ADD_CALL, HI, ask, own_config
-from support.runs import ROOT, game_config, start_dart, write_config
+from support.runs import ROOT, game_config
 from support.viewing import (
     DRAG,
     MARKUP,
@@ -18,6 +20,7 @@ from support.viewing import (
     on_screen,
     open_first,
     viewing,
+    viewing_a_held_run,
     write_desktop_run,
 )
 from support.waiting import wait_for
@@ -137,6 +140,9 @@ def test_a_training_run_has_curves_and_a_lane_for_each_part(page, tmp_path, vllm
     settings = "train.groups_per_update=1", "data.drop_no_signal=false", "eval.episodes=4"
     slots = "env.max_concurrent=2", "env.options.seconds=0.05"
     dart.run(game_config(tmp_path, vllm, *settings, *slots))
+    with closing(sqlite3.connect(tmp_path / "run" / "dart.db")) as db:
+        query = "SELECT 1 FROM dart_episodes WHERE oldest_version = 1 AND reward IS NOT NULL"
+        has_played_v1 = db.execute(query).fetchone()  # it depends on how fast the update was
     with viewing(tmp_path / "run") as url:
         page.goto(url)
         expect(page.locator(".dot.tone-eval")).to_have_count(2)
@@ -144,7 +150,8 @@ def test_a_training_run_has_curves_and_a_lane_for_each_part(page, tmp_path, vllm
         expect(page.locator(".learned .figure span")).to_have_text(names)
         expect(page.locator("tbody td:first-child")).to_have_text(["trained", "evaluation"])
         page.goto(f"{url}/tasks")
-        expect(page.locator("th.heat")).to_contain_text(["v0", "v2"])
+        columns = ["v0", "v1", "v2"] if has_played_v1 else ["v0", "v2"]
+        expect(page.locator("th.heat")).to_have_text(columns)
         page.get_by_role("link", name="Timeline").click()
         expect(page.locator(".lanes > [title]")).to_have_text(
             ["learner", vllm.url, "environment 1", "environment 2"]
@@ -158,19 +165,15 @@ def test_a_training_run_has_curves_and_a_lane_for_each_part(page, tmp_path, vllm
 
 
 def test_a_live_run_updates_without_a_reload(page, tmp_path, vllm):
-    allowed = []
-    vllm.reply = lambda _: wait_for(lambda: allowed) and completion("type a")
-    with start_dart("run", write_config(tmp_path, vllm), cwd=tmp_path):
-        wait_for(lambda: len(vllm.requests) == 8)
-        with viewing(tmp_path / "run") as url:
-            page.goto(url)
-            expect(page.locator(".figure")).to_contain_text(["unknown", "8 running"])
-            expect(page.locator(".tree li", has_text="scheduler")).to_contain_text("running")
-            page.evaluate("window.kept = true")
-            allowed.append(True)
-            expect(page.locator(".run .badge")).to_have_text("finished")
-            expect(page.locator(".figure b")).to_contain_text(["100%", "8"])
-            assert page.evaluate("window.kept")
+    with viewing_a_held_run(tmp_path, vllm) as (url, release):
+        page.goto(url)
+        expect(page.locator(".figure")).to_contain_text(["unknown", "8 running"])
+        expect(page.locator(".tree li", has_text="scheduler")).to_contain_text("running")
+        page.evaluate("window.kept = true")
+        release()
+        expect(page.locator(".run .badge")).to_have_text("finished")
+        expect(page.locator(".figure b")).to_contain_text(["100%", "8"])
+        assert page.evaluate("window.kept")
     expect(page.locator("#notes")).to_contain_text("does not answer")
 
 

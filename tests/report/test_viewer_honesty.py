@@ -13,7 +13,15 @@ from support.fake_env import Hooks
 from support.osworld import replying, write_osworld
 from support.own import ADD, ask, own_config
 from support.runs import game_config, run_dart, start_dart, write_config
-from support.viewing import SPOT, centre, on_screen, open_first, screen_with_a_spot, viewing
+from support.viewing import (
+    SPOT,
+    centre,
+    on_screen,
+    open_first,
+    screen_with_a_spot,
+    viewing,
+    viewing_a_held_run,
+)
 from support.waiting import wait_for
 
 import dart
@@ -77,21 +85,17 @@ def test_an_outage_shows_as_a_pause_with_its_start_and_cause(page, tmp_path, vll
 
 
 def test_a_selection_holds_updates_and_says_so(page, tmp_path, vllm):
-    allowed = []
-    vllm.reply = lambda _: wait_for(lambda: allowed) and completion("type a")
-    with start_dart("run", write_config(tmp_path, vllm), cwd=tmp_path):
-        wait_for(lambda: len(vllm.requests) == 8)
-        with viewing(tmp_path / "run") as url:
-            page.goto(url)
-            expect(page.locator("#held")).to_be_hidden()
-            page.locator(".verdict b").select_text()
-            allowed.append(True)
-            expect(page.locator("#held")).to_have_text("Updates are held while text is selected.")
-            expect(page.locator("#held")).to_be_visible()
-            assert "cannot tell" in page.evaluate("String(getSelection())")
-            page.evaluate("getSelection().removeAllRanges()")
-            expect(page.locator(".run .badge")).to_have_text("finished")
-            expect(page.locator("#held")).to_be_hidden()
+    with viewing_a_held_run(tmp_path, vllm) as (url, release):
+        page.goto(url)
+        expect(page.locator("#held")).to_be_hidden()
+        page.locator(".verdict b").select_text()
+        release()
+        expect(page.locator("#held")).to_have_text("Updates are held while text is selected.")
+        expect(page.locator("#held")).to_be_visible()
+        assert "cannot tell" in page.evaluate("String(getSelection())")
+        page.evaluate("getSelection().removeAllRanges()")
+        expect(page.locator(".run .badge")).to_have_text("finished")
+        expect(page.locator("#held")).to_be_hidden()
 
 
 def test_every_failed_boot_is_counted(page, tmp_path, vllm, emulator):

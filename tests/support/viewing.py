@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 import dart
 from dart.testing import FakeVllm, completion
 from support.fake_env import Hooks
-from support.runs import game_config, start_dart
+from support.runs import game_config, start_dart, write_config
+from support.waiting import wait_for
 
 MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 SCREEN, SPOT, DRAG = (1120, 672), (901, 130), ((100, 600), (500, 300))
@@ -23,6 +24,17 @@ def viewing(folder, *more):
         found = re.search(r"http://\S+", process.stdout.readline())
         assert found, process.stderr.read()
         yield found[0]
+
+
+@contextmanager
+def viewing_a_held_run(folder, vllm):
+    """Its eight episodes wait for the model. Gives the address, and the call that lets them end."""
+    allowed = []
+    vllm.reply = lambda _: wait_for(lambda: allowed) and completion("type a")
+    with start_dart("run", write_config(folder, vllm), cwd=folder):
+        wait_for(lambda: len(vllm.requests) == 8)
+        with viewing(folder / "run") as url:
+            yield url, lambda: allowed.append(True)
 
 
 def open_first(page, url, query="task=one&result=success"):

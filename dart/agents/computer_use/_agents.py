@@ -83,13 +83,13 @@ class _ComputerUse(ABC):
 
     def parse(self, reply: str, observation: Observation) -> list[Action]:
         """Read the calls that follow the reasoning."""
-        actions = self._read_or_nothing(without_reasoning(reply, self._read_or_nothing))
+        actions = self._after_reasoning(reply)
         edges = self._extent(screen_size(observation))
         return list(place(actions, observation, edges, self._scroll_unit))
 
     def clamps(self, reply: str, observation: Observation) -> bool:
         """Tell whether `parse` moves one of the reply's points onto the screen."""
-        actions = self._read_or_nothing(without_reasoning(reply, self._read_or_nothing))
+        actions = self._after_reasoning(reply)
         edges = self._extent(screen_size(observation))
         return any(leaves_the_screen(action, edges) for action in actions)
 
@@ -133,6 +133,9 @@ class _ComputerUse(ABC):
             return self._read(text)
         except Invalid:
             return []
+
+    def _after_reasoning(self, reply: str) -> list[Action]:
+        return self._read_or_nothing(without_reasoning(reply, self._read_or_nothing))
 
     def _feedback(self, history: Sequence[Step], index: int, observation: Observation) -> str:
         """Return what the turn `index` says about the reply before it."""

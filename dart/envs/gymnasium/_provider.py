@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from dart.actors import Fault, Worker, open_worker
-from dart.config import Config
+from dart.config import Config, folder_of
 from dart.envs._base import Check, Environment, EnvProvider
 from dart.envs._options import read_options
 from dart.envs.gymnasium._requests import Options, Outcome, Request, Reset, Step
@@ -88,8 +88,7 @@ class Gymnasium(EnvProvider):
         return f"made {len(tasks)} environments; the last says: {first.instruction}"
 
     async def _reset(self, worker: Worker[Request], task: Task, seed: int) -> Observation:
-        file = self.config.origin.file
-        folder = str(file.parent if file else Path.cwd())
+        folder = str(folder_of(self.config))
         request = Reset(task.id, seed % 2**32, self._options, self._screenshots, folder)
         return (await worker.call(request, Outcome, timeout=self.config.env.timeout)).observation
 

@@ -13,9 +13,9 @@ from anyio.abc import TaskStatus
 
 from dart._support.http import open_client
 from dart.actors import Child, Fault, LeasePool, Process, deadline, open_process
-from dart.config import Config
+from dart.config import Config, folder_of
 from dart.envs.web._addresses import PORT, origin_of
-from dart.envs.web._options import Options, folder_of
+from dart.envs.web._options import Options
 
 _FOLDER = "{folder}"
 _URL = "{url}"
@@ -90,7 +90,7 @@ class Apps:
         """Start the server, and give its address if dart has chosen its port."""
         server = self._options.server
         port = self._free_port()
-        base = f"http://127.0.0.1:{port}" if any(PORT in part for part in server) else ""
+        base = f"http://127.0.0.1:{port}" if self._options.takes_a_port else ""
         try:
             if not base:
                 await _require_free(self._known_origins[0])

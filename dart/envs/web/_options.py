@@ -1,12 +1,11 @@
 """The keys of `env.options` for a web app."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from dart.config import Config, Conflict
+from dart.config import Config, Conflict, folder_of
 from dart.envs._options import option_conflicts, read_options
 from dart.envs.web._addresses import PORT, is_web_address, origin_of
 
@@ -32,14 +31,12 @@ class Options(Struct, frozen=True):
     """The app keeps no state on its server, so episodes may use one instance at once."""
 
     @property
+    def takes_a_port(self) -> bool:
+        return any(PORT in argument for argument in self.server)
+
+    @property
     def has_an_instance_each(self) -> bool:
-        takes_a_port = any(PORT in argument for argument in self.server)
-        return takes_a_port and not (self.shared or self.reset)
-
-
-def folder_of(config: Config) -> Path:
-    """Return the folder that the options' paths start from."""
-    return config.origin.file.parent if config.origin.file else Path.cwd()
+        return self.takes_a_port and not (self.shared or self.reset)
 
 
 def conflicts(config: Config) -> Iterator[Conflict]:
@@ -48,7 +45,7 @@ def conflicts(config: Config) -> Iterator[Conflict]:
     key = ("env.options",)
     if options.shared and options.reset:
         yield key, "has shared and reset, and a reset would undo other episodes. Keep one."
-    if options.server and config.env.urls and any(PORT in part for part in options.server):
+    if config.env.urls and options.takes_a_port:
         yield ("env.urls", "env.options"), f"is set, and the server's {PORT} decides. Remove it."
     for entry in options.allow:
         is_origin = is_web_address(entry) and origin_of(entry)

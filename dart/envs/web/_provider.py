@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dart.actors import Child
-from dart.config import Config, ConfigError, place_of
+from dart.config import Config, ConfigError, folder_of, place_of
 from dart.envs._base import Check, Environment
 from dart.envs._browser.provider import BrowserProvider, Tab
 from dart.envs._options import read_options
 from dart.envs.web._addresses import FILES, PORT, file_at, is_web_address, origin_of
 from dart.envs.web._apps import Apps, require_up
 from dart.envs.web._login import read_login
-from dart.envs.web._options import Options, folder_of
+from dart.envs.web._options import Options
 from dart.envs.web._requests import CHANGED_THE_SERVER, OpenApp
 from dart.envs.web._rows import locate, read_row
 from dart.records import Action, Ending, Observation, Task
@@ -42,7 +42,6 @@ class Web(BrowserProvider):
         self._folders = [
             str((folder / entry).resolve()) for entry in options.allow if not is_web_address(entry)
         ]
-        self._takes_a_port = any(PORT in part for part in options.server)
         self._has_warned = bool(options.has_an_instance_each or options.reset or options.shared)
 
     def tasks(self) -> list[Task]:
@@ -65,7 +64,7 @@ class Web(BrowserProvider):
     def _apps(self) -> Apps:
         origins = [origin for origin in self._origins_of_rows if origin not in ("", FILES)]
         options = self._options
-        if options.server and not (self._takes_a_port or self.config.env.urls or origins):
+        if options.server and not (options.takes_a_port or self.config.env.urls or origins):
             place = place_of(self.config, "env.options")
             raise ConfigError(f"{place} has a server with no address. Put {PORT} in its command.")
         apps = Apps(self.config, options, origins)
@@ -99,7 +98,7 @@ class Web(BrowserProvider):
         origin = origin_of(url)
         is_file = origin == FILES
         login = self._login
-        if login and not is_file and (self._takes_a_port or self.config.env.urls):
+        if login and not is_file and (self._options.takes_a_port or self.config.env.urls):
             login = login.moved_to(origin)
 
         def request_for(tab: int) -> OpenApp:
@@ -130,10 +129,10 @@ class Web(BrowserProvider):
 
     def _check_row(self, row: Row) -> None:
         url = self._locate(read_row(row).url)
-        if PORT in url and not self._takes_a_port:
+        if PORT in url and not self._options.takes_a_port:
             raise BadRow(f"has {PORT} in its url, and env.options.server has none. Add it there.")
         is_elsewhere = is_web_address(url) and not url.startswith(FILES) and PORT not in url
-        if is_elsewhere and self._takes_a_port:
+        if is_elsewhere and self._options.takes_a_port:
             raise BadRow('has a whole address, and dart chooses the port. Write a path, like "/".')
         copies = [origin_of(copy) for copy in self.config.env.urls]
         if is_elsewhere and copies and origin_of(url) not in copies:
@@ -149,7 +148,7 @@ class Web(BrowserProvider):
             tables.pop()
         elif is_held_out:
             tables.reverse()
-        return locate(url, tables, has_app=bool(self._takes_a_port or self.config.env.urls))
+        return locate(url, tables, has_app=bool(self._options.takes_a_port or self.config.env.urls))
 
 
 class _Visit:

@@ -1,11 +1,10 @@
 """Plays a row by asking the policy once, with no server or client in between."""
 
 from functools import partial
-from pathlib import Path
 
 from dart._support.reasoning import with_reasoning
 from dart._support.runtime import runtime
-from dart.config import Config
+from dart.config import Config, folder_of
 from dart.gateway._images import ImageCache
 from dart.gateway._requests import to_message
 from dart.gateway._table_player import TablePlayer
@@ -27,7 +26,7 @@ class ChatPlayer(TablePlayer):
     """Sends a row's `prompt`, and gives the reply to `agent.reward`."""
 
     def __init__(self, config: Config) -> None:
-        self._folder = config.origin.file.parent if config.origin.file else Path.cwd()
+        self._folder = folder_of(config)
         """Where the paths of images start."""
         super().__init__(config)
         if any(task.data.get("agent_name") == "tool_agent" for task in self._tasks):

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from dart.config import Config, ConfigError, load_code, place_of
+from dart.config import Config, ConfigError, folder_of, load_code, place_of
 from dart.config._code import import_code
 
 
@@ -15,7 +14,7 @@ def import_reward(config: Config) -> tuple[str, Callable[..., Any]]:
     if not written.endswith(".py"):
         return config.agent.reward, load_code(config, "agent.reward")
     place = place_of(config, "agent.reward")
-    folder = config.origin.file.parent if config.origin.file else Path.cwd()
+    folder = folder_of(config)
     # Unlike those of Path, these two functions raise for no text.
     file = folder / os.path.expanduser(written)  # noqa: PTH111
     if not os.path.isfile(file):  # noqa: PTH113

@@ -15,7 +15,7 @@ from dart.report.viewer._run import Run
 from dart.report.viewer._setting_differences import setting_differences
 from dart.report.viewer._snapshot import Snapshot
 from dart.report.viewer._source import Contents, NotFound, Page
-from dart.store import Trial, compare, compare_rewards, to_evaluation
+from dart.store import Trial, compare, compare_rewards, same_instances, to_evaluation
 
 
 @dataclass(frozen=True)
@@ -125,12 +125,11 @@ def _difference(a: _Side, b: _Side) -> Page:
 
 def _pair(a: _Side, b: _Side, measure: str, query: Mapping[str, str]) -> Page:
     """Task by task, on the instances that both evaluations scored."""
-    in_a = {(trial.task_id, trial.seed): trial for trial in a.trials if trial.scored}
     pairs = defaultdict[str, tuple[list[Trial], list[Trial]]](lambda: ([], []))
-    for trial in b.trials:
-        if trial.scored and (other := in_a.get((trial.task_id, trial.seed))):
-            pairs[trial.task_id][0].append(other)
-            pairs[trial.task_id][1].append(trial)
+    for in_a, in_b in same_instances(a.trials, b.trials):
+        if in_a.scored and in_b.scored:
+            pairs[in_a.task_id][0].append(in_a)
+            pairs[in_b.task_id][1].append(in_b)
     mean = _mean_reward if measure == "reward" else _success_rate
     rows = [
         _TaskRow(task, b.contents.instructions.get(task, ""), mean(before), mean(after))

@@ -86,8 +86,7 @@ class Curves:
         rewards = [[one.reward or 0 for one in group] for group in groups]
         tallies = [Tally(sum(r >= summary.success_at for r in own), len(own)) for own in rewards]
         rate = rate_interval(tallies)
-        is_the_rate = summary.rewards_are_binary and 0 < summary.success_at <= 1
-        reward = rate if is_the_rate else self._mean_reward(rewards)
+        reward = rate if self._contents.measure == "success" else self._mean_reward(rewards)
         version = fmean([one.version or 0 for one in attempts])
         time = fmean([one.ended_at or one.started_at for one in attempts])
         return {

@@ -87,6 +87,10 @@ class Events:
         self._last_time = 0.0
         """An outage during which the run was killed lasted at least until then."""
 
+    @property
+    def start_count(self) -> int:
+        return len(self._starts)
+
     def follow(self, log: Path) -> None:
         """Take the whole lines that were written since the last call."""
         with suppress(OSError), log.open("rb") as file:

@@ -2,13 +2,13 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import anyio
 from msgspec import Struct
 
 from dart.report.viewer._source import Source
-from dart.store import Attempt
+from dart.store import Attempt, pages_of_episodes
 
 _SECONDS = 0.2
 """How long one request reads. A search of a large run goes on with the page's next requests."""
@@ -42,30 +42,16 @@ class ReplySearch:
             self._searches.popitem(last=False)
         pattern = re.compile(re.escape(text), re.IGNORECASE)
         # An episode's steps are stored when it ends.
-        unread = [one for one in attempts if one.steps and one.id not in read]
+        unread = [(one.id, one.steps) for one in attempts if one.steps and one.id not in read]
         left = len(unread)
         deadline = anyio.current_time() + _SECONDS
-        for ids in _batches(unread):
+        for ids in pages_of_episodes(unread, _STEPS_AT_ONCE):
             replies = await self._source.replies(ids)
             read |= {id: _first_match(pattern, replies.get(id, ())) for id in ids}
             left -= len(ids)
             if anyio.current_time() > deadline:
                 break
         return {id: match for id, match in read.items() if match}, left
-
-
-def _batches(attempts: Sequence[Attempt]) -> Iterator[list[str]]:
-    ids: list[str] = []
-    steps = 0
-    for one in attempts:
-        ids.append(one.id)
-        steps += one.steps
-        if steps >= _STEPS_AT_ONCE:
-            yield ids
-            ids = []
-            steps = 0
-    if ids:
-        yield ids
 
 
 def _first_match(pattern: re.Pattern[str], replies: Sequence[str]) -> Match | None:

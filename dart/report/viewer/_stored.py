@@ -57,7 +57,7 @@ class StoredRun:
             self._forget(manifest.id)
         await self._follow_log()  # first, since it tells of an outage of the store
         async with open_for_reading(self._folder.path) as reader:
-            summary = await reader.summary()
+            summary, exam, trials = await reader.summary_with_trials()
             settings = await reader.settings()
             is_rescored = settings.get("train") and settings.get("reward", {}).get("group")
             unsettled = await reader.listing.unsettled_since() if is_rescored else None
@@ -68,8 +68,6 @@ class StoredRun:
             self._versions = versions = [*self._versions, *await reader.versions(after=newest)]
             unpruned = await reader.listing.unpruned()
             incidents = await reader.incidents()
-            exam = await reader.latest_exam()
-            trials = await reader.trials(exam, summary.success_at) if exam else {}
             await self._read_rows(reader, settings)
         await self._follow_log()
         attempts = sorted(self._attempts.values(), key=attrgetter("started_at"))
@@ -99,7 +97,7 @@ class StoredRun:
             log=self._events.logged(live=live),
             instructions=self._listed_as | self._played_as,
             exam=exam,
-            trials=trials,
+            trials=trials if exam else {},
             unpruned=unpruned,
         )
 
@@ -152,7 +150,7 @@ class StoredRun:
 
     async def _read_rows(self, reader: Reader, settings: Mapping[str, Any]) -> None:
         """Once for each start, which has stored its tasks by the time that it logs its tree."""
-        starts = len(self._events.logged(live=True).starts)
+        starts = self._events.start_count
         if settings and self._listed_by_start != starts:
             or_whole = stored_needs(settings).uses_gateway
             rows = {id: task.data for id, task in (await reader.tasks()).items()}
